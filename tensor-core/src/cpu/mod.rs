@@ -1,0 +1,15 @@
+//! What CPU kernels are built from, here and in op crates.
+
+pub(crate) mod copy;
+pub(crate) mod fold;
+mod gemm;
+pub(crate) mod map;
+pub mod math;
+mod matrix;
+pub mod parallel;
+pub mod simd;
+pub mod special;
+pub(crate) mod walk;
+
+pub use gemm::{Store, gemm};
+pub use matrix::Matrix;

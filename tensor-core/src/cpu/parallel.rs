@@ -1,0 +1,145 @@
+//! Loops that share their jobs with rayon's threads.
+//!
+//! Unlike rayon's own loops, these carry the caller's memory account and instruction set to each job, and the
+//! calling thread works too instead of sleeping, which matters for kernels that take well under a millisecond.
+//!
+//! Jobs are handed out in order, one at a time, so each should be worth some microseconds. For results that do
+//! not depend on the number of threads, cut sums into jobs by the size of the input alone and combine them in order.
+
+use std::cell::Cell;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::simd;
+use crate::Result;
+use crate::memory::Account;
+
+/// The number of cheap elements that make a job worth waking a thread for.
+pub const GRAIN: usize = 1 << 17;
+
+thread_local! {
+    static MOST_THREADS: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// How many threads a loop that starts here may use.
+pub fn threads() -> usize {
+    match MOST_THREADS.get() {
+        1 => 1,
+        most => most.min(rayon::current_num_threads()),
+    }
+}
+
+/// Runs `work` with its loops limited to `count` threads. More than the rayon pool has are never used.
+pub fn with_threads<R>(count: usize, work: impl FnOnce() -> R) -> R {
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MOST_THREADS.set(self.0);
+        }
+    }
+    let _restore = Restore(MOST_THREADS.replace(count.max(1)));
+    work()
+}
+
+/// Calls `work` on every job.
+///
+/// ```
+/// let mut squares = vec![0; 1000];
+/// tensor_core::cpu::parallel::for_each(squares.chunks_mut(100).enumerate(), |(job, chunk)| {
+///     for (square, index) in chunk.iter_mut().zip(100 * job..) {
+///         *square = index * index;
+///     }
+/// });
+/// assert_eq!(squares[999], 999 * 999);
+/// ```
+pub fn for_each<I>(jobs: I, work: impl Fn(I::Item) + Sync)
+where
+    I: ExactSizeIterator + Send,
+{
+    let count = jobs.len();
+    let jobs = Mutex::new(jobs);
+    share(count, &|| std::iter::from_fn(|| lock(&jobs).next()).for_each(&work));
+}
+
+/// Calls `work` on every job until one fails. The error is that of the earliest job that failed.
+pub fn try_for_each<I>(jobs: I, work: impl Fn(I::Item) -> Result<()> + Sync) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    try_for_each_with(jobs, || Ok(()), |(), job| work(job))
+}
+
+/// Like [`try_for_each`], with scratch that each thread makes once. A result must not depend on what an earlier
+/// job left there.
+pub fn try_for_each_with<I, S>(
+    jobs: I,
+    make_scratch: impl Fn() -> Result<S> + Sync,
+    work: impl Fn(&mut S, I::Item) -> Result<()> + Sync,
+) -> Result<()>
+where
+    I: ExactSizeIterator + Send,
+{
+    let count = jobs.len();
+    let (jobs, failure) = (Mutex::new(Some(jobs.enumerate())), Mutex::new(None));
+    share(count, &|| {
+        let mut scratch = None;
+        for (index, job) in std::iter::from_fn(|| lock(&jobs).as_mut()?.next()) {
+            let outcome = match &mut scratch {
+                Some(scratch) => work(scratch, job),
+                None => make_scratch().and_then(|fresh| work(scratch.insert(fresh), job)),
+            };
+            if let Err(error) = outcome {
+                *lock(&jobs) = None;
+                let mut failure = lock(&failure);
+                if failure.as_ref().is_none_or(|&(earliest, _)| index < earliest) {
+                    *failure = Some((index, error));
+                }
+            }
+        }
+    });
+    lock(&failure).take().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// The results of `work` on every job, in order.
+pub fn try_map<I, R: Send>(jobs: I, work: impl Fn(I::Item) -> Result<R> + Sync) -> Result<Vec<R>>
+where
+    I: ExactSizeIterator + Send,
+{
+    let mut results: Vec<Option<R>> = (0..jobs.len()).map(|_| None).collect();
+    try_for_each(jobs.zip(&mut results), |(job, result)| work(job).map(|value| *result = Some(value)))?;
+    Ok(results.into_iter().flatten().collect())
+}
+
+/// Runs two closures, at once if a thread is free.
+pub fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnOnce() -> B + Send) -> (A, B) {
+    let (mut first, mut second, mut a, mut b) = (Some(first), Some(second), None, None);
+    let jobs: [&mut (dyn FnMut() + Send); 2] =
+        [&mut || a = first.take().map(|job| job()), &mut || b = second.take().map(|job| job())];
+    for_each(jobs.into_iter(), |job| job());
+    a.zip(b).expect("both jobs have run")
+}
+
+/// Runs `drain`, which takes jobs until none is left, on as many threads as `job_count` can keep busy.
+fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
+    if job_count <= 1 || threads() == 1 {
+        return drain();
+    }
+    let threads = threads();
+    // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
+    let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
+    let (account, level) = (Account::current(), simd::level());
+    let help = || {
+        Account::run_under(account.clone(), || {
+            simd::with_level(level, || with_threads(nested_threads, drain))
+        })
+    };
+    rayon::in_place_scope(|scope| {
+        for _ in 1..threads.min(job_count) {
+            scope.spawn(|_| help());
+        }
+        with_threads(nested_threads, drain);
+    });
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

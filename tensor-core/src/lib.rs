@@ -1,0 +1,24 @@
+#![doc = include_str!("../README.md")]
+
+pub mod cpu;
+mod device;
+mod dtype;
+mod element;
+mod error;
+#[cfg(feature = "files")]
+pub mod files;
+pub mod memory;
+mod ops;
+mod random;
+mod shape;
+mod tensor;
+
+pub use device::{Device, DeviceKind};
+pub use dtype::DType;
+pub use element::{Element, Float, Number};
+pub use error::{Context, Error, ErrorKind, Result};
+pub use ndarray::{self, NewAxis, SliceInfoElem as SliceItem, s};
+pub use ops::{INFER, Order, Padding, TensorOperand};
+pub use random::RandomStream;
+pub use shape::{Axes, Axis, Keep, MAX_ELEMENTS, MAX_RANK, Reduction, Shape};
+pub use tensor::{StorageId, Tensor};

@@ -1,0 +1,80 @@
+//! Raw host allocations.
+
+use std::alloc::{self, Layout};
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+
+/// A cache line, and the widest vector.
+pub(super) const ALIGNMENT: usize = 64;
+
+/// An allocation of the global allocator, freed on drop.
+pub(super) struct Block {
+    base: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: a block is the only owner of its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Block {}
+// SAFETY: a shared block only gives out its address.
+unsafe impl Sync for Block {}
+
+impl Block {
+    /// No allocation.
+    pub(super) const EMPTY: Self = Self { base: NonNull::dangling(), layout: Layout::new::<()>() };
+
+    /// `size` zero bytes, or `None` if the allocator has none.
+    ///
+    /// Alignment is left to the caller: asked for more than its natural one, the system allocator clears the
+    /// memory itself, on one thread, instead of mapping pages that are zero already.
+    #[inline]
+    pub(super) fn zeroed(size: usize, alignment: usize) -> Option<Self> {
+        let layout = Layout::from_size_align(size.max(1), alignment).ok()?;
+        // SAFETY: the layout's size is not zero.
+        let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
+        let block = Self { base, layout };
+        #[cfg(target_os = "linux")]
+        block.ask_for_huge_pages();
+        Some(block)
+    }
+
+    /// Takes over the allocation of `values`, whose elements stay where they are.
+    pub(super) fn adopt<T: Copy>(values: Vec<T>) -> Self {
+        let mut values = ManuallyDrop::new(values);
+        let layout = Layout::array::<T>(values.capacity()).expect("a vector's capacity has a valid layout");
+        Self {
+            base: NonNull::new(values.as_mut_ptr()).expect("a vector's pointer is not null").cast(),
+            layout,
+        }
+    }
+
+    pub(super) fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.layout.size()
+    }
+
+    /// One fault then maps 2 MiB instead of 4 KiB. Many distributions give huge pages only on request.
+    #[cfg(target_os = "linux")]
+    #[inline]
+    fn ask_for_huge_pages(&self) {
+        const HUGE_PAGE: usize = 2 << 20;
+        if self.size() >= 2 * HUGE_PAGE {
+            let skipped = self.base.align_offset(HUGE_PAGE);
+            let length = (self.size() - skipped) / HUGE_PAGE * HUGE_PAGE;
+            // SAFETY: the range lies within this block, and the advice does not change its contents.
+            unsafe { libc::madvise(self.base.add(skipped).as_ptr().cast(), length, libc::MADV_HUGEPAGE) };
+        }
+    }
+}
+
+impl Drop for Block {
+    #[inline]
+    fn drop(&mut self) {
+        if self.size() > 0 {
+            // SAFETY: the global allocator gave `base` for this layout, to `zeroed` or to the adopted vector.
+            unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) };
+        }
+    }
+}

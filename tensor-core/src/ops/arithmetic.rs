@@ -1,0 +1,201 @@
+//! The operators `+ - * /`, and the other functions of two tensors.
+//!
+//! Every operator gives a `Result` and takes one on one side, so `(a * b + c)?` needs one `?`.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use crate::cpu::map::map;
+use crate::cpu::math;
+use crate::element::is_nan;
+use crate::{
+    Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, with_float, with_number,
+};
+
+/// Applies a formula of `a` and `b` for the dtypes of a `with_…` macro.
+macro_rules! binary {
+    ($name:literal, $with:ident, $left:expr, $right:expr, |$a:ident, $b:ident| $formula:expr) => {
+        $with!($left.dtype(), T => map([$left, $right], #[inline(always)] |[$a, $b]: [T; 2]| $formula)).context($name)
+    };
+}
+
+fn add(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("add", with_number, left, right, |a, b| a.plus(b))
+}
+
+fn sub(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("sub", with_number, left, right, |a, b| a.minus(b))
+}
+
+fn mul(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("mul", with_number, left, right, |a, b| a.times(b))
+}
+
+fn div(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("div", with_float, left, right, |a, b| a / b)
+}
+
+fn maximum(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("maximum", with_number, left, right, |a, b| larger(a, b))
+}
+
+fn minimum(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("minimum", with_number, left, right, |a, b| smaller(a, b))
+}
+
+fn log_add_exp(left: Tensor, right: Tensor) -> Result<Tensor> {
+    binary!("log_add_exp", with_float, left, right, |a, b| math::log_add_exp(a, b))
+}
+
+fn pow(base: Tensor, exponent: Tensor) -> Result<Tensor> {
+    base.ensure_like(&exponent).context("pow")?;
+    // The commonest exponents have vectorised forms with the same results.
+    match (exponent.rank() == 0 && base.dtype().is_float()).then(|| exponent.item::<f64>()).transpose()? {
+        Some(1.0) => Ok(base),
+        Some(2.0) => base.square(),
+        Some(-1.0) => base.recip(),
+        _ => binary!("pow", with_float, base, exponent, |a, b| a.powf(b)),
+    }
+}
+
+/// NaN wins.
+#[inline(always)]
+pub(super) fn larger<T: Element>(a: T, b: T) -> T {
+    if a > b || is_nan(a) { a } else { b }
+}
+
+/// NaN wins.
+#[inline(always)]
+pub(super) fn smaller<T: Element>(a: T, b: T) -> T {
+    if a < b || is_nan(a) { a } else { b }
+}
+
+impl Tensor {
+    /// The larger of each pair. NaN wins.
+    pub fn maximum(self, other: impl TensorOperand) -> Result<Tensor> {
+        other.into_tensor(&self).context("maximum").and_then(|other| maximum(self, other))
+    }
+
+    /// The smaller of each pair. NaN wins.
+    pub fn minimum(self, other: impl TensorOperand) -> Result<Tensor> {
+        other.into_tensor(&self).context("minimum").and_then(|other| minimum(self, other))
+    }
+
+    /// Each float raised to `exponent`.
+    pub fn pow(self, exponent: impl TensorOperand) -> Result<Tensor> {
+        exponent.into_tensor(&self).context("pow").and_then(|exponent| pow(self, exponent))
+    }
+
+    /// ln(eᵃ + eᵇ) of each pair, without overflow.
+    pub fn log_add_exp(self, other: impl TensorOperand) -> Result<Tensor> {
+        other.into_tensor(&self).context("log_add_exp").and_then(|other| log_add_exp(self, other))
+    }
+
+    /// Limits each element to `low..=high`. Either bound may be infinite, and NaN stays NaN.
+    pub fn clamp(self, low: f64, high: f64) -> Result<Tensor> {
+        ensure!(
+            low <= high,
+            Argument,
+            "clamp: the lower bound must not pass the upper, got {low} and {high}"
+        );
+        let is_whole = |bound: f64| bound.trunc() == bound;
+        ensure!(
+            self.dtype().is_float() || (is_whole(low) && is_whole(high)),
+            Argument,
+            "clamp: the bounds for {} must be whole numbers, got {low} and {high}",
+            self.dtype()
+        );
+        with_number!(self.dtype(), T => {
+            let (low, high) = (T::from_f64(low), T::from_f64(high));
+            map([self], move |[x]: [T; 1]| smaller(larger(x, low), high))
+        })
+        .context("clamp")
+    }
+
+    /// Adds `factor · other` to this tensor, in place if it is not shared. An error leaves it unchanged.
+    pub fn add_scaled(&mut self, other: &Tensor, factor: f64) -> Result<()> {
+        let mut update = || {
+            self.ensure_like(other)?;
+            let other = other.expand(self.shape())?;
+            with_float!(self.dtype(), T => {
+                if !self.can_become::<T>() {
+                    *self = self.copy()?;
+                }
+                // The kernel now writes over its first input, so it has nothing to allocate and cannot fail.
+                let (own, factor) = (std::mem::replace(self, Tensor::zeros([0], DType::U8)?), T::from_f64(factor));
+                *self = map([own, other], move |[a, b]: [T; 2]| a + factor * b)?;
+                Ok(())
+            })
+        };
+        update().context("add_scaled")
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident),+) => {$(
+        impl<O: TensorOperand> $trait<O> for Tensor {
+            type Output = Result<Tensor>;
+
+            #[inline]
+            fn $method(self, other: O) -> Result<Tensor> {
+                let other = other.into_tensor(&self)?;
+                $method(self, other)
+            }
+        }
+
+        impl<O: TensorOperand> $trait<O> for &Tensor {
+            type Output = Result<Tensor>;
+
+            #[inline]
+            fn $method(self, other: O) -> Result<Tensor> {
+                self.clone().$method(other)
+            }
+        }
+
+        // `f32` cannot join these: with two float types on the left, `(2.0 * x)?.sum()` would not infer.
+        operators!(@left $trait $method f64);
+        operators!(@left $trait $method Result<Tensor>);
+    )+};
+    (@left $trait:ident $method:ident $left:ty) => {
+        impl $trait<Tensor> for $left {
+            type Output = Result<Tensor>;
+
+            #[inline]
+            fn $method(self, tensor: Tensor) -> Result<Tensor> {
+                $method(self.into_tensor(&tensor)?, tensor)
+            }
+        }
+
+        impl $trait<&Tensor> for $left {
+            type Output = Result<Tensor>;
+
+            #[inline]
+            fn $method(self, tensor: &Tensor) -> Result<Tensor> {
+                self.$method(tensor.clone())
+            }
+        }
+    };
+}
+
+operators!(Add add, Sub sub, Mul mul, Div div);
+
+impl Neg for Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        let dtype = self.dtype();
+        ensure!(
+            dtype.is_float() || dtype == DType::I64,
+            DType,
+            "neg: the dtype must have a sign, got {dtype}"
+        );
+        with_number!(dtype, T => map([self], |[x]: [T; 1]| x.times(T::from_i64(-1)))).context("neg")
+    }
+}
+
+impl Neg for &Tensor {
+    type Output = Result<Tensor>;
+
+    fn neg(self) -> Result<Tensor> {
+        -self.clone()
+    }
+}

@@ -1,0 +1,100 @@
+//! Elementwise functions of one tensor, and those that callers write.
+
+use crate::cpu::map::map;
+use crate::cpu::{math, special};
+use crate::{Context, Element, Number, Result, Tensor, with_float, with_number};
+
+macro_rules! functions {
+    ($($(#[$doc:meta])+ $name:ident: $with:ident |$x:ident| $formula:expr;)+) => {
+        impl Tensor {$(
+            $(#[$doc])+
+            pub fn $name(self) -> Result<Tensor> {
+                $with!(self.dtype(), T => map([self], #[inline(always)] |[$x]: [T; 1]| $formula))
+                    .context(stringify!($name))
+            }
+        )+}
+    };
+}
+
+functions! {
+    /// |x|.
+    abs: with_number |x| if x <= T::default() { T::default().minus(x) } else { x };
+    /// −1, 0 or 1. NaN stays NaN.
+    sign: with_number |x| x.partial_cmp(&T::default()).map_or(x, |order| T::from_i64(order as i64));
+    /// x².
+    square: with_number |x| x.times(x);
+    /// 1/x.
+    recip: with_float |x| x.recip();
+    /// √x.
+    sqrt: with_float |x| x.sqrt();
+    /// The largest whole number that is not above x.
+    floor: with_float |x| x.floor();
+    /// The nearest whole number, and the even one on a tie.
+    round: with_float |x| x.round_ties_even();
+    /// eˣ.
+    exp: with_float |x| math::exp(x);
+    /// eˣ − 1, accurate near 0.
+    exp_m1: with_float |x| math::exp_m1(x);
+    /// The natural logarithm.
+    ln: with_float |x| math::ln(x);
+    /// ln(1 + x), accurate near 0.
+    ln_1p: with_float |x| math::ln_1p(x);
+    /// The hyperbolic tangent.
+    tanh: with_float |x| math::tanh(x);
+    /// The logistic function 1/(1 + e⁻ˣ).
+    sigmoid: with_float |x| math::sigmoid(x);
+    /// The sine.
+    sin: with_float |x| x.sin();
+    /// The cosine.
+    cos: with_float |x| x.cos();
+    /// The arctangent.
+    atan: with_float |x| x.atan();
+    /// The error function.
+    erf: with_float |x| T::from_f64(special::erf(x.as_f64()));
+    /// ln |Γ(x)|.
+    ln_gamma: with_float |x| T::from_f64(special::lgamma(x.as_f64()));
+}
+
+impl Tensor {
+    /// Derivative `order + 1` of ln Γ. Order 0 is the digamma function.
+    pub fn polygamma(self, order: u8) -> Result<Tensor> {
+        self.map(|x| special::polygamma(order, x)).context("polygamma")
+    }
+
+    /// Applies `function` to each element of a float tensor, in `f64` whatever the dtype. It works in place if the
+    /// storage is not shared.
+    pub fn map(self, function: impl Fn(f64) -> f64 + Sync) -> Result<Tensor> {
+        with_float!(self.dtype(), T => map([self], #[inline(always)] |[x]: [T; 1]| T::from_f64(function(x.as_f64()))))
+    }
+
+    /// Like [`Tensor::map`], for each pair of elements after broadcasting.
+    pub fn zip_map(self, other: Tensor, function: impl Fn(f64, f64) -> f64 + Sync) -> Result<Tensor> {
+        with_float!(self.dtype(), T => {
+            map([self, other], #[inline(always)] |[a, b]: [T; 2]| T::from_f64(function(a.as_f64(), b.as_f64())))
+        })
+    }
+
+    /// The general elementwise kernel: any number of broadcast inputs of type `T`, and a result of type `U`. It
+    /// writes over an input whose storage is not shared, and keeps the inputs' order of axes.
+    ///
+    /// It is threaded, and vectorised if `function` is inlined and calls only what vectorises, such as
+    /// [`cpu::math`](crate::cpu::math).
+    ///
+    /// ```
+    /// use tensor_core::{Tensor, cpu::math, with_float};
+    ///
+    /// let (x, gate) = (Tensor::scalar(3.0f32)?, Tensor::scalar(0.0f32)?);
+    /// let y = with_float!(x.dtype(), T => {
+    ///     Tensor::elementwise([x, gate], #[inline(always)] |[x, gate]: [T; 2]| x * math::sigmoid(gate))
+    /// })?;
+    /// assert_eq!(y.item::<f32>()?, 1.5);
+    /// # Ok::<(), tensor_core::Error>(())
+    /// ```
+    #[inline]
+    pub fn elementwise<T: Element, U: Element, const N: usize>(
+        inputs: [Tensor; N],
+        function: impl Fn([T; N]) -> U + Sync,
+    ) -> Result<Tensor> {
+        map(inputs, function)
+    }
+}

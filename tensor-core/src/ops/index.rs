@@ -1,0 +1,205 @@
+//! Reading and adding at indices that a tensor holds. Indices are `i64`, `u32` or `u8`, and none may be negative.
+
+use crate::cpu::parallel::{self, GRAIN};
+use crate::cpu::walk::{BLOCK, Walk};
+use crate::memory::Buffer;
+use crate::{
+    Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, with_element, with_number,
+};
+
+impl Tensor {
+    /// The slices at `indices` along `axis`, which the axes of `indices` replace.
+    pub fn index_select(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
+        let select = || {
+            let axis = axis.resolve(self.rank())?;
+            let indices = indices.checked_indices(self.shape()[axis])?;
+            with_element!(self.dtype(), T => select::<T>(self, axis, &indices))
+        };
+        select().context("index_select")
+    }
+
+    /// Adds the slices of `values` at `indices` along `axis`, repeats included: the transpose of
+    /// [`Tensor::index_select`]. It works in place if the storage is not shared.
+    pub fn index_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
+        let mut add = || {
+            let axis = axis.resolve(self.rank())?;
+            let indices = indices.checked_indices(self.shape()[axis])?;
+            self.ensure_like(values)?;
+            let expected = self.shape().replace_axis(axis, indices.shape());
+            ensure!(
+                *values.shape() == expected,
+                Shape,
+                "the values must have the shape {expected}, got {}",
+                values.shape()
+            );
+            with_number!(self.dtype(), T => add_slices::<T>(&mut self, axis, indices.as_slice()?, values))
+        };
+        add().context("index_add")?;
+        Ok(self)
+    }
+
+    /// For each element of `indices`, this tensor's element at the same place but for `axis`, where the index
+    /// applies. On the other axes `indices` may be shorter than this tensor.
+    pub fn gather(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
+        let gather = || {
+            let lookup = Lookup::new(self, axis.resolve(self.rank())?, indices)?;
+            with_element!(self.dtype(), T => lookup.gather::<T>(self))
+        };
+        gather().context("gather")
+    }
+
+    /// Adds each of `values` where [`Tensor::gather`] would read it, repeats included. It works in place if the
+    /// storage is not shared.
+    pub fn scatter_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
+        let mut scatter = || {
+            self.ensure_like(values)?;
+            let (expected, got) = (indices.shape(), values.shape());
+            ensure!(expected == got, Shape, "the values must have the indices' shape {expected}, got {got}");
+            self.make_writable()?;
+            let lookup = Lookup::new(&self, axis.resolve(self.rank())?, indices)?;
+            with_number!(self.dtype(), T => lookup.scatter_add::<T>(self.storage_mut()?, values))
+        };
+        scatter().context("scatter_add")?;
+        Ok(self)
+    }
+
+    /// The row-major indices of a mask's true elements, as a vector.
+    pub fn true_indices(&self) -> Result<Tensor> {
+        let mask = self.contiguous()?;
+        let flags = mask.as_slice::<bool>().context("true_indices")?;
+        let indices = || (0i64..).zip(flags).filter(|&(_, &flag)| flag);
+        let mut found = indices();
+        Tensor::from_fn([indices().count()], |_| found.next().map_or(0, |(index, _)| index))
+    }
+
+    /// What a mask over the leading axes selects, along one new first axis: NumPy's `x[mask]`.
+    pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
+        let rows = self.reshape(self.shape().masked_rows(mask.shape()).context("masked_select")?)?;
+        rows.index_select(0, &mask.true_indices().context("masked_select")?)
+    }
+
+    /// This tensor as contiguous `i64`, once every element is known to lie in `0..length`.
+    pub(crate) fn checked_indices(&self, length: usize) -> Result<Tensor> {
+        let dtype = self.dtype();
+        ensure!(!dtype.is_float() && dtype != DType::Bool, DType, "indices must be integers, got {dtype}");
+        let indices = self.to_dtype(DType::I64)?.contiguous()?;
+        if let Some(index) = indices.as_slice::<i64>()?.iter().find(|&&index| index as u64 >= length as u64) {
+            bail!(Index, "the index {index} is out of range for the length {length}");
+        }
+        Ok(indices)
+    }
+}
+
+impl Shape {
+    /// This shape with the axes that a mask covers joined into one, whose rows [`Tensor::masked_select`] picks.
+    pub fn masked_rows(&self, mask: &Shape) -> Result<Shape> {
+        ensure!(self.starts_with(mask), Shape, "the shape {self} must start with the mask's, {mask}");
+        Ok([mask.element_count()?].iter().chain(&self[mask.len()..]).copied().collect())
+    }
+}
+
+fn select<T: Element>(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
+    let (layout, data, shape) =
+        (x.layout(), x.storage::<T>()?, x.shape().replace_axis(axis, indices.shape()));
+    let (outer, inner) =
+        (Walk::new(layout.axes().take(axis), layout.offset), Walk::new(layout.axes().skip(axis + 1), 0));
+    let (indices, stride) = (indices.as_slice::<i64>()?, layout.strides[axis]);
+    let slice_len = x.shape()[axis + 1..].iter().product::<usize>().max(1);
+    let slices_per_job = GRAIN.div_ceil(slice_len);
+    let mut out = T::output_buffer(shape.element_count()?)?;
+    parallel::for_each(out.chunks_mut(slices_per_job * slice_len).enumerate(), |(job, chunk)| {
+        let (mut block, mut place) =
+            (job * slices_per_job / indices.len(), job * slices_per_job % indices.len());
+        let mut base = outer.position(block);
+        for out in chunk.chunks_mut(slice_len) {
+            if place == indices.len() {
+                (block, place, base) = (block + 1, 0, outer.position(block + 1));
+            }
+            let start = base + indices[place] as isize * stride;
+            match out {
+                [single] => *single = data[start as usize],
+                _ => inner.copy(data, start, 0, out),
+            }
+            place += 1;
+        }
+    });
+    Tensor::from_buffer(out, shape)
+}
+
+fn add_slices<T: Number>(x: &mut Tensor, axis: usize, indices: &[i64], values: &Tensor) -> Result<()> {
+    if values.is_empty() {
+        return Ok(());
+    }
+    let slice_len: usize = x.shape()[axis + 1..].iter().product();
+    let (block_len, values_len) = (x.shape()[axis] * slice_len, indices.len() * slice_len);
+    let blocks_per_job = GRAIN.div_ceil(values_len);
+    let values = values.contiguous()?;
+    let targets = x.as_slice_mut::<T>()?.chunks_mut(blocks_per_job * block_len);
+    parallel::for_each(
+        targets.zip(values.as_slice::<T>()?.chunks(blocks_per_job * values_len)),
+        |(targets, values)| {
+            for (block, values) in targets.chunks_mut(block_len).zip(values.chunks(values_len)) {
+                for (&index, values) in indices.iter().zip(values.chunks(slice_len)) {
+                    let slice = &mut block[index as usize * slice_len..];
+                    slice.iter_mut().zip(values).for_each(|(total, &value)| *total = total.plus(value));
+                }
+            }
+        },
+    );
+    Ok(())
+}
+
+/// The storage positions that `gather` reads and `scatter_add` writes.
+struct Lookup {
+    indices: Tensor,
+    /// The positions if every index were 0.
+    bases: Walk,
+    stride: isize,
+}
+
+impl Lookup {
+    fn new(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Self> {
+        let (shape, layout) = (indices.shape(), x.layout());
+        ensure!(
+            shape.len() == x.rank()
+                && (0..x.rank()).all(|other| other == axis || shape[other] <= x.shape()[other]),
+            Shape,
+            "but for axis {axis}, the indices' shape {shape} must fit within {}",
+            x.shape()
+        );
+        let axes =
+            (0..x.rank()).map(|other| (shape[other], if other == axis { 0 } else { layout.strides[other] }));
+        let bases = Walk::new(axes, layout.offset);
+        Ok(Self { indices: indices.checked_indices(x.shape()[axis])?, bases, stride: layout.strides[axis] })
+    }
+
+    /// Calls `visit` with each of `items` and the position for its index, which are those from `first` on.
+    fn for_each<I>(&self, first: usize, items: &mut [I], mut visit: impl FnMut(&mut I, usize)) -> Result<()> {
+        let mut indices = self.indices.as_slice::<i64>()?[first..].iter();
+        self.bases.runs(first, items, |run, start, step| {
+            for ((item, i), &index) in run.iter_mut().zip(0..).zip(&mut indices) {
+                visit(item, (start + i * step + index as isize * self.stride) as usize);
+            }
+        });
+        Ok(())
+    }
+
+    fn gather<T: Element>(&self, x: &Tensor) -> Result<Tensor> {
+        let data = x.storage::<T>()?;
+        let mut out: Buffer<T> = T::output_buffer(self.indices.len())?;
+        parallel::try_for_each(out.chunks_mut(GRAIN).enumerate(), |(job, chunk)| {
+            self.for_each(job * GRAIN, chunk, |out, position| *out = data[position])
+        })?;
+        Tensor::from_buffer(out, self.indices.shape())
+    }
+
+    fn scatter_add<T: Number>(&self, data: &mut [T], values: &Tensor) -> Result<()> {
+        let (walk, mut block) = (Walk::of(values.layout()), [T::default(); BLOCK]);
+        for first in (0..values.len()).step_by(BLOCK) {
+            let block = &mut block[..BLOCK.min(values.len() - first)];
+            walk.copy(values.storage()?, 0, first, block);
+            self.for_each(first, block, |value, position| data[position] = data[position].plus(*value))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Joining tensors along an axis, and cutting one up.
+
+use std::borrow::Borrow;
+use std::ops::Range;
+
+use crate::cpu::copy;
+use crate::shape::Layout;
+use crate::{Axis, Context, Element, Result, Shape, Tensor, bail, ensure, with_element};
+
+impl Tensor {
+    /// Joins tensors along an axis that they have. All their other lengths must agree.
+    pub fn cat(parts: &[impl Borrow<Tensor>], axis: impl Axis) -> Result<Tensor> {
+        let parts: Vec<&Tensor> = parts.iter().map(Borrow::borrow).collect();
+        let Some(first) = parts.first() else { bail!(Argument, "cat: there must be at least one tensor") };
+        axis.resolve(first.rank()).and_then(|axis| join(&parts, axis)).context("cat")
+    }
+
+    /// Joins tensors of one shape along a new axis, which becomes `axis` of the result.
+    pub fn stack(parts: &[impl Borrow<Tensor>], axis: impl Axis) -> Result<Tensor> {
+        let parts: Result<Vec<Tensor>> = parts.iter().map(|part| part.borrow().unsqueeze(axis)).collect();
+        parts.and_then(|parts| Self::cat(&parts, axis)).context("stack")
+    }
+
+    /// Views of consecutive parts along `axis`, whose lengths must add up to the axis's.
+    pub fn split(&self, axis: impl Axis, lengths: &[usize]) -> Result<Vec<Tensor>> {
+        let ranges = self.shape().split_ranges(axis, lengths).context("split")?;
+        ranges.into_iter().map(|range| self.narrow(axis, range)).collect()
+    }
+
+    /// Views of at most `count` parts of equal length, the last perhaps shorter: 5 in 4 gives 2, 2 and 1.
+    pub fn chunk(&self, axis: impl Axis, count: usize) -> Result<Vec<Tensor>> {
+        self.split(axis, &self.shape().chunk_lengths(axis, count).context("chunk")?)
+    }
+}
+
+impl Shape {
+    /// The ranges of the parts that [`Tensor::split`] gives.
+    pub fn split_ranges(&self, axis: impl Axis, lengths: &[usize]) -> Result<Vec<Range<usize>>> {
+        let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
+        let whole = self[axis.resolve(self.len())?];
+        ensure!(total == whole, Shape, "the lengths {lengths:?} must add up to {whole}, in the shape {self}");
+        Ok(lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect())
+    }
+
+    /// The lengths of the parts that [`Tensor::chunk`] gives.
+    pub fn chunk_lengths(&self, axis: impl Axis, count: usize) -> Result<Vec<usize>> {
+        ensure!(count > 0, Argument, "the number of chunks must be positive");
+        let whole = self[axis.resolve(self.len())?];
+        let length = whole.div_ceil(count).max(1);
+        Ok((0..whole.max(1)).step_by(length).map(|start| length.min(whole - start)).collect())
+    }
+}
+
+fn join(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
+    let first = parts[0];
+    let mut shape = first.shape().replace_axis(axis, &[0]);
+    for part in parts {
+        first.ensure_like(part)?;
+        ensure!(
+            part.rank() == first.rank()
+                && part.shape().replace_axis(axis, &[]) == shape.replace_axis(axis, &[]),
+            Shape,
+            "the shapes may differ only along axis {axis}, got {} and {}",
+            first.shape(),
+            part.shape()
+        );
+        shape[axis] = shape[axis].saturating_add(part.shape()[axis]);
+    }
+    let len = shape.element_count()?;
+    // The result keeps the order of axes of a part that shows one, so that channels stay last.
+    let shows_order =
+        |part: &&&Tensor| part.shape()[axis] > 1 && !part.layout().is_broadcast() && !part.is_contiguous();
+    let layout = match parts.iter().find(shows_order) {
+        Some(part) => Layout::dense(shape, part.layout().memory_order().into_iter()),
+        None => Layout::row_major(shape),
+    };
+    with_element!(first.dtype(), T => {
+        let (mut out, mut place) = (T::output_buffer(len)?, layout.clone());
+        for part in parts {
+            place.shape[axis] = part.shape()[axis];
+            copy::assign(&mut out, &place, part)?;
+            place.offset += place.shape[axis] as isize * place.strides[axis];
+        }
+        Ok(Tensor::from_parts(out, layout))
+    })
+}

@@ -1,0 +1,96 @@
+//! Products of matrices and vectors.
+
+use crate::cpu::walk::Walk;
+use crate::cpu::{Matrix, Store, gemm, parallel};
+use crate::memory::Buffer;
+use crate::shape::merge_axes;
+use crate::{Context, Float, Result, Shape, Tensor, ensure, with_float};
+
+impl Tensor {
+    /// The matrix product over the last two axes, with the leading axes broadcast. As in NumPy, a vector counts as
+    /// a row on the left and as a column on the right, and that axis is dropped from the result.
+    pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
+        let multiply = || {
+            self.ensure_like(other)?;
+            let (left, right) = (self.shape(), other.shape());
+            ensure!(
+                left.last().is_some_and(|depth| right.get(right.len().saturating_sub(2)) == Some(depth)),
+                Shape,
+                "the columns on the left must be as many as the rows on the right, got the shapes {left} and {right}"
+            );
+            match (self.rank(), other.rank()) {
+                (_, 1) => self.matmul(&other.unsqueeze(1)?)?.squeeze(-1),
+                (1, _) => self.unsqueeze(0)?.matmul(other)?.squeeze(-2),
+                _ => with_float!(self.dtype(), T => multiply::<T>(self, other)),
+            }
+        };
+        multiply().context("matmul")
+    }
+
+    /// The inner product of two vectors of one length.
+    pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
+        let (left, right) = (self.shape(), other.shape());
+        ensure!(
+            left.len() == 1 && left == right,
+            Shape,
+            "dot: it takes two vectors of one length, got {left} and {right}"
+        );
+        (self * other).context("dot")?.sum()
+    }
+
+    /// The matrix of all products of two vectors' elements.
+    pub fn outer(&self, other: &Tensor) -> Result<Tensor> {
+        let (left, right) = (self.shape(), other.shape());
+        ensure!(
+            left.len() == 1 && right.len() == 1,
+            Shape,
+            "outer: it takes two vectors, got {left} and {right}"
+        );
+        (self.unsqueeze(1)? * other).context("outer")
+    }
+
+    /// The sums of the [diagonals](Tensor::diagonal).
+    pub fn trace(&self) -> Result<Tensor> {
+        self.diagonal().context("trace")?.sum_over(-1)
+    }
+}
+
+fn multiply<T: Float>(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let ((a_batch, a_sides), (b_batch, b_sides)) =
+        (a.shape().split_at(a.rank() - 2), b.shape().split_at(b.rank() - 2));
+    let (rows, depth, columns) = (a_sides[0], a_sides[1], b_sides[1]);
+    let batch =
+        Shape::from(a_batch).broadcast(b_batch).context(format_args!("{} by {}", a.shape(), b.shape()))?;
+    let with_batch = |sides: [usize; 2]| batch.iter().copied().chain(sides).collect::<Shape>();
+    let shape = with_batch([rows, columns]);
+    let len = shape.element_count()?;
+    if len == 0 || depth == 0 {
+        return Tensor::zeros(shape, T::DTYPE);
+    }
+    // A batch against one matrix is one tall product, if its rows are evenly spaced.
+    if b_batch.is_empty()
+        && !a_batch.is_empty()
+        && merge_axes(a.layout().axes().take(a.rank() - 1)).len() <= 1
+    {
+        return multiply::<T>(&a.reshape([len / columns, depth])?, b)?.reshape(shape);
+    }
+
+    let (a, b) = (a.expand(with_batch([rows, depth]))?, b.expand(with_batch([depth, columns]))?);
+    let (a, b) = (matrices::<T>(&a)?, matrices::<T>(&b)?);
+    let mut out = Buffer::dirty(len)?;
+    let per_job = (8 * parallel::GRAIN).div_ceil((rows * columns).saturating_mul(depth).max(256));
+    parallel::try_for_each(out.chunks_mut(per_job * rows * columns).enumerate(), |(job, chunk)| {
+        let mut products = chunk.chunks_mut(rows * columns).zip(job * per_job..);
+        products.try_for_each(|(out, index)| gemm(out, columns, a(index), b(index), Store::Replace))
+    })?;
+    Tensor::from_buffer(out, shape)
+}
+
+/// The matrices in the last two axes, by their row-major index in the batch.
+fn matrices<'a, T: Float>(x: &'a Tensor) -> Result<impl Fn(usize) -> Matrix<'a, T>> {
+    let (layout, data, batch_rank) = (x.layout(), x.storage()?, x.rank() - 2);
+    let ((rows, row_stride), (columns, column_stride)) =
+        (layout.axis(batch_rank), layout.axis(batch_rank + 1));
+    let batch = Walk::new(layout.axes().take(batch_rank), layout.offset);
+    Ok(move |index| Matrix { data, offset: batch.position(index), rows, columns, row_stride, column_stride })
+}

@@ -1,0 +1,24 @@
+//! The methods of [`Tensor`](crate::Tensor), by subject.
+
+mod arithmetic;
+mod cast;
+mod compare;
+mod functions;
+mod index;
+mod join;
+#[cfg(feature = "linalg")]
+mod linalg;
+mod lines;
+mod matmul;
+mod operand;
+mod pad;
+mod reduce;
+mod slice;
+mod view;
+
+pub(crate) use cast::{convert, exactly};
+pub(crate) use compare::Comparison;
+pub use lines::Order;
+pub use operand::TensorOperand;
+pub use pad::Padding;
+pub use view::INFER;

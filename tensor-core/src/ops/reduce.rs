@@ -1,0 +1,158 @@
+//! Reductions. Each comes for the whole tensor and, with `_over`, for chosen [`Axes`].
+//!
+//! Floats are accumulated in `f64`, so long sums of `f32` keep their accuracy.
+
+use super::arithmetic::{larger, smaller};
+use crate::cpu::fold::fold;
+use crate::{
+    Axes, Context, DType, Element, Keep, Reduction, Result, Shape, Tensor, ensure, with_float, with_number,
+};
+
+macro_rules! reductions {
+    ($($(#[$doc:meta])+ $whole:ident $over:ident;)+) => {
+        impl Tensor {$(
+            $(#[$doc])+
+            pub fn $whole(&self) -> Result<Tensor> {
+                self.$over(..)
+            }
+
+            #[doc = concat!("[`Tensor::", stringify!($whole), "`] over the given axes.")]
+            pub fn $over(&self, axes: impl Axes) -> Result<Tensor> {
+                axes.reduction(self.shape()).and_then(|axes| $whole(self, &axes)).context(stringify!($whole))
+            }
+        )+}
+    };
+}
+
+reductions! {
+    /// The sum. Integers and masks give `i64`.
+    sum sum_over;
+    /// The mean of floats. That of none is NaN.
+    mean mean_over;
+    /// The product. Integers and masks give `i64`.
+    product product_over;
+    /// The largest element. NaN wins, and having none is an error.
+    max max_over;
+    /// The smallest element. NaN wins, and having none is an error.
+    min min_over;
+    /// The Euclidean norm.
+    norm norm_over;
+    /// ln Σ eˣ, without overflow.
+    log_sum_exp log_sum_exp_over;
+    /// The sample variance, which divides by n − 1 as PyTorch does. See [`Tensor::variance_with`].
+    variance variance_over;
+    /// The square root of [`Tensor::variance`].
+    std std_over;
+    /// Whether any element of a mask is true.
+    any any_over;
+    /// Whether every element of a mask is true.
+    all all_over;
+}
+
+impl Tensor {
+    /// The squared deviations from the mean, summed and divided by n − `correction`. NumPy's default is 0.
+    pub fn variance_with(&self, axes: impl Axes, correction: usize) -> Result<Tensor> {
+        axes.reduction(self.shape())
+            .and_then(|axes| spread(self, &axes, correction, |variance| variance))
+            .context("variance")
+    }
+
+    /// Sums over the axes along which `shape` broadcasts to this tensor's: the transpose of [`Tensor::expand`].
+    pub fn sum_to(&self, shape: impl Into<Shape>) -> Result<Tensor> {
+        let shape = shape.into();
+        if shape == *self.shape() {
+            return Ok(self.clone());
+        }
+        let fits = shape.broadcast(self.shape()).is_ok_and(|common| common == *self.shape());
+        ensure!(fits, Shape, "sum_to: the shape {shape} does not broadcast to {}", self.shape());
+        let added = self.rank() - shape.len();
+        let axes: Vec<usize> =
+            (0..self.rank()).filter(|&axis| axis < added || shape[axis - added] == 1).collect();
+        self.sum_over(axes)?.reshape(shape)
+    }
+}
+
+/// `finish` of the sum of floats.
+fn float_sum(x: &Tensor, axes: &Reduction, finish: &(dyn Fn(f64) -> f64 + Sync)) -> Result<Tensor> {
+    with_float!(x.dtype(), T => fold(x, axes, 0.0, T::as_f64, |a, b| a + b, |total| T::from_f64(finish(total))))
+}
+
+/// `finish` of the sum of squares.
+fn square_sum(x: &Tensor, axes: &Reduction, finish: &(dyn Fn(f64) -> f64 + Sync)) -> Result<Tensor> {
+    with_float!(x.dtype(), T => {
+        fold(x, axes, 0.0, |x: T| x.as_f64() * x.as_f64(), |a, b| a + b, |total| T::from_f64(finish(total)))
+    })
+}
+
+fn sum(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    match x.dtype() {
+        DType::I64 => fold(x, axes, 0, i64::as_i64, i64::wrapping_add, i64::from_i64),
+        DType::U32 => fold(x, axes, 0, u32::as_i64, i64::wrapping_add, i64::from_i64),
+        DType::U8 => fold(x, axes, 0, u8::as_i64, i64::wrapping_add, i64::from_i64),
+        DType::Bool => fold(x, axes, 0, bool::as_i64, i64::wrapping_add, i64::from_i64),
+        DType::F32 | DType::F64 => float_sum(x, axes, &|total| total),
+    }
+}
+
+fn mean(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    let count = axes.count() as f64;
+    float_sum(x, axes, &|total| total / count)
+}
+
+fn product(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    if x.dtype().is_float() {
+        with_float!(x.dtype(), T => fold(x, axes, 1.0, T::as_f64, |a, b| a * b, T::from_f64))
+    } else {
+        fold(&x.to_dtype(DType::I64)?, axes, 1, i64::as_i64, i64::wrapping_mul, i64::from_i64)
+    }
+}
+
+fn max(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    ensure_not_empty(axes)?;
+    with_number!(x.dtype(), T => fold(x, axes, T::from_f64(f64::NEG_INFINITY), |x: T| x, larger, |x| x))
+}
+
+fn min(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    ensure_not_empty(axes)?;
+    with_number!(x.dtype(), T => fold(x, axes, T::from_f64(f64::INFINITY), |x: T| x, smaller, |x| x))
+}
+
+fn ensure_not_empty(axes: &Reduction) -> Result<()> {
+    ensure!(axes.count() > 0, Shape, "a reduced axis of the shape {} is empty", axes.input_shape());
+    Ok(())
+}
+
+fn norm(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    square_sum(x, axes, &f64::sqrt)
+}
+
+fn log_sum_exp(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    if axes.count() == 0 {
+        return float_sum(x, axes, &f64::ln);
+    }
+    // An infinite maximum is not taken out, since ∞ − ∞ is NaN.
+    let shift = x.max_over(Keep(axes))?.map(|largest| if largest.is_finite() { largest } else { 0.0 })?;
+    float_sum(&(x - &shift)?.exp()?, axes, &f64::ln)? + shift.reshape(axes.output_shape())
+}
+
+fn variance(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    spread(x, axes, 1, |variance| variance)
+}
+
+fn std(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    spread(x, axes, 1, f64::sqrt)
+}
+
+/// Two passes, because E[x²] − E[x]² loses everything when the mean is large.
+fn spread(x: &Tensor, axes: &Reduction, correction: usize, finish: fn(f64) -> f64) -> Result<Tensor> {
+    let degrees = axes.count().saturating_sub(correction) as f64;
+    square_sum(&(x - x.mean_over(Keep(axes)))?, axes, &|total| finish(total / degrees))
+}
+
+fn any(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    fold(x, axes, 0u8, <u8 as From<bool>>::from, |a, b| a | b, |total| total != 0)
+}
+
+fn all(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    fold(x, axes, 1u8, <u8 as From<bool>>::from, |a, b| a & b, |total| total != 0)
+}

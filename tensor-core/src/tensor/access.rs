@@ -1,0 +1,133 @@
+//! Reading and writing the elements, and the copies that this can take.
+
+use std::sync::Arc;
+
+use super::Tensor;
+use crate::cpu::copy;
+use crate::cpu::walk::Walk;
+use crate::shape::Layout;
+use crate::{Context, Device, DeviceKind, Element, Error, ErrorKind, Result, bail, ensure, with_element};
+
+impl Tensor {
+    /// The only element, converted to `T` from any dtype as [`Tensor::to_dtype`] would.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        ensure!(
+            self.len() == 1,
+            Shape,
+            "item: the tensor must have one element, got the shape {}",
+            self.shape()
+        );
+        let position = self.layout.offset as usize;
+        with_element!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
+    }
+
+    /// The elements in row-major order. `T` must be the tensor's dtype.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let data = self.storage::<T>().context("to_vec")?;
+        let mut values = Vec::new();
+        values
+            .try_reserve_exact(self.len())
+            .map_err(|error| Error::new(ErrorKind::OutOfMemory, error))
+            .context("to_vec")?;
+        values.resize(self.len(), T::default());
+        Walk::of(&self.layout).copy(data, 0, 0, &mut values);
+        Ok(values)
+    }
+
+    /// The elements of a [contiguous](Tensor::contiguous) tensor on the host. `T` must be its dtype.
+    #[inline]
+    pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
+        ensure!(
+            self.is_contiguous(),
+            Shape,
+            "as_slice: the shape {} with strides {:?} is not contiguous; call `contiguous` first",
+            self.shape(),
+            self.strides()
+        );
+        let range = self.contiguous_range();
+        Ok(&self.storage()?[range])
+    }
+
+    /// The elements in row-major order, for writing. It copies them first if they are shared or strided.
+    pub fn as_slice_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.storage::<T>()?;
+        self.make_unique()?;
+        let range = self.contiguous_range();
+        Ok(&mut self.storage_mut()?[range])
+    }
+
+    /// Copies the elements if they are shared or strided. Until the tensor is cloned, writing then cannot fail.
+    pub fn make_unique(&mut self) -> Result<()> {
+        if self.is_shared() || !self.is_contiguous() {
+            *self = self.copy()?;
+        }
+        Ok(())
+    }
+
+    /// The same values side by side in row-major order. It copies only if they are not already.
+    pub fn contiguous(&self) -> Result<Tensor> {
+        if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
+    }
+
+    /// A contiguous copy with storage of its own.
+    pub fn copy(&self) -> Result<Tensor> {
+        self.copy_as(Layout::row_major(self.shape().clone()))
+    }
+
+    /// Copies a view that uses under half of its storage, so that keeping it does not keep the rest.
+    pub fn compact(self) -> Result<Tensor> {
+        if 2 * self.len() < self.storage.len() { self.copy() } else { Ok(self) }
+    }
+
+    /// The same values on `device`. It copies only if they are elsewhere.
+    pub fn to_device(&self, device: Device) -> Result<Tensor> {
+        match device.kind() {
+            DeviceKind::Cpu => Ok(self.clone()),
+        }
+    }
+
+    /// Makes the elements safe to write through any slice of the layout, in the order that they have.
+    pub(crate) fn make_writable(&mut self) -> Result<()> {
+        if self.layout.is_broadcast() {
+            *self = self.copy()?;
+        } else if self.is_shared() || !self.layout.is_dense() {
+            *self =
+                self.copy_as(Layout::dense(self.shape().clone(), self.layout.memory_order().into_iter()))?;
+        }
+        Ok(())
+    }
+
+    fn copy_as(&self, layout: Layout) -> Result<Tensor> {
+        with_element!(self.dtype(), T => {
+            let mut buffer = T::output_buffer(self.len())?;
+            copy::assign(&mut buffer, &layout, self)?;
+            Ok(Tensor::from_parts(buffer, layout))
+        })
+    }
+
+    #[inline]
+    fn contiguous_range(&self) -> std::ops::Range<usize> {
+        match self.len() {
+            0 => 0..0,
+            len => self.layout.offset as usize..self.layout.offset as usize + len,
+        }
+    }
+
+    /// The whole storage, which the layout's positions refer to.
+    #[inline]
+    pub(crate) fn storage<T: Element>(&self) -> Result<&[T]> {
+        match T::host(&self.storage) {
+            Some(data) => Ok(data),
+            None => bail!(DType, "the dtype must be {}, got {}; use `to_dtype`", T::DTYPE, self.dtype()),
+        }
+    }
+
+    /// The whole storage of a tensor that is not shared.
+    #[inline]
+    pub(crate) fn storage_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.storage::<T>()?;
+        Ok(Arc::get_mut(&mut self.storage)
+            .and_then(T::host_mut)
+            .expect("callers make the storage unique first"))
+    }
+}

@@ -1,0 +1,74 @@
+//! The memory behind tensors. Each device and dtype is a variant.
+
+use crate::memory::{Buffer, Plain};
+use crate::{DType, Device};
+
+/// Ties an element type to its variant of [`Storage`]. Being unnameable, it also seals
+/// [`Element`](crate::Element).
+pub trait Stored: Plain {
+    /// Puts host memory into its variant.
+    fn wrap(buffer: Buffer<Self>) -> Storage;
+    /// The host memory of `storage`, if it holds this type.
+    fn host(storage: &Storage) -> Option<&[Self]>;
+    /// Like `host`, for writing.
+    fn host_mut(storage: &mut Storage) -> Option<&mut [Self]>;
+}
+
+macro_rules! storage {
+    ($($dtype:ident $type:ty),+) => {
+        /// The elements of one or more tensors.
+        pub enum Storage {
+            $(
+                #[doc = concat!("`", stringify!($type), "` on the host.")]
+                $dtype(Buffer<$type>),
+            )+
+        }
+
+        impl Storage {
+            #[inline]
+            pub(crate) fn dtype(&self) -> DType {
+                match self {
+                    $(Self::$dtype(_) => DType::$dtype,)+
+                }
+            }
+
+            #[inline]
+            pub(crate) fn device(&self) -> Device {
+                Device::CPU
+            }
+
+            #[inline]
+            pub(crate) fn len(&self) -> usize {
+                match self {
+                    $(Self::$dtype(buffer) => buffer.len(),)+
+                }
+            }
+
+            #[inline]
+            pub(crate) fn bytes(&self) -> usize {
+                match self {
+                    $(Self::$dtype(buffer) => buffer.bytes(),)+
+                }
+            }
+        }
+
+        $(impl Stored for $type {
+            #[inline]
+            fn wrap(buffer: Buffer<Self>) -> Storage {
+                Storage::$dtype(buffer)
+            }
+
+            #[inline]
+            fn host(storage: &Storage) -> Option<&[Self]> {
+                if let Storage::$dtype(buffer) = storage { Some(buffer) } else { None }
+            }
+
+            #[inline]
+            fn host_mut(storage: &mut Storage) -> Option<&mut [Self]> {
+                if let Storage::$dtype(buffer) = storage { Some(buffer) } else { None }
+            }
+        })+
+    };
+}
+
+storage!(F32 f32, F64 f64, I64 i64, U32 u32, U8 u8, Bool bool);
