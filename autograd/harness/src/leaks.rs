@@ -1,0 +1,191 @@
+//! Leak scenarios.
+
+use std::process::ExitCode;
+
+use autograd::check::{LeakCheck, LeakReport, Steps};
+use tensor_core::memory::{self, Account, MIB};
+use tensor_core::{Device, Error, ErrorKind, Result, bail};
+
+use crate::protocol::{self, Entry, LeakFigures, LeakOutcome, Message, Request};
+
+const WORKERS: usize = 2;
+const CACHE_LIMIT: usize = 64 * MIB;
+
+type Variant = Box<dyn Fn(&mut Steps) -> Result<()>>;
+
+/// Makes a `leaks` target from [`Scenario`]s: its `main`, and the allocator that the heap meter needs.
+///
+/// ```no_run,standalone_crate
+/// use autograd::check::Steps;
+/// use autograd::{Result, Tape, Tensor};
+/// use harness::Scenario;
+///
+/// harness::leak_scenarios![Scenario::new("square").steps(20, 200).peak_mib(1).run(square)];
+///
+/// fn square(steps: &mut Steps) -> Result<()> {
+///     for _ in steps {
+///         let tape = Tape::new();
+///         let x = tape.watch(Tensor::scalar(3.0f32)?);
+///         assert_eq!((&x * &x)?.backward()?.of(&x)?.item::<f32>()?, 6.0);
+///     }
+///     Ok(())
+/// }
+/// # #[cfg(false)] fn main() {}
+/// ```
+#[macro_export]
+macro_rules! leak_scenarios {
+    ($($scenario:expr),+ $(,)?) => {
+        #[global_allocator]
+        static ALLOCATOR: $crate::CountingAllocator = $crate::CountingAllocator;
+
+        fn main() -> ::std::process::ExitCode {
+            $crate::run_scenarios(&[$($scenario),+])
+        }
+    };
+}
+
+/// A loop that must not leak. It should also check a value or a gradient, so that doing nothing cannot pass.
+#[must_use]
+pub struct Scenario {
+    name: &'static str,
+    check: LeakCheck,
+    peak_bound: usize,
+    only_by_name: bool,
+    variants: Vec<(String, Variant)>,
+}
+
+impl Scenario {
+    /// A scenario with [`LeakCheck`]'s default steps. It needs a [bound](Scenario::peak_mib) and a [loop](Scenario::run).
+    pub fn new(name: &'static str) -> Self {
+        Self { name, check: LeakCheck::new(), peak_bound: 0, only_by_name: false, variants: Vec::new() }
+    }
+
+    /// Sets the steps of warm-up and the measured steps.
+    pub fn steps(self, warm_up: usize, measured: usize) -> Self {
+        Self { check: self.check.warm_up(warm_up).steps(measured), ..self }
+    }
+
+    /// Sets the bound on the ledger's peak. Derive it by counting tensors, with 2 MiB for scratch, and say how.
+    pub fn peak_mib(self, mebibytes: usize) -> Self {
+        Self { peak_bound: mebibytes * MIB, ..self }
+    }
+
+    /// See [`LeakCheck::heap_allowance`].
+    pub fn heap_allowance(self, bytes: usize) -> Self {
+        Self { check: self.check.heap_allowance(bytes), ..self }
+    }
+
+    /// Leaves the scenario out of lists and of runs that name none.
+    pub fn only_by_name(self) -> Self {
+        Self { only_by_name: true, ..self }
+    }
+
+    /// Gives the set-up and the loop.
+    pub fn run(self, work: impl Fn(&mut Steps) -> Result<()> + 'static) -> Self {
+        self.variant("", work)
+    }
+
+    /// Gives one of several loops. Each runs in full, and the worst figures are reported.
+    pub fn variant(
+        mut self,
+        name: impl Into<String>,
+        work: impl Fn(&mut Steps) -> Result<()> + 'static,
+    ) -> Self {
+        self.variants.push((name.into(), Box::new(work)));
+        self
+    }
+
+    fn measure(&self, check: &LeakCheck, device: Device) -> LeakOutcome {
+        let figures = LeakFigures { name: self.name.to_owned(), ..LeakFigures::default() };
+        let mut outcome = LeakOutcome { figures, peak_bound: self.peak_bound, ..LeakOutcome::default() };
+        let check = check.clone().peak_bound(self.peak_bound).device(device);
+        for (variant, work) in &self.variants {
+            let failures = match check.measure(work) {
+                Ok(report) => outcome.absorb(&report),
+                Err(error) => vec![error.to_string()],
+            };
+            let label = if variant.is_empty() { String::new() } else { format!(" (variant {variant})") };
+            outcome.failures.extend(failures.iter().map(|failure| format!("{failure}{label}")));
+        }
+        let cached = Account::process(device).usage().cached;
+        outcome.failures.extend(
+            (cached > CACHE_LIMIT).then(|| format!("ledger: the cache holds {cached} bytes, past its limit")),
+        );
+        outcome.failures.extend(self.variants.is_empty().then(|| "the scenario has no loop".to_owned()));
+        outcome.figures.passed = outcome.failures.is_empty();
+        outcome
+    }
+}
+
+impl LeakOutcome {
+    /// Keeps the worse of each figure, and gives the report's failures.
+    fn absorb(&mut self, report: &LeakReport) -> Vec<String> {
+        let figures = &mut self.figures;
+        figures.steps = report.steps;
+        figures.growth_bytes =
+            std::cmp::max_by_key(figures.growth_bytes, report.growth_bytes, |bytes| bytes.abs());
+        figures.end_bytes = figures.end_bytes.max(report.end_bytes);
+        figures.peak_bytes = figures.peak_bytes.max(report.peak_bytes);
+        figures.heap_growth_bytes = figures.heap_growth_bytes.max(report.heap_growth_bytes);
+        figures.rss_growth_bytes = figures.rss_growth_bytes.max(report.rss_growth_bytes);
+        if self.readings.is_empty() || (self.failures.is_empty() && !report.passed()) {
+            self.readings =
+                report.readings.iter().map(|at| [at.step, at.ledger, at.heap.unwrap_or(0)]).collect();
+        }
+        report.failures.iter().map(ToString::to_string).collect()
+    }
+}
+
+/// The `main` of a `leaks` target. [`leak_scenarios!`] calls it.
+pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
+    let answer = |request| match request {
+        Request::List => {
+            let entry = |scenario: &Scenario| Entry {
+                name: scenario.name.to_owned(),
+                only_by_name: scenario.only_by_name,
+            };
+            scenarios.iter().for_each(|scenario| Message::Entry(entry(scenario)).send());
+            Ok(())
+        }
+        Request::Run { name, steps, device } => {
+            let scenario = protocol::find(scenarios, |scenario| scenario.name, &name)?;
+            let check =
+                steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(send_progress);
+            prepare_process()?;
+            Message::Leak(scenario.measure(&check, device.parse()?)).send();
+            Ok(())
+        }
+        Request::Compare { .. } => bail!(Argument, "a `leaks` target has no reference cases"),
+    };
+    protocol::serve(answer, || {
+        prepare_process()?;
+        let mut counts = [0, 0];
+        for scenario in scenarios.iter().filter(|scenario| !scenario.only_by_name) {
+            let LeakOutcome { figures, failures, .. } = scenario.measure(&scenario.check, Device::CPU);
+            let verdict =
+                if figures.passed { "ok".to_owned() } else { format!("FAILED: {}", failures.join("; ")) };
+            println!(
+                "leak scenario {}, with a peak of {} bytes: {verdict}",
+                figures.name, figures.peak_bytes
+            );
+            counts[usize::from(!figures.passed)] += 1;
+        }
+        Ok(counts)
+    })
+}
+
+fn send_progress(done: usize, planned: usize) {
+    // The first message also makes standard output allocate its buffer during warm-up.
+    if done == 1 || done.is_multiple_of(planned.div_ceil(100)) {
+        Message::Progress(done, planned).send();
+    }
+}
+
+/// Fixes what the bounds assume, and has every worker set itself up before anything is measured.
+fn prepare_process() -> Result<()> {
+    memory::set_cache_limit(CACHE_LIMIT);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(WORKERS).build_global();
+    pool.map_err(|error| Error::new(ErrorKind::Io, error))?;
+    rayon::broadcast(|_| rayon::join(Account::current, Account::current));
+    Ok(())
+}

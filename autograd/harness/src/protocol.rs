@@ -1,0 +1,175 @@
+//! What xtask and a target say to each other: one [`Request`] in the environment, and [`Message`]s on standard output,
+//! one JSON object a line.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+use tensor_core::{Context, Error, ErrorKind, Result};
+
+/// The environment variable that holds the request. Without it, a target runs everything and prints for people.
+pub const REQUEST_VARIABLE: &str = "TAPEWORKS_REQUEST";
+
+/// What a target is asked to do.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Send an [`Entry`] for each scenario or workload.
+    List,
+    /// Run one scenario or workload.
+    Run {
+        /// Its name.
+        name: String,
+        /// Replaces a scenario's number of measured steps.
+        steps: Option<usize>,
+        /// The device to run on.
+        device: String,
+    },
+    /// Run the cases of these reference files.
+    Compare {
+        /// The files.
+        files: Vec<PathBuf>,
+        /// The device to run on.
+        device: String,
+    },
+}
+
+/// One line of a target's answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// A scenario or workload that the target has.
+    Entry(Entry),
+    /// The steps done and the steps planned.
+    Progress(usize, usize),
+    /// The result of a scenario.
+    Leak(LeakOutcome),
+    /// The result of a workload.
+    Timing(Timing),
+    /// The result of a reference case.
+    Case(CaseOutcome),
+}
+
+/// A scenario or workload.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// Whether it is left out of lists and of runs that name nothing.
+    pub only_by_name: bool,
+}
+
+/// The figures of a scenario, the worst of its variants each, as `cargo xtask leaktest --json` prints them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the fields are those of `LeakReport`")]
+pub struct LeakFigures {
+    pub name: String,
+    pub passed: bool,
+    pub steps: usize,
+    pub growth_bytes: i64,
+    pub end_bytes: usize,
+    pub peak_bytes: usize,
+    pub heap_growth_bytes: Option<i64>,
+    pub rss_growth_bytes: Option<i64>,
+}
+
+/// All that a scenario found.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LeakOutcome {
+    /// The figures.
+    pub figures: LeakFigures,
+    /// The bound on the peak.
+    pub peak_bound: usize,
+    /// Why it failed.
+    pub failures: Vec<String>,
+    /// The step, the ledger and the heap, for the first variant that failed or else the first.
+    pub readings: Vec<[usize; 3]>,
+}
+
+/// The figures of a workload, as `cargo xtask bench --json` prints them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    /// Its name.
+    pub workload: String,
+    /// The median time of a step.
+    pub ms: f64,
+    /// The ledger's peak during the timed steps, inputs and params included.
+    pub peak_bytes: usize,
+}
+
+/// How one runner fared with one case, in all dtypes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CaseOutcome {
+    /// The file.
+    pub file: PathBuf,
+    /// The case. It is empty for a file that is one case.
+    pub case: String,
+    /// What happened.
+    pub status: Status,
+}
+
+/// What happened to a case. Of several runners' answers, the greatest counts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Status {
+    /// The runner does not know this kind of case.
+    Unknown,
+    /// It cannot run here, for this reason.
+    Skipped(String),
+    /// It matched in these dtypes.
+    Passed(String),
+    /// It did not match, or could not be read.
+    Failed(String),
+}
+
+impl Message {
+    pub(crate) fn send(&self) {
+        println!("{}", serde_json::to_string(self).expect("messages are plain data"));
+    }
+}
+
+/// Answers the request, or calls `run_alone` if there is none. `run_alone` gives the numbers that passed and failed.
+pub(crate) fn serve(
+    answer: impl FnOnce(Request) -> Result<()>,
+    run_alone: impl FnOnce() -> Result<[usize; 2]>,
+) -> ExitCode {
+    let has_passed = match std::env::var(REQUEST_VARIABLE) {
+        Ok(request) => {
+            let request =
+                serde_json::from_str(&request).map_err(|error| Error::new(ErrorKind::Argument, error));
+            request.and_then(answer).map(|()| true)
+        }
+        // Test runners ask each binary for its tests first.
+        Err(_) if std::env::args().any(|argument| argument == "--list") => Ok(true),
+        Err(_) => run_alone().map(|[passed, failed]| {
+            println!("{passed} passed, {failed} failed");
+            failed == 0
+        }),
+    };
+    match has_passed.inspect_err(|error| eprintln!("{error}")) {
+        Ok(true) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
+
+/// The item of this name, or an error.
+pub(crate) fn find<'a, T>(items: &'a [T], name_of: impl Fn(&T) -> &str, name: &str) -> Result<&'a T> {
+    let found = items.iter().find(|item| name_of(item) == name);
+    found.ok_or_else(|| Error::new(ErrorKind::Argument, format!("this target has nothing named `{name}`")))
+}
+
+/// The file itself, or the `.safetensors` files in a folder and below it, sorted.
+pub fn reference_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !std::fs::metadata(path).context(path.display())?.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(path).context(path.display())? {
+        let (path, kind) =
+            entry.and_then(|entry| Ok((entry.path(), entry.file_type()?))).context(path.display())?;
+        if kind.is_dir()
+            || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"))
+        {
+            files.extend(reference_files(&path)?);
+        }
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,123 @@
+//! Timed workloads.
+
+use std::hint::black_box;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use tensor_core::memory::Account;
+use tensor_core::{Context, Device, Result, bail};
+
+use crate::protocol::{self, Entry, Message, Request, Timing};
+
+/// The peers are timed by the same rule.
+const DURATION: Duration = Duration::from_secs(2);
+const FEWEST_RUNS: usize = 3;
+
+/// One step to time, with its set-up and a check of its result.
+#[must_use]
+pub struct Workload {
+    name: String,
+    only_by_name: bool,
+    work: Box<dyn Fn(&mut Timer) -> Result<()>>,
+}
+
+/// Times the step of a [`Workload`].
+#[derive(Debug)]
+pub struct Timer {
+    device: Device,
+    /// The median in milliseconds, and the peak.
+    measured: Option<(f64, usize)>,
+}
+
+impl Workload {
+    /// `work` sets up, calls [`Timer::time`] once, and checks what that gives.
+    pub fn new(name: impl Into<String>, work: impl Fn(&mut Timer) -> Result<()> + 'static) -> Self {
+        Self { name: name.into(), only_by_name: false, work: Box::new(work) }
+    }
+
+    /// Leaves the workload out of runs that name none.
+    pub fn only_by_name(self) -> Self {
+        Self { only_by_name: true, ..self }
+    }
+
+    fn measure(&self, device: Device) -> Result<Timing> {
+        let mut timer = Timer { device, measured: None };
+        (self.work)(&mut timer).context(&self.name)?;
+        let Some((ms, peak_bytes)) = timer.measured else {
+            bail!(Argument, "{}: nothing was timed", self.name)
+        };
+        Ok(Timing { workload: self.name.clone(), ms, peak_bytes })
+    }
+}
+
+impl Timer {
+    /// Runs `step` once to warm up, then for two seconds and at least three times, and notes the median. It gives the
+    /// last result. Dropping the others is part of the time.
+    pub fn time<R>(&mut self, mut step: impl FnMut() -> Result<R>) -> Result<R> {
+        step()?;
+        self.record(FEWEST_RUNS, DURATION, step)
+    }
+
+    /// Runs `step` just once, for a long workload whose point is its peak.
+    pub fn time_once<R>(&mut self, step: impl FnMut() -> Result<R>) -> Result<R> {
+        self.record(1, Duration::ZERO, step)
+    }
+
+    fn record<R>(
+        &mut self,
+        fewest: usize,
+        duration: Duration,
+        mut step: impl FnMut() -> Result<R>,
+    ) -> Result<R> {
+        let account = Account::process(self.device);
+        account.reset_peak();
+        let (first, mut times, mut last) = (Instant::now(), Vec::new(), None);
+        loop {
+            let start = Instant::now();
+            drop(last.take());
+            let result = black_box(step()?);
+            times.push(start.elapsed());
+            if times.len() >= fewest && first.elapsed() >= duration {
+                times.sort();
+                let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+                self.measured = Some((1e3 * median.as_secs_f64(), account.usage().peak));
+                return Ok(result);
+            }
+            last = Some(result);
+        }
+    }
+}
+
+/// The `main` of a `workloads` target.
+pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
+    let answer = |request| match request {
+        Request::List => {
+            let entry = |workload: &Workload| Entry {
+                name: workload.name.clone(),
+                only_by_name: workload.only_by_name,
+            };
+            workloads.iter().for_each(|workload| Message::Entry(entry(workload)).send());
+            Ok(())
+        }
+        Request::Run { name, device, .. } => {
+            let workload = protocol::find(workloads, |workload| &workload.name, &name)?;
+            Message::Timing(workload.measure(device.parse()?)?).send();
+            Ok(())
+        }
+        Request::Compare { .. } => bail!(Argument, "a `workloads` target has no reference cases"),
+    };
+    protocol::serve(answer, || {
+        let names: Vec<String> =
+            std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+        let is_chosen = |workload: &&Workload| {
+            if names.is_empty() { !workload.only_by_name } else { names.contains(&workload.name) }
+        };
+        let mut count = 0;
+        for workload in workloads.iter().filter(is_chosen) {
+            let Timing { workload, ms, peak_bytes } = workload.measure(Device::CPU)?;
+            println!("{workload}: {ms:.3} ms, with a peak of {peak_bytes} bytes");
+            count += 1;
+        }
+        Ok([count, 0])
+    })
+}

@@ -1,0 +1,148 @@
+//! Things that hold params.
+
+mod containers;
+mod layer;
+mod param;
+
+use std::collections::HashSet;
+
+use tensor_core::{Context, DType, Device, INFER, Result, Tensor, ensure};
+
+pub use layer::{Evaluating, FromFn, Layer, from_fn};
+pub use param::{Param, ParamId, ParamWriter, WeakParam};
+
+use crate::tape::Signature;
+
+/// Anything that holds [`Param`]s. Derive it, and they get PyTorch's dotted names.
+///
+/// ```
+/// use autograd::{Module, Param, Tensor};
+///
+/// #[derive(Module)]
+/// struct Affine {
+///     weight: Param,
+///     bias: Option<Param>,
+/// }
+///
+/// let affine = || Ok::<_, autograd::Error>(Affine { weight: Param::new(Tensor::scalar(1.0f32)?), bias: None });
+/// let names: Vec<String> = vec![affine()?, affine()?].named_params().into_iter().map(|(name, _)| name).collect();
+/// assert_eq!(names, ["0.weight", "1.weight"]);
+/// # Ok::<(), autograd::Error>(())
+/// ```
+///
+/// Do not derive `Clone` for a module, since its clones would share their params. To copy one, build a second and
+/// call [`Module::copy_from`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `Module`",
+    note = "derive `Module` for it, or mark a field that holds no params `#[module(skip)]`; a `Var` cannot be kept in a module"
+)]
+pub trait Module: Send + Sync {
+    /// Shows each param and buffer with its name. A tied param comes once under each of its names.
+    fn visit(&self, visitor: &mut dyn FnMut(&str, &Param));
+
+    /// What [`Module::visit`] shows, as a list: PyTorch's `state_dict`.
+    fn named_params(&self) -> Vec<(String, Param)> {
+        let mut params = Vec::new();
+        self.visit(&mut |name, param| params.push((name.to_owned(), param.clone())));
+        params
+    }
+
+    /// Each param once, frozen ones included and buffers not.
+    fn params(&self) -> Vec<Param> {
+        let mut params = distinct(self);
+        params.retain(|param| !param.is_buffer());
+        params
+    }
+
+    /// The number of elements in [`Module::params`].
+    fn param_count(&self) -> usize {
+        self.params().iter().map(|param| param.value().len()).sum()
+    }
+
+    /// [`Param::set_frozen`] for every param.
+    fn set_frozen(&self, is_frozen: bool) {
+        self.visit(&mut |_, param| param.set_frozen(is_frozen));
+    }
+
+    /// Converts every float param and buffer. An error leaves all as they were.
+    fn set_dtype(&self, dtype: DType) -> Result<()> {
+        ensure!(dtype.is_float(), DType, "set_dtype: the dtype must be f32 or f64, got {dtype}");
+        replace_all(
+            distinct(self),
+            |_, old| if old.dtype().is_float() { old.to_dtype(dtype) } else { Ok(old) },
+        )
+    }
+
+    /// Moves every param and buffer. An error leaves all as they were.
+    fn set_device(&self, device: Device) -> Result<()> {
+        replace_all(distinct(self), |_, old| old.to_device(device))
+    }
+
+    /// Takes the values of a module of the same build. The two stay independent, and an error changes nothing.
+    fn copy_from(&self, source: &dyn Module) -> Result<()> {
+        let (own, sources) = (self.named_params(), source.named_params());
+        ensure!(
+            own.len() == sources.len(),
+            Argument,
+            "copy_from: {} params cannot be set from {}",
+            own.len(),
+            sources.len()
+        );
+        replace_all(own.iter().map(|(_, param)| param.clone()).collect(), |index, old| {
+            let (name, (source_name, source)) = (&own[index].0, &sources[index]);
+            let (expected, got) = (Signature::of(&old), Signature::of(&source.value()));
+            ensure!(
+                name == source_name && expected == got,
+                Argument,
+                "copy_from: `{name}`, which is {expected}, cannot be set from `{source_name}`, which is {got}"
+            );
+            Ok(source.value())
+        })
+    }
+
+    /// The elements of [`Module::params`] in one vector, for optimisers that want that.
+    fn to_flat(&self) -> Result<Tensor> {
+        let parts: Result<Vec<Tensor>> =
+            self.params().iter().map(|param| param.value().reshape([INFER])).collect();
+        Tensor::cat(&parts?, 0).context("to_flat")
+    }
+
+    /// The reverse of [`Module::to_flat`]. An error changes nothing.
+    fn set_from_flat(&self, flat: &Tensor) -> Result<()> {
+        let (params, count) = (self.params(), self.param_count());
+        ensure!(
+            flat.shape() == [count],
+            Shape,
+            "set_from_flat: the shape must be [{count}], got {}",
+            flat.shape()
+        );
+        let parts = flat.split(0, &params.iter().map(|param| param.value().len()).collect::<Vec<_>>())?;
+        replace_all(params, |index, old| {
+            old.ensure_like(flat).context("set_from_flat")?;
+            parts[index].reshape(old.shape())?.copy()
+        })
+    }
+}
+
+/// Visits `child` with `name` and a dot in front of its params' names, for hand-written [`Module`]s. An empty name
+/// adds nothing.
+pub fn visit_child(name: &str, child: &(impl Module + ?Sized), visitor: &mut dyn FnMut(&str, &Param)) {
+    child.visit(&mut |inner, param| match (name, inner) {
+        ("", only) | (only, "") => visitor(only, param),
+        _ => visitor(&format!("{name}.{inner}"), param),
+    });
+}
+
+fn distinct(module: &(impl Module + ?Sized)) -> Vec<Param> {
+    let (mut params, mut seen) = (Vec::new(), HashSet::new());
+    module.visit(&mut |_, param| params.extend(seen.insert(param.id()).then(|| param.clone())));
+    params
+}
+
+/// Sets each param from its index and old value, once all the new values exist.
+fn replace_all(params: Vec<Param>, new_value: impl Fn(usize, Tensor) -> Result<Tensor>) -> Result<()> {
+    let values: Result<Vec<_>> =
+        params.iter().enumerate().map(|(index, param)| new_value(index, param.value())).collect();
+    params.iter().zip(values?).for_each(|(param, value)| *param.lock() = value);
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! Trainable state.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::panic::Location;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
+
+use tensor_core::{Element, Result, Tensor, ensure};
+
+use crate::tape::Signature;
+
+/// A shared handle to a tensor that a model keeps between steps. Use it in a step through [`Tape::param`](crate::Tape::param).
+///
+/// Clones are the same param: that is how weights are tied, and they get one gradient and one update. Params compare
+/// by identity, in the order in which they were made.
+#[derive(Clone)]
+pub struct Param(Arc<Shared>);
+
+/// The identity of a [`Param`]. No two in a process have the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ParamId(u64);
+
+/// A handle that does not keep its [`Param`] alive, for state that should go when the param does.
+#[derive(Clone, Debug)]
+pub struct WeakParam(Weak<Shared>);
+
+struct Shared {
+    id: ParamId,
+    origin: &'static Location<'static>,
+    is_buffer: bool,
+    is_frozen: AtomicBool,
+    value: RwLock<Tensor>,
+}
+
+impl Param {
+    /// A param that is trained, if its dtype is a float.
+    #[track_caller]
+    pub fn new(value: Tensor) -> Self {
+        Self::make(!value.dtype().is_float(), value)
+    }
+
+    /// State that is saved with the model but never trained, such as a running mean. A layer reaches it through
+    /// [`Tape::read`](crate::Tape::read) and [`Tape::update`](crate::Tape::update).
+    #[track_caller]
+    pub fn buffer(value: Tensor) -> Self {
+        Self::make(true, value)
+    }
+
+    #[track_caller]
+    fn make(is_buffer: bool, value: Tensor) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let id = ParamId(MADE.fetch_add(1, Relaxed));
+        Self(Arc::new(Shared {
+            id,
+            origin: Location::caller(),
+            is_buffer,
+            is_frozen: false.into(),
+            value: value.into(),
+        }))
+    }
+
+    /// The value now. Later updates do not change the tensor that this gives.
+    pub fn value(&self) -> Tensor {
+        self.0.value.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Replaces the value by one of the same shape, dtype and device.
+    pub fn set(&self, value: Tensor) -> Result<()> {
+        let value = value.compact()?;
+        let mut own = self.lock();
+        let (expected, got) = (Signature::of(&own), Signature::of(&value));
+        ensure!(
+            expected == got,
+            Argument,
+            "set: the param made at {} is {expected}, got {got}",
+            self.origin()
+        );
+        *own = value;
+        Ok(())
+    }
+
+    /// Locks the value for an update in place. It is copied first if anything shares it, so writing cannot fail.
+    ///
+    /// Any other use of this param waits for the writer, also on this thread. To update several params all or
+    /// nothing, lock them all first, in ascending order.
+    pub fn write(&self) -> Result<ParamWriter<'_>> {
+        let mut value = self.lock();
+        value.make_unique()?;
+        Ok(ParamWriter(value))
+    }
+
+    /// Sets whether the param is left out of training. A frozen param gets no gradient, and nothing is saved for one.
+    pub fn set_frozen(&self, is_frozen: bool) {
+        self.0.is_frozen.store(is_frozen, Relaxed);
+    }
+
+    /// Whether it gets a gradient: it is neither frozen nor a buffer.
+    pub fn is_trainable(&self) -> bool {
+        !self.0.is_buffer && !self.0.is_frozen.load(Relaxed)
+    }
+
+    /// Whether it is a [buffer](Param::buffer).
+    pub fn is_buffer(&self) -> bool {
+        self.0.is_buffer
+    }
+
+    /// Its identity.
+    pub fn id(&self) -> ParamId {
+        self.0.id
+    }
+
+    /// Where it was made. Mark a layer's constructor `#[track_caller]`, and this is the line in the user's code.
+    pub fn origin(&self) -> &'static Location<'static> {
+        self.0.origin
+    }
+
+    /// A handle that does not keep the param alive.
+    pub fn downgrade(&self) -> WeakParam {
+        WeakParam(Arc::downgrade(&self.0))
+    }
+
+    pub(super) fn lock(&self) -> RwLockWriteGuard<'_, Tensor> {
+        self.0.value.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl WeakParam {
+    /// The param, if it still exists.
+    pub fn upgrade(&self) -> Option<Param> {
+        self.0.upgrade().map(Param)
+    }
+}
+
+/// A locked [`Param`], which reads as its tensor. Its elements can change, but not its shape or dtype.
+#[derive(Debug)]
+pub struct ParamWriter<'a>(RwLockWriteGuard<'a, Tensor>);
+
+impl ParamWriter<'_> {
+    /// See [`Tensor::as_slice_mut`].
+    pub fn as_slice_mut<T: Element>(&mut self) -> Result<&mut [T]> {
+        self.0.as_slice_mut()
+    }
+
+    /// See [`Tensor::add_scaled`]. With a gradient and a negative rate, this is a step of gradient descent.
+    pub fn add_scaled(&mut self, other: &Tensor, factor: f64) -> Result<()> {
+        self.0.add_scaled(other, factor)
+    }
+}
+
+impl Deref for ParamWriter<'_> {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        &self.0
+    }
+}
+
+impl PartialEq for Param {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Param {}
+
+impl PartialOrd for Param {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Param {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id().cmp(&other.id())
+    }
+}
+
+impl Hash for Param {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
+    }
+}
+
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Param({}, made at {})", Signature::of(&self.value()), self.origin())
+    }
+}

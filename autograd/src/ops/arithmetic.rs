@@ -1,0 +1,157 @@
+//! Sums, differences, products and quotients, with broadcasting.
+
+use std::ops::Neg;
+
+use tensor_core::{Result, Tensor};
+
+use super::{saved_for, unbroadcast};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+
+pub(super) struct Add;
+
+impl AnyOrderOp for Add {
+    const NAME: &str = "add";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, [a, b]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok(((a + b)?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        Ok([unbroadcast(cx, 0, || Ok(dy.clone()))?, unbroadcast(cx, 1, || Ok(dy))?])
+    }
+}
+
+pub(super) struct Sub;
+
+impl AnyOrderOp for Sub {
+    const NAME: &str = "sub";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, [a, b]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok(((a - b)?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        Ok([
+            unbroadcast(cx, 0, || Ok(dy.clone()))?,
+            unbroadcast(cx, 1, || Ok(dy))?.map(Neg::neg).transpose()?,
+        ])
+    }
+}
+
+pub(super) struct Mul;
+
+/// Each factor is kept only for the other's gradient.
+#[derive(Clone, Saved)]
+pub(super) struct Factors {
+    pub a: Option<Tensor>,
+    pub b: Option<Tensor>,
+}
+
+impl Factors {
+    pub(super) fn new(cx: &Forward, a: &Tensor, b: &Tensor) -> Self {
+        Self { a: saved_for(cx, 1, a), b: saved_for(cx, 0, b) }
+    }
+}
+
+impl AnyOrderOp for Mul {
+    const NAME: &str = "mul";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = Factors;
+
+    fn forward(self, [a, b]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Factors)> {
+        let saved = Factors::new(cx, &a, &b);
+        Ok(((a * b)?, saved))
+    }
+
+    fn backward<'t>(
+        Factors { a, b }: Factors,
+        dy: Var<'t>,
+        cx: &mut Backward<'t>,
+    ) -> Result<[Option<Var<'t>>; 2]> {
+        if !cx.needs(1) {
+            // With no second use, the cotangent's buffer can be reused.
+            return Ok([unbroadcast(cx, 0, || dy * cx.input(1, b))?, None]);
+        }
+        Ok([unbroadcast(cx, 0, || &dy * cx.input(1, b))?, unbroadcast(cx, 1, || dy * cx.input(0, a))?])
+    }
+}
+
+pub(super) struct Div;
+
+#[derive(Clone, Saved)]
+pub(super) struct DivSaved {
+    divisor: Tensor,
+    quotient: Option<Tensor>,
+}
+
+impl AnyOrderOp for Div {
+    const NAME: &str = "div";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = DivSaved;
+
+    fn forward(self, [a, divisor]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, DivSaved)> {
+        let y = (a / &divisor)?;
+        let quotient = saved_for(cx, 1, &y);
+        Ok((y, DivSaved { divisor, quotient }))
+    }
+
+    fn backward<'t>(saved: DivSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        let scaled = (dy / cx.input(1, saved.divisor))?;
+        let db = unbroadcast(cx, 1, || &scaled * cx.output(0, saved.quotient))?.map(Neg::neg).transpose()?;
+        Ok([unbroadcast(cx, 0, || Ok(scaled))?, db])
+    }
+}
+
+/// ln(eᵃ + eᵇ), whose slopes are σ(a − b) and σ(b − a).
+struct LogAddExp;
+
+impl AnyOrderOp for LogAddExp {
+    const NAME: &str = "log_add_exp";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = [Tensor; 2];
+
+    fn forward(self, [a, b]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, [Tensor; 2])> {
+        Ok((a.clone().log_add_exp(&b)?, [a, b]))
+    }
+
+    fn backward<'t>([a, b]: [Tensor; 2], dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        let gap = (cx.input(0, a)? - cx.input(1, b))?;
+        Ok([
+            unbroadcast(cx, 0, || &dy * gap.clone().sigmoid())?,
+            unbroadcast(cx, 1, || dy * (-gap)?.sigmoid())?,
+        ])
+    }
+}
+
+impl<'t> Var<'t> {
+    /// ln(eᵃ + eᵇ) of each pair, without overflow.
+    pub fn log_add_exp(self, other: impl Operand<'t>) -> Result<Self> {
+        let other = other.into_var(&self)?;
+        apply(LogAddExp, [self, other])
+    }
+}
+
+impl<'t> Neg for Var<'t> {
+    type Output = Result<Var<'t>>;
+
+    fn neg(self) -> Result<Var<'t>> {
+        self * -1
+    }
+}
+
+impl<'t> Neg for &Var<'t> {
+    type Output = Result<Var<'t>>;
+
+    fn neg(self) -> Result<Var<'t>> {
+        self * -1
+    }
+}

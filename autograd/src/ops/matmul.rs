@@ -1,0 +1,100 @@
+//! Products of matrices and vectors.
+
+use tensor_core::{Context, Result, Shape, Tensor, ensure};
+
+use super::arithmetic::Factors;
+use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+
+impl<'t> Var<'t> {
+    /// The matrix product, with batches and vectors as for [`Tensor::matmul`].
+    pub fn matmul(self, other: impl Operand<'t>) -> Result<Self> {
+        let other = other.into_var(&self)?;
+        apply(Matmul, [self, other])
+    }
+
+    /// The inner product of two vectors of one length.
+    pub fn dot(self, other: impl Operand<'t>) -> Result<Self> {
+        let other = other.into_var(&self)?;
+        let (left, right) = (self.shape(), other.shape());
+        ensure!(
+            left.len() == 1 && left == right,
+            Shape,
+            "dot: it takes two vectors of one length, got {left} and {right}"
+        );
+        (self * other).context("dot")?.sum()
+    }
+
+    /// The matrix of all products of two vectors' elements.
+    pub fn outer(self, other: impl Operand<'t>) -> Result<Self> {
+        let other = other.into_var(&self)?;
+        let (left, right) = (self.shape(), other.shape());
+        ensure!(
+            left.len() == 1 && right.len() == 1,
+            Shape,
+            "outer: it takes two vectors, got {left} and {right}"
+        );
+        self.unsqueeze(1)?.matmul(other.unsqueeze(0)).context("outer")
+    }
+
+    /// The sums of the [diagonals](Var::diagonal).
+    pub fn trace(self) -> Result<Self> {
+        self.diagonal().context("trace")?.sum_over(-1)
+    }
+}
+
+struct Matmul;
+
+#[derive(Clone, Saved)]
+struct MatmulSaved {
+    factors: Factors,
+    is_vector: [bool; 2],
+    /// Whether the right factor is a transposed view, as a linear layer's weight is. Its gradient is then made
+    /// transposed too, so that the weight's comes out contiguous.
+    is_transposed: bool,
+}
+
+impl AnyOrderOp for Matmul {
+    const NAME: &str = "matmul";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = MatmulSaved;
+
+    fn forward(self, [a, b]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, MatmulSaved)> {
+        let (is_vector, is_transposed) =
+            ([a.rank() == 1, b.rank() == 1], matches!(b.strides(), &[.., 1, across] if across > 1));
+        Ok((a.matmul(&b)?, MatmulSaved { factors: Factors::new(cx, &a, &b), is_vector, is_transposed }))
+    }
+
+    /// da = dy·bᵀ and db = aᵀ·dy, once vectors have the axes that the product dropped.
+    fn backward<'t>(saved: MatmulSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        let as_row = |x: Var<'t>| if saved.is_vector[0] { x.unsqueeze(-2) } else { Ok(x) };
+        let as_column = |x: Var<'t>| if saved.is_vector[1] { x.unsqueeze(-1) } else { Ok(x) };
+        let dy = as_row(as_column(dy)?)?;
+        let da = cx.needs(0).then(|| {
+            let b = as_column(cx.input(1, saved.factors.b)?)?;
+            contract(dy.clone().transpose(-1, -2)?, b.transpose(-1, -2)?, &cx.input_shape(0)?)
+        });
+        let db = cx.needs(1).then(|| {
+            let (a, shape) = (as_row(cx.input(0, saved.factors.a)?)?, cx.input_shape(1)?);
+            if saved.is_transposed || saved.is_vector[1] {
+                let mut swapped = shape.clone();
+                swapped[shape.len().saturating_sub(2)..].reverse();
+                let transposed = contract(dy, a, &swapped)?;
+                if saved.is_vector[1] { Ok(transposed) } else { transposed.transpose(-1, -2) }
+            } else {
+                contract(a, dy, &shape)
+            }
+        });
+        Ok([da.transpose()?, db.transpose()?])
+    }
+}
+
+/// leftᵀ·right, summed over batches down to `shape`.
+fn contract<'t>(left: Var<'t>, right: Var<'t>, shape: &Shape) -> Result<Var<'t>> {
+    // If the whole batch is summed, it can be part of one product's depth, and no product per item is stored.
+    let batch = |x: &Var| Shape::from(&x.shape()[..x.rank() - 2]);
+    let is_one_product = shape.len() <= 2 && left.rank() > 2 && batch(&left) == batch(&right);
+    let (left, right) =
+        if is_one_product { (left.flatten(0, -2)?, right.flatten(0, -2)?) } else { (left, right) };
+    left.transpose(-1, -2)?.matmul(right)?.sum_to(shape)
+}

@@ -1,0 +1,38 @@
+//! The basic ops. Each has one rule for all orders, and uses only the public API.
+
+mod arithmetic;
+mod choose;
+mod convert;
+mod functions;
+mod index;
+mod join;
+#[cfg(feature = "linalg")]
+mod linalg;
+mod matmul;
+mod operators;
+mod power;
+mod reduce;
+mod slice;
+mod view;
+
+use tensor_core::{Result, Tensor};
+
+pub use operators::Operand;
+
+use crate::{Backward, Forward, Var};
+
+/// A clone of `tensor` if the gradient of `input` is needed.
+#[inline]
+fn saved_for(cx: &Forward, input: usize, tensor: &Tensor) -> Option<Tensor> {
+    cx.needs(input).then(|| tensor.clone())
+}
+
+/// The gradient of an input that was broadcast, if it is needed: `rule`, summed back to the input's shape.
+#[inline]
+fn unbroadcast<'t>(
+    cx: &Backward<'t>,
+    input: usize,
+    rule: impl FnOnce() -> Result<Var<'t>>,
+) -> Result<Option<Var<'t>>> {
+    cx.needs(input).then(|| rule()?.sum_to(cx.input_shape(input)?)).transpose()
+}

@@ -1,0 +1,152 @@
+//! Reading and writing part of a `Var`.
+//!
+//! The cotangent of a part is added in place to that of the whole, so many small reads share one dense gradient.
+
+use std::ops::RangeBounds;
+
+use tensor_core::{Axis, Context, Result, SliceItem, Tensor};
+
+use super::unbroadcast;
+use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
+
+impl<'t> Var<'t> {
+    /// A part, by [`s!`](tensor_core::s) as for [`Tensor::slice`]. It is a view, unless it is under a sixteenth of the
+    /// storage: then it is copied, so that one element never keeps a matrix alive.
+    pub fn slice(self, items: impl AsRef<[SliceItem]>) -> Result<Self> {
+        apply(Slice(items.as_ref().to_vec()), [self])
+    }
+
+    /// A range along one axis.
+    pub fn narrow(self, axis: impl Axis, range: impl RangeBounds<usize>) -> Result<Self> {
+        apply(Slice(self.shape().narrowing(axis, range).context("narrow")?), [self])
+    }
+
+    /// One index of an axis, without that axis.
+    pub fn select(self, axis: impl Axis, index: usize) -> Result<Self> {
+        let mut items = self.shape().narrowing(axis, index..=index).context("select")?;
+        items.pop();
+        items.push(index.into());
+        apply(Slice(items), [self])
+    }
+
+    /// This with a part replaced by `values`, which broadcast. It works in place if the value is not shared.
+    pub fn slice_assign(self, items: impl AsRef<[SliceItem]>, values: impl Operand<'t>) -> Result<Self> {
+        let values = values.into_var(&self)?;
+        apply(WriteSlice::<false>(items.as_ref().to_vec()), [self, values])
+    }
+
+    /// This with `values` added to a part. It works in place if the value is not shared.
+    pub fn slice_add(self, items: impl AsRef<[SliceItem]>, values: impl Operand<'t>) -> Result<Self> {
+        let values = values.into_var(&self)?;
+        apply(WriteSlice::<true>(items.as_ref().to_vec()), [self, values])
+    }
+
+    /// Consecutive parts along `axis`, whose lengths must add up to the axis's.
+    pub fn split(self, axis: impl Axis, lengths: &[usize]) -> Result<Vec<Self>> {
+        let ranges = self.shape().split_ranges(axis, lengths).context("split")?;
+        ranges.into_iter().map(|range| self.clone().narrow(axis, range)).collect()
+    }
+
+    /// At most `count` parts of equal length, the last perhaps shorter: 5 in 4 gives 2, 2 and 1.
+    pub fn chunk(self, axis: impl Axis, count: usize) -> Result<Vec<Self>> {
+        let lengths = self.shape().chunk_lengths(axis, count).context("chunk")?;
+        self.split(axis, &lengths)
+    }
+
+    /// The main diagonals of the matrices in the last two axes.
+    pub fn diagonal(self) -> Result<Self> {
+        apply(Diagonal, [self])
+    }
+
+    /// Square matrices that have the last axis on their diagonal and zeros elsewhere.
+    pub fn diagonal_matrix(self) -> Result<Self> {
+        apply(DiagonalMatrix, self)
+    }
+}
+
+fn copy_if_small(part: Tensor) -> Result<Tensor> {
+    if 16 * part.len() * part.dtype().size() < part.storage_bytes() { part.copy() } else { Ok(part) }
+}
+
+struct Slice(Vec<SliceItem>);
+
+impl AnyOrderOp for Slice {
+    const NAME: &str = "slice";
+    type In = Fixed<1>;
+    type Out = One;
+    type Saved = Vec<SliceItem>;
+
+    fn forward(self, [x]: [Tensor; 1], _: &mut Forward) -> Result<(Tensor, Vec<SliceItem>)> {
+        Ok((copy_if_small(x.slice(&self.0)?)?, self.0))
+    }
+
+    fn backward<'t>(
+        items: Vec<SliceItem>,
+        dy: Var<'t>,
+        cx: &mut Backward<'t>,
+    ) -> Result<[Option<Var<'t>>; 1]> {
+        cx.accumulate(0, |total| total.slice_add(items, dy))?;
+        Ok([None])
+    }
+}
+
+struct WriteSlice<const ADD: bool>(Vec<SliceItem>);
+
+impl<const ADD: bool> AnyOrderOp for WriteSlice<ADD> {
+    const NAME: &'static str = if ADD { "slice_add" } else { "slice_assign" };
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = Vec<SliceItem>;
+
+    fn forward(self, [mut whole, values]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, Vec<SliceItem>)> {
+        if ADD { whole.slice_add(&self.0, values) } else { whole.slice_assign(&self.0, values) }?;
+        Ok((whole, self.0))
+    }
+
+    fn backward<'t>(
+        items: Vec<SliceItem>,
+        dy: Var<'t>,
+        cx: &mut Backward<'t>,
+    ) -> Result<[Option<Var<'t>>; 2]> {
+        let values = unbroadcast(cx, 1, || dy.clone().slice(&items))?;
+        Ok([cx.needs(0).then(|| if ADD { Ok(dy) } else { dy.slice_assign(items, 0.0) }).transpose()?, values])
+    }
+}
+
+struct Diagonal;
+
+impl AnyOrderOp for Diagonal {
+    const NAME: &str = "diagonal";
+    type In = Fixed<1>;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, [x]: [Tensor; 1], _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok((copy_if_small(x.diagonal()?)?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 1]> {
+        // Row i receives its one element in column i.
+        let (side, column) = (dy.length(-1)?, dy.unsqueeze(-1)?);
+        let indices = Tensor::from_fn([side, 1], |row| row as i64)?.expand(column.shape())?;
+        cx.accumulate(0, |total| total.scatter_add(-1, &indices, column))?;
+        Ok([None])
+    }
+}
+
+struct DiagonalMatrix;
+
+impl AnyOrderOp for DiagonalMatrix {
+    const NAME: &str = "diagonal_matrix";
+    type In = One;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok((x.diagonal_matrix()?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
+        dy.diagonal()
+    }
+}

@@ -1,0 +1,140 @@
+//! Ops that rearrange axes. The gradient of each is the opposite rearrangement.
+
+use tensor_core::{Axes, Axis, Context, Reduction, Result, Shape, Tensor};
+
+use crate::{AnyOrderOp, Backward, Forward, One, Var, apply};
+
+impl Var<'_> {
+    /// The same elements under another shape, in which one length may be [`INFER`](tensor_core::INFER).
+    pub fn reshape(self, shape: impl Into<Shape>) -> Result<Self> {
+        apply(Reshape(shape.into()), self)
+    }
+
+    /// Joins the axes from `first` to `last`, both included, into one.
+    pub fn flatten(self, first: impl Axis, last: impl Axis) -> Result<Self> {
+        let shape = self.shape().flattened(first, last).context("flatten")?;
+        self.reshape(shape)
+    }
+
+    /// Removes axes of length 1.
+    pub fn squeeze(self, axes: impl Axes) -> Result<Self> {
+        let shape = self.value().squeeze(axes)?.shape().clone();
+        self.reshape(shape)
+    }
+
+    /// Inserts an axis of length 1, which becomes `axis` of the result.
+    pub fn unsqueeze(self, axis: impl Axis) -> Result<Self> {
+        let shape = self.value().unsqueeze(axis)?.shape().clone();
+        self.reshape(shape)
+    }
+
+    /// Axis `i` of the result is axis `order[i]` of this.
+    pub fn permute(self, order: impl IntoIterator<Item: Axis>) -> Result<Self> {
+        let order = order.into_iter().map(|axis| axis.resolve(self.rank())).take(self.rank() + 1);
+        apply(Permute(order.collect::<Result<_>>().context("permute")?), self)
+    }
+
+    /// Swaps two axes.
+    pub fn transpose(self, first: impl Axis, second: impl Axis) -> Result<Self> {
+        let mut order: Vec<usize> = (0..self.rank()).collect();
+        order.swap(
+            first.resolve(self.rank()).context("transpose")?,
+            second.resolve(self.rank()).context("transpose")?,
+        );
+        apply(Permute(order), self)
+    }
+
+    /// Moves one axis to another place and keeps the order of the rest.
+    pub fn move_axis(self, from: impl Axis, to: impl Axis) -> Result<Self> {
+        let mut order: Vec<usize> = (0..self.rank()).collect();
+        let moved = order.remove(from.resolve(self.rank()).context("move_axis")?);
+        order.insert(to.resolve(self.rank()).context("move_axis")?, moved);
+        apply(Permute(order), self)
+    }
+
+    /// Broadcasts to `shape`.
+    pub fn expand(self, shape: impl Into<Shape>) -> Result<Self> {
+        apply(Expand(shape.into()), self)
+    }
+
+    /// Lays `counts[axis]` copies side by side along each axis. Further leading counts add axes.
+    pub fn repeat(self, counts: impl Into<Shape>) -> Result<Self> {
+        let [spread, expanded, result] = self.shape().repetition(&counts.into()).context("repeat")?;
+        self.reshape(spread)?.expand(expanded)?.reshape(result)
+    }
+
+    /// Reverses the order along the axes.
+    pub fn flip(self, axes: impl Axes) -> Result<Self> {
+        apply(Flip(axes.reduction(self.shape()).context("flip")?), self)
+    }
+}
+
+struct Reshape(Shape);
+
+impl AnyOrderOp for Reshape {
+    const NAME: &str = "reshape";
+    type In = One;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok((x.reshape(self.0)?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        dy.reshape(cx.input_shape(0)?)
+    }
+}
+
+struct Permute(Vec<usize>);
+
+impl AnyOrderOp for Permute {
+    const NAME: &str = "permute";
+    type In = One;
+    type Out = One;
+    type Saved = Vec<usize>;
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Vec<usize>)> {
+        Ok((x.permute(self.0.iter().copied())?, self.0))
+    }
+
+    fn backward<'t>(order: Vec<usize>, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
+        let mut inverse: Vec<usize> = (0..order.len()).collect();
+        inverse.sort_by_key(|&axis| order[axis]);
+        apply(Permute(inverse), dy)
+    }
+}
+
+struct Expand(Shape);
+
+impl AnyOrderOp for Expand {
+    const NAME: &str = "expand";
+    type In = One;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok((x.expand(self.0)?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        dy.sum_to(cx.input_shape(0)?)
+    }
+}
+
+struct Flip(Reduction);
+
+impl AnyOrderOp for Flip {
+    const NAME: &str = "flip";
+    type In = One;
+    type Out = One;
+    type Saved = Reduction;
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Reduction)> {
+        Ok((x.flip(&self.0)?, self.0))
+    }
+
+    fn backward<'t>(axes: Reduction, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
+        apply(Flip(axes), dy)
+    }
+}

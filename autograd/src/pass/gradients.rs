@@ -1,0 +1,198 @@
+//! The result of a backward pass.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::ops::Add;
+
+use tensor_core::{Context, Result, Tensor, bail, ensure};
+
+use crate::tape::Signature;
+use crate::{Leaf, Module, Param, Var};
+
+/// Whose gradient an entry is. Being unnameable, it also seals [`GradientKey`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    /// A trainable param.
+    Param(Param),
+    /// A watched `Var`.
+    Watched(Leaf),
+}
+
+/// What [`Gradients`] can be asked about: a `&Param`, a watched `&Var`, or its [`Leaf`].
+pub trait GradientKey {
+    #[doc(hidden)]
+    fn owner(self) -> Option<Owner>;
+}
+
+impl GradientKey for &Param {
+    fn owner(self) -> Option<Owner> {
+        Some(Owner::Param(self.clone()))
+    }
+}
+
+impl GradientKey for &Var<'_> {
+    fn owner(self) -> Option<Owner> {
+        self.leaf().owner()
+    }
+}
+
+impl GradientKey for Leaf {
+    fn owner(self) -> Option<Owner> {
+        Some(Owner::Watched(self))
+    }
+}
+
+impl GradientKey for Option<Leaf> {
+    fn owner(self) -> Option<Owner> {
+        self.map(Owner::Watched)
+    }
+}
+
+/// The gradients of params and watched `Var`s: a plain value without history, which an optimiser consumes.
+///
+/// Whatever the loss did not depend on has no entry. Params come in the order in which they were made.
+#[derive(Clone, Debug, Default)]
+#[must_use = "gradients do nothing until they are given to an optimiser or read"]
+pub struct Gradients(BTreeMap<Owner, Tensor>);
+
+impl Gradients {
+    /// No gradients, to add others to.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The gradient of a param or a watched `Var`, or an error that says why there is none.
+    pub fn of(&self, key: impl GradientKey) -> Result<Tensor> {
+        let Some(owner) = key.owner() else {
+            bail!(
+                Gradient,
+                "only a float `Var` from `tape.watch` on a recording tape has a gradient; ask for a param's by the `Param`, and for any other with `vjp`"
+            );
+        };
+        match (self.0.get(&owner), owner) {
+            (Some(gradient), _) => Ok(gradient.clone()),
+            (None, Owner::Watched(_)) => {
+                bail!(Gradient, "the loss does not depend on this `Var`; `get` gives an `Option`")
+            }
+            (None, Owner::Param(param)) => bail!(
+                Gradient,
+                "the param made at {} has no gradient: it is frozen, or the loss does not depend on it; `get` gives an `Option`",
+                param.origin()
+            ),
+        }
+    }
+
+    /// The gradient of a param or a watched `Var`, if it has one.
+    pub fn get(&self, key: impl GradientKey) -> Option<&Tensor> {
+        self.0.get(&key.owner()?)
+    }
+
+    /// Takes a gradient out.
+    pub fn remove(&mut self, key: impl GradientKey) -> Option<Tensor> {
+        self.0.remove(&key.owner()?)
+    }
+
+    /// Sets the gradient of a param. It must have the param's shape, dtype and device.
+    pub fn insert(&mut self, param: &Param, gradient: Tensor) -> Result<()> {
+        let (expected, got) = (Signature::of(&param.value()), Signature::of(&gradient));
+        ensure!(
+            expected == got,
+            Gradient,
+            "the param made at {} is {expected}, got a gradient that is {got}",
+            param.origin()
+        );
+        self.0.insert(Owner::Param(param.clone()), gradient);
+        Ok(())
+    }
+
+    /// The number of gradients.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there is no gradient.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Each param that has a gradient, with it.
+    pub fn params(&self) -> impl Iterator<Item = (&Param, &Tensor)> {
+        self.0.iter().filter_map(
+            |(owner, gradient)| if let Owner::Param(param) = owner { Some((param, gradient)) } else { None },
+        )
+    }
+
+    /// Takes out the gradient of each param, and leaves those of watched `Var`s.
+    pub fn drain_params(&mut self) -> Vec<(Param, Tensor)> {
+        let entries = self.0.extract_if(.., |owner, _| matches!(owner, Owner::Param(_)));
+        entries
+            .filter_map(
+                |(owner, gradient)| {
+                    if let Owner::Param(param) = owner { Some((param, gradient)) } else { None }
+                },
+            )
+            .collect()
+    }
+
+    /// Takes out the gradients of a module's params, to give them to an optimiser of their own.
+    pub fn split_off(&mut self, module: &(impl Module + ?Sized)) -> Gradients {
+        let mut taken = BTreeMap::new();
+        module.visit(&mut |_, param| taken.extend(self.0.remove_entry(&Owner::Param(param.clone()))));
+        Self(taken)
+    }
+
+    /// Multiplies every gradient by `factor`.
+    pub fn scale(self, factor: f64) -> Result<Gradients> {
+        self.map(|gradient| gradient * factor)
+    }
+
+    /// The Euclidean norm of all gradients together.
+    pub fn norm(&self) -> Result<f64> {
+        self.0.values().try_fold(0.0, |norm: f64, gradient| Ok(norm.hypot(gradient.norm()?.item()?)))
+    }
+
+    /// Scales by min(1, most/(norm + 10⁻⁶)), as PyTorch does. A norm that is not finite is an error.
+    pub fn clip_norm(self, most: f64) -> Result<Gradients> {
+        ensure!(most >= 0.0, Argument, "clip_norm: the largest norm must not be negative, got {most}");
+        let norm = self.norm()?;
+        ensure!(
+            norm.is_finite(),
+            Numerical,
+            "clip_norm: the norm is {norm}; `Tape::detect_nan` finds the op at fault"
+        );
+        let factor = most / (norm + 1e-6);
+        if factor < 1.0 { self.scale(factor) } else { Ok(self) }
+    }
+
+    /// Limits each element to `-most..=most`.
+    pub fn clip_values(self, most: f64) -> Result<Gradients> {
+        self.map(|gradient| gradient.clamp(-most, most)).context("clip_values")
+    }
+
+    pub(super) fn collect(entries: impl Iterator<Item = (Owner, Tensor)>) -> Result<Self> {
+        Self(entries.collect()).map(Tensor::compact)
+    }
+
+    fn map(self, function: impl Fn(Tensor) -> Result<Tensor>) -> Result<Self> {
+        self.0
+            .into_iter()
+            .map(|(owner, gradient)| Ok((owner, function(gradient)?)))
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+}
+
+/// The sum, in place where it can be. A gradient that only one side has is kept.
+impl Add for Gradients {
+    type Output = Result<Gradients>;
+
+    fn add(mut self, other: Gradients) -> Result<Gradients> {
+        for (owner, gradient) in other.0 {
+            match self.0.entry(owner) {
+                Entry::Vacant(entry) => _ = entry.insert(gradient),
+                Entry::Occupied(mut entry) => entry.get_mut().add_scaled(&gradient, 1.0)?,
+            }
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,69 @@
+//! The part of a graph that lies between an output and chosen targets.
+
+use std::collections::HashSet;
+
+use crate::ParamId;
+use crate::tape::{Graph, Link, Role};
+
+/// The links that a pass must follow to reach its targets.
+#[derive(Default)]
+pub(crate) struct Route {
+    targets: HashSet<Link>,
+    /// The nodes that lead to a target.
+    through: HashSet<usize>,
+    /// Whether a node on the route has an input that wants a gradient and is not on it.
+    has_side_inputs: bool,
+}
+
+impl Route {
+    pub(crate) fn to_links(graph: &Graph, root: Option<Link>, targets: &[Link]) -> Self {
+        // Nodes point only at older ones, so nothing older than the targets leads to one.
+        let oldest = targets.iter().map(|link| graph[link.node].sequence).min().unwrap_or(u64::MAX);
+        Self::trace(graph, &ancestors(graph, root, oldest), targets.iter().copied().collect())
+    }
+
+    pub(super) fn to_params(graph: &Graph, root: Option<Link>, chosen: &HashSet<ParamId>) -> Self {
+        let nodes = ancestors(graph, root, 0);
+        let is_chosen =
+            |&&node: &&usize| matches!(&graph[node].role, Role::Param(param) if chosen.contains(&param.id()));
+        Self::trace(
+            graph,
+            &nodes,
+            nodes.iter().filter(is_chosen).map(|&node| Link { node, output: 0 }).collect(),
+        )
+    }
+
+    pub(super) fn includes(&self, link: Link) -> bool {
+        self.through.contains(&link.node) || self.targets.contains(&link)
+    }
+
+    /// Whether `root` depends on anything but the targets that wants a gradient.
+    pub(crate) fn depends_on_more(&self, root: Option<Link>) -> bool {
+        self.has_side_inputs || root.is_some_and(|root| !self.includes(root))
+    }
+
+    fn trace(graph: &Graph, oldest_first: &[usize], targets: HashSet<Link>) -> Self {
+        let mut route = Self { targets, ..Self::default() };
+        for &node in oldest_first {
+            let inputs = || graph[node].inputs.iter().flatten();
+            if inputs().any(|&link| route.includes(link)) {
+                route.through.insert(node);
+                route.has_side_inputs |= !inputs().all(|&link| route.includes(link));
+            }
+        }
+        route
+    }
+}
+
+/// The nodes that `root` depends on, from the sequence number `oldest` on, in the order of recording.
+fn ancestors(graph: &Graph, root: Option<Link>, oldest: u64) -> Vec<usize> {
+    let (mut found, mut unvisited) = (HashSet::new(), Vec::from_iter(root));
+    while let Some(Link { node, .. }) = unvisited.pop() {
+        if graph[node].sequence >= oldest && found.insert(node) {
+            unvisited.extend(graph[node].inputs.iter().flatten());
+        }
+    }
+    let mut nodes = Vec::from_iter(found);
+    nodes.sort_unstable_by_key(|&node| graph[node].sequence);
+    nodes
+}

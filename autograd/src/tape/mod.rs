@@ -1,0 +1,186 @@
+//! The tape: the one owner of a step's history, and the carrier of its context.
+
+mod graph;
+mod report;
+mod state;
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
+
+use smallvec::smallvec;
+use tensor_core::{RandomStream, Tensor};
+
+pub use graph::Leaf;
+pub(crate) use graph::{Edge, Graph, Inputs, Link, Role, Signature};
+use report::GrowthAlarm;
+pub use report::{Report, Retained};
+pub(crate) use state::{Read, Snapshot, State};
+
+use crate::Var;
+
+/// The history of one step. Make it inside the training loop.
+///
+/// Every [`Var`] borrows its tape, so none outlives it. A branch that no `Var` leads to is freed at once, and
+/// [`Var::backward`] or dropping the tape frees the rest. A tape stays on its thread: threads share the model, make
+/// a tape each and add their [`Gradients`](crate::Gradients).
+pub struct Tape {
+    pub(crate) graph: Rc<RefCell<Graph>>,
+    pub(crate) recording: Cell<bool>,
+    pub(crate) detects_nan: Cell<bool>,
+    pub(crate) random: RefCell<RandomStream>,
+    pub(crate) state: State,
+    pub(crate) alarm: GrowthAlarm,
+    training: Cell<bool>,
+}
+
+impl Tape {
+    /// A tape that records, is in training mode, and has random numbers that no other tape has.
+    pub fn new() -> Self {
+        Self::with_stream(RandomStream::new(RandomState::new().hash_one(())))
+    }
+
+    /// Like [`Tape::new`], with random numbers that depend on `seed` and `step` alone, so that a run can be repeated
+    /// and resumed.
+    pub fn seeded(seed: u64, step: usize) -> Self {
+        Self::with_stream(RandomStream::new(seed).derive(step as u64))
+    }
+
+    /// A tape that records nothing and is in evaluation mode.
+    pub fn inference() -> Self {
+        Self::new().recording(false).training(false)
+    }
+
+    /// Like [`Tape::new`], with the given random numbers.
+    pub fn with_stream(random: RandomStream) -> Self {
+        Self {
+            graph: Rc::default(),
+            recording: true.into(),
+            detects_nan: false.into(),
+            random: random.into(),
+            state: State::default(),
+            alarm: GrowthAlarm::default(),
+            training: true.into(),
+        }
+    }
+
+    /// Gives each thread or rank of one step random numbers of its own.
+    #[must_use]
+    pub fn shard(self, shard: usize) -> Self {
+        self.random.replace_with(|random| random.derive(shard as u64));
+        self
+    }
+
+    /// Sets whether ops are recorded. This is independent of the mode.
+    #[must_use]
+    pub fn recording(self, recording: bool) -> Self {
+        self.recording.set(recording);
+        self
+    }
+
+    /// Chooses training or evaluation mode, by which dropout and batch norm behave.
+    #[must_use]
+    pub fn training(self, training: bool) -> Self {
+        self.training.set(training);
+        self
+    }
+
+    /// Makes the first op that gives a NaN, forward or backward, fail with an error that names it. This reads every
+    /// result once more, so it is for debugging.
+    #[must_use]
+    pub fn detect_nan(self) -> Self {
+        self.detects_nan.set(true);
+        self
+    }
+
+    /// Sets the size past which the tape warns, once, through `tracing`. The default is 250,000 nodes or 4 GiB of
+    /// saved tensors.
+    #[must_use]
+    pub fn warn_above(mut self, nodes: usize, bytes: usize) -> Self {
+        self.alarm = GrowthAlarm::new(nodes, bytes);
+        self
+    }
+
+    /// A leaf that wants a gradient. Only floats have one, so for other dtypes this is [`Tape::input`].
+    pub fn watch(&self, value: Tensor) -> Var<'_> {
+        let leaf = Leaf::fresh();
+        let edge = self.leaf_edge(Role::Watched(leaf), &value, Some(leaf));
+        Var::new(self, value, edge)
+    }
+
+    /// A leaf that wants no gradient.
+    #[inline]
+    pub fn input(&self, value: Tensor) -> Var<'_> {
+        Var::new(self, value, None)
+    }
+
+    /// Random numbers for one call of a layer. They are the same when that call is replayed.
+    pub fn random(&self) -> RandomStream {
+        self.random.borrow_mut().fork()
+    }
+
+    /// Whether an op would be recorded now.
+    #[inline]
+    pub fn is_recording(&self) -> bool {
+        self.recording.get() && !self.graph.borrow().has_ended
+    }
+
+    /// Whether this is training mode, and not evaluation mode.
+    pub fn is_training(&self) -> bool {
+        self.training.get()
+    }
+
+    /// Runs `work` without recording. What it computes is constant as far as gradients go.
+    pub fn unrecorded<R>(&self, work: impl FnOnce() -> R) -> R {
+        with_switch(&self.recording, false, work)
+    }
+
+    /// Runs `work` in training or in evaluation mode.
+    pub fn with_training<R>(&self, training: bool, work: impl FnOnce() -> R) -> R {
+        with_switch(&self.training, training, work)
+    }
+
+    /// A new node without inputs, if `value` can have a gradient now.
+    pub(crate) fn leaf_edge(&self, role: Role, value: &Tensor, leaf: Option<Leaf>) -> Option<Edge> {
+        (self.is_recording() && value.dtype().is_float()).then(|| {
+            let node = self.graph.borrow_mut().insert(role, Inputs::new(), smallvec![Signature::of(value)]);
+            Edge::new(&self.graph, Link { node, output: 0 }, leaf)
+        })
+    }
+}
+
+/// Runs `work` with `switch` set to `value`, and sets it back even after a panic.
+pub(crate) fn with_switch<R>(switch: &Cell<bool>, value: bool, work: impl FnOnce() -> R) -> R {
+    struct Restore<'a>(&'a Cell<bool>, bool);
+    impl Drop for Restore<'_> {
+        fn drop(&mut self) {
+            self.0.set(self.1);
+        }
+    }
+    let _restore = Restore(switch, switch.replace(value));
+    work()
+}
+
+impl Default for Tape {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Tape {
+    /// A forgotten `Var` never lets go of its node, so the tape does not wait for the counts.
+    fn drop(&mut self) {
+        Graph::clear(&self.graph);
+    }
+}
+
+impl fmt::Debug for Tape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tape")
+            .field("nodes", &self.graph.borrow().len())
+            .field("recording", &self.is_recording())
+            .field("training", &self.is_training())
+            .finish_non_exhaustive()
+    }
+}

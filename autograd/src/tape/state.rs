@@ -1,0 +1,83 @@
+//! How layers reach params and buffers: through the tape, so that a recomputation can see what the first run saw.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+
+use tensor_core::{Result, Tensor, bail};
+
+use super::{Role, Tape};
+use crate::{Param, ParamId, Var};
+
+/// A param as one call saw it.
+#[derive(Clone)]
+pub(crate) struct Read {
+    pub param: Param,
+    pub value: Tensor,
+    pub wants_gradient: bool,
+}
+
+/// The values that a replay reads. A buffer may change within one call, so each has a queue, whose last value stays.
+pub(crate) struct Snapshot(HashMap<ParamId, VecDeque<Read>>);
+
+impl FromIterator<Read> for Snapshot {
+    fn from_iter<I: IntoIterator<Item = Read>>(reads: I) -> Self {
+        let mut queues = HashMap::<_, VecDeque<_>>::new();
+        for read in reads {
+            queues.entry(read.param.id()).or_default().push_back(read);
+        }
+        Self(queues)
+    }
+}
+
+impl Snapshot {
+    fn next(&mut self, param: &Param) -> Option<Read> {
+        let queue = self.0.get_mut(&param.id())?;
+        if queue.len() > 1 { queue.pop_front() } else { queue.front().cloned() }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// Present during a capture, which keeps every read.
+    pub log: Option<RefCell<Vec<Read>>>,
+    /// Present during a replay, and shared with the captures within it.
+    pub snapshot: Option<Rc<RefCell<Snapshot>>>,
+}
+
+impl Tape {
+    /// A param's value as a `Var`, which wants a gradient unless the param is frozen or a buffer. The gradients of
+    /// all uses of one param add up.
+    pub fn param(&self, param: &Param) -> Result<Var<'_>> {
+        let Read { param, value, wants_gradient } = self.read_entry(param)?;
+        let edge = if wants_gradient { self.leaf_edge(Role::Param(param), &value, None) } else { None };
+        Ok(Var::new(self, value, edge))
+    }
+
+    /// The value of a buffer or a param, as a constant. Unlike [`Param::value`], this is replayed.
+    pub fn read(&self, param: &Param) -> Result<Tensor> {
+        Ok(self.read_entry(param)?.value)
+    }
+
+    /// Sets a buffer, such as a running mean. Unlike [`Param::set`], this is skipped in a replay, so it happens once.
+    pub fn update(&self, buffer: &Param, value: Tensor) -> Result<()> {
+        if self.state.snapshot.is_some() { Ok(()) } else { buffer.set(value) }
+    }
+
+    fn read_entry(&self, param: &Param) -> Result<Read> {
+        let read = match self.state.snapshot.as_ref().map(|snapshot| snapshot.borrow_mut().next(param)) {
+            None => Read { param: param.clone(), value: param.value(), wants_gradient: param.is_trainable() },
+            Some(Some(read)) => read,
+            Some(None) => bail!(
+                Tape,
+                "the recomputation read the param made at {}, which the first run did not; it must do the same work \
+                 each time, and reach all state through the tape",
+                param.origin()
+            ),
+        };
+        if let Some(log) = &self.state.log {
+            log.borrow_mut().push(read.clone());
+        }
+        Ok(read)
+    }
+}
