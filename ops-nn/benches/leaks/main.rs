@@ -1,0 +1,17 @@
+//! The leak scenarios of this crate.
+
+use std::process::ExitCode;
+
+use autograd::check::CountingAllocator;
+use harness::Scenario;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+#[rustfmt::skip]
+const TOPICS: &[fn() -> Vec<Scenario>] = &[
+];
+
+fn main() -> ExitCode {
+    harness::run_scenarios(&TOPICS.iter().flat_map(|scenarios| scenarios()).collect::<Vec<_>>())
+}
