@@ -1,0 +1,83 @@
+//! The two ops that every elementwise activation shares: its value, and its gradient.
+
+use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
+use tensor_core::{Float, Result, Tensor, with_float};
+
+/// An elementwise function. It saves one tensor, its input or its output, which is called s here.
+pub(super) trait Curve: Saved + Copy {
+    const NAME: &'static str;
+
+    /// Whether s is the output. That costs nothing if the next layer saves it too, and lets the input be overwritten.
+    fn saves_output(self) -> bool {
+        false
+    }
+
+    fn value<T: Float>(self, x: T) -> T;
+
+    /// dy times the slope.
+    fn gradient<T: Float>(self, dy: T, s: T) -> T;
+
+    /// The slope's derivative by s, or `None` if that is 0 everywhere.
+    fn bend(self, s: Var<'_>) -> Result<Option<Var<'_>>>;
+}
+
+pub(super) fn activate(curve: impl Curve, x: Var<'_>) -> Result<Var<'_>> {
+    apply(Value(curve), x)
+}
+
+struct Value<C>(C);
+
+impl<C: Curve> AnyOrderOp for Value<C> {
+    const NAME: &'static str = C::NAME;
+    type In = One;
+    type Out = One;
+    type Saved = (C, Option<Tensor>);
+
+    fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let Self(curve) = self;
+        let input = (cx.needs(0) && !curve.saves_output()).then(|| x.clone());
+        let y = with_float!(x.dtype(), T => {
+            Tensor::elementwise([x], #[inline(always)] move |[x]: [T; 1]| curve.value(x))
+        })?;
+        let saved = input.or_else(|| cx.needs(0).then(|| y.clone()));
+        Ok((y, (curve, saved)))
+    }
+
+    fn backward<'t>((curve, saved): Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        let s = if curve.saves_output() { cx.output(0, saved)? } else { cx.input(0, saved)? };
+        apply(Gradient(curve), [dy, s])
+    }
+}
+
+struct Gradient<C>(C);
+
+impl<C: Curve> AnyOrderOp for Gradient<C> {
+    const NAME: &'static str = C::NAME;
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = (C, [Option<Tensor>; 2]);
+
+    fn forward(self, [dy, s]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let Self(curve) = self;
+        let saved = [cx.needs(1).then(|| dy.clone()), cx.needs_any().then(|| s.clone())];
+        let dx = with_float!(dy.dtype(), T => {
+            Tensor::elementwise([dy, s], #[inline(always)] move |[dy, s]: [T; 2]| curve.gradient(dy, s))
+        })?;
+        Ok((dx, (curve, saved)))
+    }
+
+    fn backward<'t>(
+        (curve, [dy, s]): Self::Saved,
+        dz: Var<'t>,
+        cx: &mut Backward<'t>,
+    ) -> Result<[Option<Var<'t>>; 2]> {
+        let s = cx.input(1, s)?;
+        let bend = if cx.needs(1) { curve.bend(s.clone())? } else { None };
+        if bend.is_none() {
+            cx.skip(1);
+        }
+        let by_s = bend.map(|bend| (bend * &dz)? * cx.input(0, dy)).transpose()?;
+        let by_dy = cx.needs(0).then(|| apply(Self(curve), [dz, s])).transpose()?;
+        Ok([by_dy, by_s])
+    }
+}

@@ -1,0 +1,106 @@
+//! The activations that pass positive values unchanged. Their slopes can be read off their outputs.
+
+use autograd::{Saved, Var};
+use tensor_core::cpu::math;
+use tensor_core::{Float, Result, ensure};
+
+use super::curve::{Curve, activate};
+
+/// max(x, 0). Its slope at 0 is 0, and NaN stays NaN.
+pub fn relu(x: Var<'_>) -> Result<Var<'_>> {
+    activate(Relu, x)
+}
+
+/// x above 0, and `slope`·x elsewhere.
+pub fn leaky_relu(x: Var<'_>, slope: f64) -> Result<Var<'_>> {
+    ensure!(slope.is_finite(), Argument, "leaky_relu: the slope must be finite, got {slope}");
+    activate(LeakyRelu(slope), x)
+}
+
+/// x above 0, and α(eˣ − 1) elsewhere.
+pub fn elu(x: Var<'_>, alpha: f64) -> Result<Var<'_>> {
+    ensure!(
+        alpha.is_finite() && alpha >= 0.0,
+        Argument,
+        "elu: alpha must be finite and not negative, got {alpha}"
+    );
+    activate(Elu(alpha), x)
+}
+
+#[derive(Clone, Copy, Saved)]
+struct Relu;
+
+impl Curve for Relu {
+    const NAME: &str = "relu";
+
+    fn saves_output(self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn value<T: Float>(self, x: T) -> T {
+        if x <= T::zero() { T::zero() } else { x }
+    }
+
+    #[inline(always)]
+    fn gradient<T: Float>(self, dy: T, y: T) -> T {
+        if y <= T::zero() { T::zero() } else { dy }
+    }
+
+    fn bend(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Copy, Saved)]
+struct LeakyRelu(f64);
+
+impl Curve for LeakyRelu {
+    const NAME: &str = "leaky_relu";
+
+    /// A negative slope would hide the input's sign.
+    fn saves_output(self) -> bool {
+        self.0 >= 0.0
+    }
+
+    #[inline(always)]
+    fn value<T: Float>(self, x: T) -> T {
+        self.gradient(x, x)
+    }
+
+    #[inline(always)]
+    fn gradient<T: Float>(self, dy: T, s: T) -> T {
+        if s > T::zero() { dy } else { T::from_f64(self.0) * dy }
+    }
+
+    fn bend(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Copy, Saved)]
+struct Elu(f64);
+
+impl Curve for Elu {
+    const NAME: &str = "elu";
+
+    fn saves_output(self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    fn value<T: Float>(self, x: T) -> T {
+        let below = T::from_f64(self.0) * math::exp_m1(x);
+        if x > T::zero() { x } else { below }
+    }
+
+    /// αeˣ = y + α.
+    #[inline(always)]
+    fn gradient<T: Float>(self, dy: T, y: T) -> T {
+        if y > T::zero() { dy } else { dy * (y + T::from_f64(self.0)) }
+    }
+
+    fn bend(self, y: Var<'_>) -> Result<Option<Var<'_>>> {
+        Ok(Some(y.tape().input(y.value().less_equal(0.0)?.to_dtype(y.dtype())?)))
+    }
+}

@@ -1,0 +1,84 @@
+//! The activations that are built on the sigmoid σ.
+
+use autograd::{Saved, Var};
+use tensor_core::cpu::math;
+use tensor_core::{Float, Result, ensure};
+
+use super::curve::{Curve, activate};
+
+/// x·σ(x), also called swish.
+pub fn silu(x: Var<'_>) -> Result<Var<'_>> {
+    activate(Silu, x)
+}
+
+/// ln(1 + eˣ), and exactly x above 20.
+pub fn softplus(x: Var<'_>) -> Result<Var<'_>> {
+    softplus_with(x, 1.0, 20.0)
+}
+
+/// ln(1 + exp βx)/β, and exactly x where βx is above `threshold`.
+pub fn softplus_with(x: Var<'_>, beta: f64, threshold: f64) -> Result<Var<'_>> {
+    ensure!(
+        beta.is_normal() && !threshold.is_nan(),
+        Argument,
+        "softplus: beta must be finite and not 0, and the threshold a number, got {beta} and {threshold}"
+    );
+    activate(Softplus { beta, threshold }, x)
+}
+
+#[derive(Clone, Copy, Saved)]
+struct Silu;
+
+impl Curve for Silu {
+    const NAME: &str = "silu";
+
+    #[inline(always)]
+    fn value<T: Float>(self, x: T) -> T {
+        x * math::sigmoid(x)
+    }
+
+    #[inline(always)]
+    fn gradient<T: Float>(self, dy: T, x: T) -> T {
+        let gate = math::sigmoid(x);
+        dy * gate * (T::one() + x * (T::one() - gate))
+    }
+
+    /// σ(1 − σ)(2 + x(1 − 2σ)).
+    fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+        let gate = x.clone().sigmoid()?;
+        let factor = ((x * (1.0 - (&gate * 2.0)?))? + 2.0)?;
+        (factor * (&gate * (1.0 - &gate))).map(Some)
+    }
+}
+
+#[derive(Clone, Copy, Saved)]
+struct Softplus {
+    beta: f64,
+    threshold: f64,
+}
+
+impl Curve for Softplus {
+    const NAME: &str = "softplus";
+
+    #[inline(always)]
+    fn value<T: Float>(self, x: T) -> T {
+        let scaled = T::from_f64(self.beta) * x;
+        let smooth = math::log_add_exp(scaled, T::zero()) / T::from_f64(self.beta);
+        if scaled > T::from_f64(self.threshold) { x } else { smooth }
+    }
+
+    #[inline(always)]
+    fn gradient<T: Float>(self, dy: T, x: T) -> T {
+        let scaled = T::from_f64(self.beta) * x;
+        let smooth = dy * math::sigmoid(scaled);
+        if scaled > T::from_f64(self.threshold) { dy } else { smooth }
+    }
+
+    /// βσ(1 − σ), at βx.
+    fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+        let scaled = (x * self.beta)?;
+        let is_linear = scaled.value().greater(self.threshold)?;
+        let gate = scaled.sigmoid()?;
+        ((&gate * (1.0 - &gate))? * self.beta)?.masked_fill(&is_linear, 0.0).map(Some)
+    }
+}

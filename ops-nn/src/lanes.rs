@@ -1,0 +1,26 @@
+//! Reductions along a slice, for use inside `with_simd!`. The number of running totals is fixed, so that they
+//! vectorise and give the same bits on every instruction set.
+
+use tensor_core::Float;
+
+const LANES: usize = 16;
+
+/// The sum of `term` over slices of one length, added up in `f64`.
+#[inline(always)]
+pub(crate) fn sum<T: Float, const N: usize>(slices: [&[T]; N], term: &impl Fn([T; N]) -> T) -> f64 {
+    let (len, mut totals) = (slices[0].len(), [0.0; LANES]);
+    let whole = len - len % LANES;
+    for start in (0..whole).step_by(LANES) {
+        let mut groups = [[T::zero(); LANES]; N];
+        for input in 0..N {
+            groups[input].copy_from_slice(&slices[input][start..start + LANES]);
+        }
+        for (lane, total) in totals.iter_mut().enumerate() {
+            *total += term(std::array::from_fn(|input| groups[input][lane])).as_f64();
+        }
+    }
+    for (total, index) in totals.iter_mut().zip(whole..len) {
+        *total += term(std::array::from_fn(|input| slices[input][index])).as_f64();
+    }
+    totals.iter().sum()
+}

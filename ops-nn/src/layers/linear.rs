@@ -1,0 +1,65 @@
+//! The fully connected layer.
+
+use autograd::{Layer, Module, Param, Var};
+use tensor_core::{Context, RandomStream, Result, bail, ensure};
+
+use crate::Init;
+
+/// x·weightᵀ + bias, over the last axis of x.
+#[derive(Debug, Module)]
+#[non_exhaustive]
+pub struct Linear {
+    /// Outputs × inputs.
+    pub weight: Param,
+    /// One value for each output.
+    pub bias: Option<Param>,
+}
+
+impl Linear {
+    /// A layer whose weight and bias are uniform within ±1/√inputs.
+    #[track_caller]
+    pub fn new(inputs: usize, outputs: usize, random: &mut RandomStream) -> Result<Self> {
+        let init = Init::by_fan_in(&[outputs, inputs]);
+        let weight = Param::new(init.tensor([outputs, inputs], random).context("linear")?);
+        let bias = Param::new(init.tensor([outputs], random).context("linear")?);
+        Ok(Self { weight, bias: Some(bias) })
+    }
+
+    /// Drops the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+}
+
+impl Layer for Linear {
+    fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+        let tape = x.tape();
+        linear(x, tape.param(&self.weight)?, self.bias.as_ref().map(|bias| tape.param(bias)).transpose()?)
+    }
+}
+
+/// What [`Linear`] computes, for a weight and a bias that are not params of their own.
+pub fn linear<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>) -> Result<Var<'t>> {
+    let run = || {
+        let [outputs, inputs] = weight.shape()[..] else {
+            bail!(Shape, "the weight must be outputs × inputs, got the shape {}", weight.shape())
+        };
+        ensure!(
+            x.shape().last() == Some(&inputs),
+            Shape,
+            "the input's last axis must have length {inputs}, got the shape {}",
+            x.shape()
+        );
+        let y = x.matmul(weight.transpose(0, 1))?;
+        let Some(bias) = bias else { return Ok(y) };
+        ensure!(
+            bias.shape() == [outputs],
+            Shape,
+            "the bias must have the shape [{outputs}], got {}",
+            bias.shape()
+        );
+        y + bias
+    };
+    run().context("linear")
+}

@@ -1,0 +1,63 @@
+//! Layers in a row.
+
+use std::fmt;
+
+use autograd::{Layer, Module, Var};
+use tensor_core::{Context, Result};
+
+/// Runs layers one after another. As in PyTorch, their params are named by position: `0.weight`, `2.bias`.
+///
+/// ```
+/// use autograd::Module;
+/// use ops_nn::{Activation, Linear, Sequential};
+///
+/// let random = &mut tensor_core::RandomStream::new(0);
+/// let model = Sequential::new().then(Linear::new(4, 8, random)?).then(Activation::Relu).then(Linear::new(8, 1, random)?);
+/// assert_eq!(model.param_count(), 49);
+/// # Ok::<(), ops_nn::Error>(())
+/// ```
+#[derive(Default, Module)]
+pub struct Sequential(#[module(flatten)] Vec<Box<dyn Layer>>);
+
+impl Sequential {
+    /// No layers, which passes its input on.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a layer at the end.
+    #[must_use]
+    pub fn then(mut self, layer: impl Layer + 'static) -> Self {
+        self.push(layer);
+        self
+    }
+
+    /// Like [`Sequential::then`], for loops.
+    pub fn push(&mut self, layer: impl Layer + 'static) {
+        self.0.push(Box::new(layer));
+    }
+
+    /// The layers, in order.
+    pub fn layers(&self) -> &[Box<dyn Layer>] {
+        &self.0
+    }
+}
+
+impl Layer for Sequential {
+    fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+        self.forward_with(x, &[])
+    }
+
+    fn forward_with<'t>(&self, x: Var<'t>, extras: &[Var<'t>]) -> Result<Var<'t>> {
+        let mut layers = self.0.iter().enumerate();
+        layers.try_fold(x, |x, (index, layer)| {
+            layer.forward_with(x, extras).context(format_args!("layer {index}"))
+        })
+    }
+}
+
+impl fmt::Debug for Sequential {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sequential({} layers, {} params)", self.0.len(), self.param_count())
+    }
+}

@@ -1,0 +1,77 @@
+//! Adagrad (Duchi, Hazan and Singer, 2011).
+
+use autograd::Module;
+use tensor_core::{Float, Result};
+
+use super::descent::{Descent, Job, Rule, with_decay};
+use super::{ensure_amount, first_order};
+
+/// p ← p − rate·g/(√v + ε), where v is the sum of all squared gradients so far.
+#[derive(Debug)]
+#[must_use]
+pub struct Adagrad {
+    rule: AdagradRule,
+    descent: Descent,
+}
+
+first_order!(Adagrad, "adagrad");
+
+impl Adagrad {
+    /// Trains the params of `module`, which may be a tuple of modules.
+    pub fn new(module: impl Module, rate: f64) -> Self {
+        let rule = AdagradRule { rate_decay: 0.0, initial_sum: 0.0, epsilon: 1e-10 };
+        Self { rule, descent: Descent::new(&module, rate) }
+    }
+
+    /// Divides the rate by 1 + `rate_decay` times the number of earlier steps.
+    pub fn rate_decay(mut self, rate_decay: f64) -> Self {
+        self.rule.rate_decay = rate_decay;
+        self
+    }
+
+    /// Sets what v starts from. The default is 0.
+    pub fn initial_sum(mut self, initial_sum: f64) -> Self {
+        self.rule.initial_sum = initial_sum;
+        self
+    }
+
+    /// Sets ε. The default is 10⁻¹⁰.
+    pub fn epsilon(mut self, epsilon: f64) -> Self {
+        self.rule.epsilon = epsilon;
+        self
+    }
+}
+
+#[derive(Debug)]
+struct AdagradRule {
+    rate_decay: f64,
+    initial_sum: f64,
+    epsilon: f64,
+}
+
+impl Rule for AdagradRule {
+    fn moments(&self) -> &'static [&'static str] {
+        &["sum_of_squares"]
+    }
+
+    fn initial_moment(&self) -> f64 {
+        self.initial_sum
+    }
+
+    fn validate(&self) -> Result<()> {
+        ensure_amount("rate decay", self.rate_decay)?;
+        ensure_amount("initial sum", self.initial_sum)?;
+        ensure_amount("epsilon", self.epsilon)
+    }
+
+    #[inline(always)]
+    fn update<T: Float>(&self, Job { settings, values, gradient, moments: [sums, _] }: Job<T>) {
+        let rate = settings.rate / (1.0 + (settings.step - 1) as f64 * self.rate_decay);
+        let [rate, decay, epsilon] = [rate, settings.weight_decay, self.epsilon].map(T::from_f64);
+        for ((value, &gradient), sum) in values.iter_mut().zip(gradient).zip(sums) {
+            let gradient = with_decay(gradient, decay, *value);
+            *sum += gradient * gradient;
+            *value -= rate * gradient / (sum.sqrt() + epsilon);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The params that an optimiser was given, with the options and the state of each.
+
+use std::collections::{BTreeMap, HashSet};
+
+use autograd::{Module, Param, ParamId, WeakParam};
+use tensor_core::{Error, ErrorKind, Result, Tensor};
+
+/// Options for some of an optimiser's params.
+///
+/// ```
+/// use ops_nn::{AdamW, Linear, ParamGroup};
+///
+/// let random = &mut tensor_core::RandomStream::new(0);
+/// let (trunk, head) = (Linear::new(8, 8, random)?, Linear::new(8, 2, random)?);
+/// let optimizer = AdamW::new(&head, 1e-3)
+///     .group(&trunk, ParamGroup::new().rate_factor(0.1))
+///     .group(&head.bias, ParamGroup::new().weight_decay(0.0));
+/// # Ok::<(), ops_nn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct ParamGroup {
+    pub(super) rate_factor: f64,
+    pub(super) weight_decay: Option<f64>,
+}
+
+impl Default for ParamGroup {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl ParamGroup {
+    /// The optimiser's own rate and weight decay.
+    pub fn new() -> Self {
+        Self { rate_factor: 1.0, weight_decay: None }
+    }
+
+    /// Multiplies the optimiser's rate by this, so that one schedule drives every group.
+    pub fn rate_factor(self, rate_factor: f64) -> Self {
+        Self { rate_factor, ..self }
+    }
+
+    /// Replaces the optimiser's weight decay.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay: Some(weight_decay), ..self }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Member {
+    pub param: WeakParam,
+    /// Its name in a saved state, which no other member has.
+    pub name: String,
+    pub group: ParamGroup,
+    /// The updates that it has had.
+    pub steps: u64,
+    /// Empty until its first update.
+    pub moments: Vec<Tensor>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Roster {
+    pub members: BTreeMap<ParamId, Member>,
+}
+
+impl Roster {
+    pub(super) fn add(&mut self, module: &dyn Module, group: ParamGroup) {
+        let mut names: HashSet<String> = self.members.values().map(|member| member.name.clone()).collect();
+        for (name, param) in module.named_params().into_iter().filter(|(_, param)| !param.is_buffer()) {
+            let enrol = || {
+                let (mut unique, mut repeats) = (name.clone(), 1);
+                while !names.insert(unique.clone()) {
+                    repeats += 1;
+                    unique = format!("{name}#{repeats}");
+                }
+                Member { param: param.downgrade(), name: unique, group, steps: 0, moments: Vec::new() }
+            };
+            self.members.entry(param.id()).or_insert_with(enrol).group = group;
+        }
+    }
+
+    pub(super) fn drop_dead(&mut self) {
+        self.members.retain(|_, member| member.param.upgrade().is_some());
+    }
+
+    pub(super) fn member(&mut self, param: &Param) -> Result<&mut Member> {
+        self.members.get_mut(&param.id()).ok_or_else(|| stranger(param))
+    }
+}
+
+/// The error for a gradient whose param the optimiser was not given.
+pub(super) fn stranger(param: &Param) -> Error {
+    let message = format!(
+        "there is a gradient for the param of shape {} made at {}, which this optimiser was not given. Add its module to \
+         the optimiser, as in `Adam::new((&model, &loss), rate)`; or freeze it with `set_frozen(true)`; or pass a subset \
+         of the gradients, from `split_off(&model)` or `backward_for(&model)`",
+        param.value().shape(),
+        param.origin()
+    );
+    Error::new(ErrorKind::Gradient, message)
+}

@@ -1,0 +1,53 @@
+//! What an optimiser has learnt, as named tensors.
+
+use std::collections::BTreeMap;
+
+use tensor_core::{Result, Tensor, bail, ensure};
+
+/// Named tensors. Each name starts with the kind of optimiser, as in `adam.rate` and `adam.fc.weight.mean`.
+pub type State = BTreeMap<String, Tensor>;
+
+/// Something whose progress a checkpoint can save. Its options are not part of that: they stay in your code.
+pub trait Resumable {
+    /// The state now. It shares its storage, so keeping it makes the next step copy.
+    fn state(&self) -> Result<State>;
+
+    /// Takes over a state that one of the same build gave. An error changes nothing.
+    fn set_state(&mut self, state: &State) -> Result<()>;
+}
+
+/// Takes the entries of a [`State`] one by one, so that any that nobody asked for show at the end.
+pub(super) struct Reader(State);
+
+impl Reader {
+    /// Checks that the state is of this kind.
+    pub(super) fn new(kind: &str, state: &State) -> Result<Self> {
+        let mut kinds = state.keys().filter_map(|name| name.split('.').next());
+        if let Some(other) = kinds.find(|&other| other != kind) {
+            bail!(Format, "the state is that of `{other}`")
+        }
+        Ok(Self(state.clone()))
+    }
+
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
+    pub(super) fn take(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        let Some(tensor) = self.0.remove(name) else { bail!(Format, "the state lacks `{name}`") };
+        let got = tensor.shape();
+        ensure!(got[..] == *shape, Shape, "`{name}` must have the shape {shape:?}, got {got}");
+        Ok(tensor)
+    }
+
+    pub(super) fn finish(self) -> Result<()> {
+        let names: Vec<_> = self.0.into_keys().collect();
+        ensure!(
+            names.is_empty(),
+            Format,
+            "the state has entries that were not expected: {}",
+            names.join(", ")
+        );
+        Ok(())
+    }
+}
