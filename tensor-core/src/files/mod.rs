@@ -15,3 +15,12 @@ pub mod safetensors;
 
 pub use atomic::write_atomically;
 pub use raw::{ByteOrder, Encoding, read_raw, write_raw};
+
+/// Opens a file for reading and gives its size, against which a reader checks what the header claims.
+///
+/// A folder, a pipe or a device has no such size and is refused.
+pub fn open(path: &std::path::Path) -> crate::Result<(std::fs::File, u64)> {
+    let metadata = path.metadata()?;
+    crate::ensure!(metadata.is_file(), Io, "this is a folder, a pipe or a device, and not a plain file");
+    Ok((std::fs::File::open(path)?, metadata.len()))
+}

@@ -49,6 +49,41 @@ impl Encoding {
             Self::U64 | Self::I64 | Self::F64 => 8,
         }
     }
+
+    /// The number at the start of `bytes`. Only integers past 2⁵³ are rounded.
+    ///
+    /// # Panics
+    /// If there are fewer than [`size`](Self::size) bytes.
+    #[inline(always)]
+    pub fn decode(self, bytes: &[u8], order: ByteOrder) -> f64 {
+        match self {
+            Self::Bool => (bytes[0] != 0).into(),
+            Self::U8 => bytes[0].into(),
+            Self::I8 => bytes[0].cast_signed().into(),
+            Self::U16 => u16::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::I16 => i16::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::U32 => u32::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::I32 => i32::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::U64 => u64::from_le_bytes(order.little_endian(bytes)) as f64,
+            Self::I64 => i64::from_le_bytes(order.little_endian(bytes)) as f64,
+            Self::F16 => f16::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::BF16 => bf16::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::F32 => f32::from_le_bytes(order.little_endian(bytes)).into(),
+            Self::F64 => f64::from_le_bytes(order.little_endian(bytes)),
+        }
+    }
+}
+
+impl ByteOrder {
+    /// The first `SIZE` bytes, least significant first.
+    #[inline(always)]
+    fn little_endian<const SIZE: usize>(self, bytes: &[u8]) -> [u8; SIZE] {
+        let mut number = *bytes.first_chunk().expect("the caller has a whole number");
+        if self == Self::Big {
+            number.reverse();
+        }
+        number
+    }
 }
 
 impl From<DType> for Encoding {
