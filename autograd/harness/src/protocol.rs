@@ -24,10 +24,10 @@ pub enum Request {
         /// The device to run on.
         device: String,
     },
-    /// Run the cases of these reference files.
+    /// Run the cases of a reference file.
     Compare {
-        /// The files.
-        files: Vec<PathBuf>,
+        /// The file.
+        file: PathBuf,
         /// The device to run on.
         device: String,
     },
@@ -98,8 +98,6 @@ pub struct Timing {
 /// How one runner fared with one case, in all dtypes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CaseOutcome {
-    /// The file.
-    pub file: PathBuf,
     /// The case. It is empty for a file that is one case.
     pub case: String,
     /// What happened.

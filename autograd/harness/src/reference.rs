@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde::de::DeserializeOwned;
@@ -160,20 +160,18 @@ impl Case<'_> {
 /// Without a request from xtask it runs the files in `fixtures`, all of which it must know.
 pub fn run_reference(fixtures: impl AsRef<Path>, runner: impl Fn(&Case) -> Result<Verdict>) -> ExitCode {
     let answer = |request| {
-        let Request::Compare { files, device } = request else {
+        let Request::Compare { file, device } = request else {
             bail!(Argument, "a `reference` target only compares")
         };
-        let device = device.parse()?;
-        files
-            .iter()
-            .flat_map(|file| run_file(file, device, &runner))
+        run_file(&file, device.parse()?, &runner)
+            .into_iter()
             .for_each(|outcome| Message::Case(outcome).send());
         Ok(())
     };
     protocol::serve(answer, || {
         let mut counts = [0, 0];
         for file in protocol::reference_files(fixtures.as_ref())? {
-            for CaseOutcome { case, status, .. } in run_file(&file, Device::CPU, &runner) {
+            for CaseOutcome { case, status } in run_file(&file, Device::CPU, &runner) {
                 let has_passed = matches!(status, Status::Passed(_));
                 if !has_passed {
                     println!("{} {case}: {status:?}", file.display());
@@ -187,8 +185,7 @@ pub fn run_reference(fixtures: impl AsRef<Path>, runner: impl Fn(&Case) -> Resul
 }
 
 fn run_file(file: &Path, device: Device, runner: &dyn Fn(&Case) -> Result<Verdict>) -> Vec<CaseOutcome> {
-    let outcome =
-        |case: &str, status| CaseOutcome { file: PathBuf::from(file), case: case.to_owned(), status };
+    let outcome = |case: &str, status| CaseOutcome { case: case.to_owned(), status };
     let contents = match safetensors::read(file) {
         Ok(contents) => contents,
         Err(error) => return vec![outcome("", Status::Failed(error.to_string()))],
