@@ -1,0 +1,57 @@
+//! The leak scenarios of the point-cloud ops.
+
+use autograd::check::Steps;
+use autograd::{Result, Tape, Tensor};
+use harness::Scenario;
+use ops_pointcloud::{chamfer, nndistance};
+use tensor_core::{DType, RandomStream, ensure};
+
+harness::leak_scenarios![
+    // 256 bytes for each of 3072 points are 0.75 MiB, and scratch gets 2. An N×M matrix would be 8.
+    Scenario::new("nndistance").steps(20, 1000).peak_mib(3).run(unused_direction),
+    // 128 bytes for each of 2·10⁶ points: 52 of tensors, and the rest for the trees and the sums in f64.
+    Scenario::new("chamfer-large").steps(1, 2).peak_mib(256).run(chamfer_large),
+];
+
+fn cube(random: &mut RandomStream, count: usize, side: f64) -> Result<Tensor> {
+    random.uniform([1, count, 3], DType::F32)? * side
+}
+
+fn ensure_close(what: &str, got: f64, want: f64) -> Result<()> {
+    ensure!(want > 0.0 && (got - want).abs() <= 1e-3 * want, Check, "{what} is {got}, not {want}");
+    Ok(())
+}
+
+/// Σ x·∂L/∂x, which by Euler's theorem is k·L for a loss that scales with the k-th power of all its points.
+fn moment(points: &Tensor, gradient: Tensor) -> Result<f64> {
+    (gradient.to_dtype(DType::F64)? * points.to_dtype(DType::F64)?)?.sum()?.item()
+}
+
+/// The distances from the second cloud are computed and never used.
+fn unused_direction(steps: &mut Steps) -> Result<()> {
+    let mut random = RandomStream::new(0);
+    for _ in steps {
+        let tape = Tape::new();
+        let (x, y) = (tape.watch(cube(&mut random, 1024, 20.0)?), tape.input(cube(&mut random, 2048, 10.0)?));
+        let [from_x, _from_y] = nndistance(x.clone(), y)?;
+        let loss = from_x.distances.sum()?;
+        // Each point's gradient is twice the way from its neighbour.
+        let squares = loss.backward()?.of(&x)?.square()?.sum()?;
+        ensure_close("the squared gradient", squares.item()?, 4.0 * loss.item::<f64>()?)?;
+    }
+    Ok(())
+}
+
+fn chamfer_large(steps: &mut Steps) -> Result<()> {
+    let mut random = RandomStream::new(0);
+    for _ in steps {
+        let tape = Tape::new();
+        let x = tape.watch(cube(&mut random, 1_000_000, 1.0)?);
+        let y = tape.watch(cube(&mut random, 1_000_000, 1.0)?);
+        let loss = chamfer(x.clone(), y.clone())?;
+        let gradients = loss.backward()?;
+        let moments = moment(x.value(), gradients.of(&x)?)? + moment(y.value(), gradients.of(&y)?)?;
+        ensure_close("the gradients' moment", moments, 2.0 * loss.item::<f64>()?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! The distances between queries and the targets that a search has chosen for them.
+
+use autograd::{Backward, Fixed, Forward, One, Op, Saved, Var, apply};
+use tensor_core::cpu::parallel;
+use tensor_core::memory::Buffer;
+use tensor_core::{Float, Result, Shape, Tensor, with_float};
+
+use super::Neighbours;
+use crate::Distance;
+use crate::batch::{Clouds, Points};
+
+/// Below this many pairs, a backward pass is quicker than waking a thread.
+const FEW_PAIRS: usize = 1 << 13;
+
+/// What a search fills in: the same number of slots for each query of a batch, all empty at first.
+pub(super) struct Slots<T: Float> {
+    pub(super) distances: Buffer<T>,
+    pub(super) indices: Buffer<i64>,
+    shape: Shape,
+    per_query: usize,
+}
+
+impl<T: Float> Slots<T> {
+    /// With `k` the results have a last axis of that length.
+    pub(super) fn new(queries: &Clouds, k: Option<usize>) -> Result<Self> {
+        let shape =
+            k.map_or_else(|| queries.shape_of(&[queries.size]), |k| queries.shape_of(&[queries.size, k]));
+        let (count, per_query) = (shape.element_count()?, k.unwrap_or(1));
+        Ok(Self { distances: Buffer::zeroed(count)?, indices: Buffer::filled(count, -1)?, shape, per_query })
+    }
+
+    /// Puts the distances on the tape. The queries come first in `inputs` and `clouds`.
+    pub(super) fn record<'t>(
+        mut self,
+        inputs: [Var<'t>; 2],
+        clouds: [Clouds; 2],
+        spoiled: &[bool],
+        distance: Distance,
+    ) -> Result<Neighbours<'t>> {
+        let (queries, per_query) = (&clouds[0], self.per_query);
+        for pair in (0..spoiled.len()).filter(|&pair| spoiled[pair]) {
+            self.distances[pair * queries.size * per_query..][..queries.lengths[pair] * per_query]
+                .fill(T::nan());
+        }
+        let indices = Tensor::from_buffer(self.indices, &self.shape)?;
+        let pairs =
+            Pairs { clouds, indices: indices.clone(), per_query, spoiled: spoiled.to_vec(), distance };
+        let op = PairDistances { distances: Tensor::from_buffer(self.distances, self.shape)?, pairs };
+        Ok(Neighbours { distances: apply(op, inputs)?, indices })
+    }
+}
+
+/// d(xᵢ, yⱼ) for chosen pairs, whose values the search has computed already.
+struct PairDistances {
+    distances: Tensor,
+    pairs: Pairs,
+}
+
+#[derive(Clone, Saved)]
+struct Pairs {
+    clouds: [Clouds; 2],
+    indices: Tensor,
+    per_query: usize,
+    spoiled: Vec<bool>,
+    #[saved(skip)]
+    distance: Distance,
+}
+
+impl Op for PairDistances {
+    const NAME: &str = "neighbour distances";
+    const SECOND_DERIVATIVE_ADVICE: &str =
+        "`gather` the neighbours, and compute the distances with basic ops";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = Pairs;
+
+    fn forward(self, _: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, Pairs)> {
+        Ok((self.distances, self.pairs))
+    }
+
+    fn backward(pairs: Pairs, cotangent: Tensor, cx: &mut Backward) -> Result<[Option<Tensor>; 2]> {
+        let cotangent = cotangent.contiguous()?;
+        let threads = if cotangent.len() < FEW_PAIRS { 1 } else { parallel::threads() };
+        let needs = [cx.needs(0), cx.needs(1)];
+        let gradient = |side: usize| {
+            let compute = || with_float!(cotangent.dtype(), T => pairs.gradient::<T>(side, &cotangent));
+            needs[side].then(compute).transpose()
+        };
+        let (queries, targets) =
+            parallel::with_threads(threads, || parallel::join(|| gradient(0), || gradient(1)));
+        Ok([queries?, targets?])
+    }
+}
+
+impl Pairs {
+    /// The gradient of the queries (side 0) or the targets (side 1). It is summed in f64, in the order of the queries.
+    fn gradient<T: Float>(&self, side: usize, cotangent: &Tensor) -> Result<Tensor> {
+        let (own, slots) = (&self.clouds[side], self.clouds[0].size * self.per_query);
+        let (indices, weights) = (self.indices.as_slice::<i64>()?, cotangent.as_slice::<T>()?);
+        let mut gradient = Buffer::<T>::zeroed(own.values.len())?;
+        let clouds = gradient.chunks_mut((own.size * own.dimension).max(1)).enumerate();
+        parallel::try_for_each(clouds, |(pair, gradient)| {
+            let gradient = &mut gradient[..own.lengths[pair] * own.dimension];
+            if self.spoiled[pair] {
+                gradient.fill(T::nan());
+                return Ok(());
+            }
+            let points = [own.cloud::<T>(pair)?, self.clouds[1 - side].cloud(pair)?];
+            let (indices, weights) = (&indices[pair * slots..][..slots], &weights[pair * slots..][..slots]);
+            let mut totals = Buffer::zeroed(gradient.len())?;
+            if own.dimension == 3 && self.distance == Distance::Squared {
+                let points = points.map(|points| Points { dimension: 3, ..points });
+                self.add_slopes(side, points, Distance::Squared, indices, weights, &mut totals);
+            } else {
+                self.add_slopes(side, points, self.distance, indices, weights, &mut totals);
+            }
+            gradient.iter_mut().zip(totals.iter()).for_each(|(value, &total)| *value = T::from_f64(total));
+            Ok(())
+        })?;
+        Tensor::from_buffer(gradient, own.values.shape())
+    }
+
+    #[inline(always)]
+    fn add_slopes<T: Float>(
+        &self,
+        side: usize,
+        [own, other]: [Points<T>; 2],
+        distance: Distance,
+        indices: &[i64],
+        weights: &[T],
+        totals: &mut [f64],
+    ) {
+        let rows = indices.chunks_exact(self.per_query).zip(weights.chunks_exact(self.per_query));
+        for (query, (indices, weights)) in rows.enumerate() {
+            for (&target, weight) in indices.iter().zip(weights) {
+                let Ok(target) = usize::try_from(target) else { break };
+                let (from, to) = if side == 0 { (query, target) } else { (target, query) };
+                let total = &mut totals[from * own.dimension..][..own.dimension];
+                distance.add_slope(own.point(from), other.point(to), weight.as_f64(), total);
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Each point's nearest in another cloud.
+//!
+//! Both clouds get a tree. The points of a leaf of one lie close together, so they search the other as a
+//! [`Packet`]. Every comparison is of a sum and then a tag, which gives exactly what brute force gives, and passes
+//! over duplicates as quickly as over distant points.
+
+use tensor_core::cpu::parallel;
+use tensor_core::cpu::simd::prelude::*;
+use tensor_core::memory::Buffer;
+use tensor_core::{Result, with_simd};
+
+use super::packet::{Packet, Vector, lead};
+use super::tree::{LEAF, Node, Row, Search, Tree, View};
+use super::{Coordinate, filter};
+use crate::Distance;
+use crate::batch::Points;
+
+/// If either cloud has no more points, sorting the other costs more than brute force.
+const FEW_POINTS: usize = 256;
+/// The leaves of queries in one job.
+const JOB: usize = 32;
+/// The leaves that a packet may scan before it is left to the [`filter`]. Ordinary packets scan about ten.
+const PATIENCE: usize = 256;
+
+/// For each query of a leaf, the least sum and the tag of its point. An infinite tag marks a search that gave up.
+pub(super) type Found<T> = [Row<T>; 2];
+
+/// Where the results for a cloud's points go.
+pub(crate) struct Output<'a, T> {
+    pub(crate) distances: &'a mut [T],
+    pub(crate) indices: &'a mut [i64],
+}
+
+/// Searches `y` for the points of `x`, and the other way round if there is a second output. Both have a point.
+pub(crate) fn find<T: Coordinate>(
+    [x, y]: [Points<T>; 2],
+    distance: Distance,
+    from_x: Output<T>,
+    from_y: Option<Output<T>>,
+) -> Result<()> {
+    let sorts = x.len().min(y.len()) > FEW_POINTS;
+    let threads = if x.len() + y.len() > 2 * FEW_POINTS { usize::MAX } else { 1 };
+    parallel::with_threads(threads.min(parallel::threads()), || {
+        let (x, y) = parallel::join(|| Tree::new(x, sorts), || Tree::new(y, sorts));
+        let (x, y) = (x?, y?);
+        let Some(from_y) = from_y else { return find_one_way(x.view(), y.view(), distance, from_x) };
+        let (there, back) = parallel::join(
+            || find_one_way(x.view(), y.view(), distance, from_x),
+            || find_one_way(y.view(), x.view(), distance, from_y),
+        );
+        there.and(back)
+    })
+}
+
+fn find_one_way<T: Coordinate>(
+    queries: View<T>,
+    targets: View<T>,
+    distance: Distance,
+    output: Output<T>,
+) -> Result<()> {
+    let mut found = Buffer::<T>::dirty(queries.leaf_count() * 2 * LEAF)?;
+    let found: &mut [Found<T>] = found.as_chunks_mut().0.as_chunks_mut().0;
+    let can_give_up = filter::applies(targets, distance);
+    parallel::for_each(found.chunks_mut(JOB).enumerate(), |(job, found)| {
+        let first = job * JOB;
+        with_simd!(simd => match targets.in_space().filter(|_| distance != Distance::Manhattan) {
+            Some(targets) => search_leaves(simd, queries, targets, Distance::Squared, can_give_up, first, found),
+            None => search_leaves(simd, queries, targets, distance, can_give_up, first, found),
+        });
+    });
+    filter::finish(queries, targets, found)?;
+    for (leaf, [sums, tags]) in found.iter().enumerate() {
+        for (lane, query) in queries.tags(leaf).iter().enumerate() {
+            let query = query.untag() as usize;
+            output.distances[query] = distance.finish(sums[lane]);
+            output.indices[query] = tags[lane].untag().into();
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn search_leaves<S: Simd, T: Coordinate>(
+    simd: S,
+    queries: View<T>,
+    targets: View<T>,
+    distance: Distance,
+    can_give_up: bool,
+    first_leaf: usize,
+    found: &mut [Found<T>],
+) {
+    let mut patience = PATIENCE;
+    for (leaf, [sums, tags]) in (first_leaf..).zip(found) {
+        for first_lane in (0..LEAF).step_by(Vector::<S, T>::LEN) {
+            let packet = Packet { simd, queries: queries.axes(leaf), first_lane, targets, distance };
+            let (none, lanes) = (packet.splat(T::infinity()), packet.lanes());
+            let scans_left = if can_give_up { patience } else { usize::MAX };
+            let mut search = Nearest { packet, sums: none, tags: none, scans_left };
+            targets.search(&mut search);
+            let gave_up = search.scans_left == 0;
+            search.sums.store_slice(&mut sums[lanes.clone()]);
+            (if gave_up { none } else { search.tags }).store_slice(&mut tags[lanes]);
+            // Hard packets come in runs.
+            patience = if gave_up { PATIENCE / 8 } else { PATIENCE };
+        }
+    }
+}
+
+struct Nearest<'a, S: Simd, T: Coordinate> {
+    packet: Packet<'a, S, T>,
+    sums: Vector<S, T>,
+    tags: Vector<S, T>,
+    scans_left: usize,
+}
+
+impl<S: Simd, T: Coordinate> Nearest<'_, S, T> {
+    #[inline(always)]
+    fn beaten_by(&self, sums: Vector<S, T>, tags: Vector<S, T>) -> <Vector<S, T> as SimdBase<S>>::Mask {
+        sums.simd_lt(self.sums) | (sums.simd_eq(self.sums) & tags.simd_lt(self.tags))
+    }
+}
+
+impl<S: Simd, T: Coordinate> Search for Nearest<'_, S, T> {
+    type Bound = (Vector<S, T>, T);
+
+    #[inline(always)]
+    fn bound(&self, node: Node) -> Self::Bound {
+        (self.packet.sums_to_box(node), self.packet.targets.bounds(node).2)
+    }
+
+    #[inline(always)]
+    fn matters(&self, (sums, tag): Self::Bound) -> bool {
+        self.beaten_by(sums, self.packet.splat(tag)).any_true() & (self.scans_left > 0)
+    }
+
+    #[inline(always)]
+    fn is_more_promising(first: Self::Bound, second: Self::Bound) -> bool {
+        lead(first.0, second.0) + i32::from(first.1 < second.1) > 0
+    }
+
+    #[inline(always)]
+    fn scan(&mut self, leaf: usize) {
+        self.scans_left -= 1;
+        let sums = self.packet.sums_to_leaf(leaf);
+        let mut least = [sums[0], sums[1]];
+        for pair in sums[2..].as_chunks::<2>().0 {
+            least = [least[0].min(pair[0]), least[1].min(pair[1])];
+        }
+        let (least, none) = (least[0].min(least[1]), self.packet.splat(T::infinity()));
+        if least.simd_le(self.sums).any_true() {
+            let mut tags = none;
+            for (sums, &tag) in sums.iter().zip(self.packet.targets.tags(leaf)) {
+                tags = tags.min(sums.simd_eq(least).select(self.packet.splat(tag), none));
+            }
+            self.tags = self.beaten_by(least, tags).select(tags, self.tags);
+            self.sums = self.sums.min(least);
+        }
+    }
+}
