@@ -5,6 +5,7 @@ mod init;
 mod lanes;
 mod layers;
 mod losses;
+mod norms;
 mod optimizers;
 
 pub use activations::*;
@@ -12,4 +13,5 @@ pub use autograd::{Error, Result};
 pub use init::Init;
 pub use layers::*;
 pub use losses::*;
+pub use norms::*;
 pub use optimizers::*;

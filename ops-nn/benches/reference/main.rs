@@ -1,5 +1,7 @@
 //! The reference cases of this crate. Each topic knows its own cases by their `op`.
 
+mod norms;
+
 use std::process::ExitCode;
 
 use autograd::Result;
@@ -7,6 +9,7 @@ use harness::{Case, Verdict};
 
 #[rustfmt::skip]
 const TOPICS: &[fn(&Case) -> Result<Verdict>] = &[
+    norms::run,
 ];
 
 fn main() -> ExitCode {

@@ -1,3 +1,4 @@
 //! The tests of this crate, one module a topic.
 
 mod init;
+mod norms;

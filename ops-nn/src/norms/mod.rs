@@ -1,0 +1,11 @@
+//! Batch, group, instance and layer normalisation.
+//!
+//! They differ only in which elements share a mean and a variance, so all four layers run one op.
+
+mod cpu;
+mod layers;
+mod normalize;
+mod running;
+
+pub use layers::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm};
+pub use running::RunningStatistics;

@@ -1,0 +1,202 @@
+//! The op behind every norm: y = x̂·weight + bias, with x̂ = (x − mean)/σ and σ = √(variance + epsilon).
+//!
+//! With g = dy·weight and ⟨·⟩ the mean over the elements that share their moments,
+//! dx = (g − ⟨g⟩ − x̂·⟨g·x̂⟩)/σ. If the moments are given, they are constants and dx = g/σ.
+
+use autograd::{Backward, Fixed, Forward, Many, Op, Param, Saved, Var, apply};
+use tensor_core::{DType, Keep, Result, Tensor, ensure, with_float};
+
+use super::cpu::{channels, rows};
+
+/// Which elements share a mean and a variance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Saved)]
+pub(super) enum Scope {
+    /// One channel of all samples.
+    Batch,
+    /// This many neighbouring channels of one sample.
+    Group(usize),
+    /// This many trailing axes, in which each element has a weight of its own.
+    Trailing(usize),
+}
+
+pub(super) struct Normalize {
+    pub scope: Scope,
+    pub epsilon: f64,
+    /// Moments to use in place of the input's. A row of this `f64` matrix is a mean and a biased variance.
+    pub given: Option<Tensor>,
+}
+
+/// The output is never kept, so that the activation after a norm can write over it.
+#[derive(Clone, Saved)]
+pub(super) struct NormalizeSaved {
+    pub scope: Scope,
+    pub epsilon: f64,
+    pub x: Option<Tensor>,
+    pub weight: Option<Tensor>,
+    /// Empty for [`Scope::Trailing`], whose kernel has each row in cache and measures it again.
+    pub moments: Tensor,
+    pub are_moments_given: bool,
+    input_count: usize,
+}
+
+/// The gradients of x if it was asked for, and of the weight and the bias as the columns of an `f64` matrix.
+pub(super) type RawGradients = (Option<Tensor>, Tensor);
+
+impl Normalize {
+    /// Gives y and the moments that were used. The caller has checked the shape of `x` against the scope.
+    pub(super) fn run<'t>(self, x: Var<'t>, affine: [&Option<Param>; 2]) -> Result<(Var<'t>, Tensor)> {
+        let [weight, bias] =
+            affine.map(|param| param.as_ref().map(|param| x.tape().param(param)).transpose());
+        let (mut weight, bias) = (weight?, bias?);
+        if let (None, Some(bias)) = (&weight, &bias) {
+            weight = Some(x.tape().input(bias.value().full_like(1.0)?));
+        }
+        let [y, moments] = apply(self, [x].into_iter().chain(weight).chain(bias).collect())?;
+        Ok((y, moments.value().clone()))
+    }
+}
+
+impl Scope {
+    /// The shape of the weight and of the bias.
+    fn param_shape(self, shape: &[usize]) -> &[usize] {
+        match self {
+            Self::Trailing(axes) => &shape[shape.len() - axes..],
+            Self::Batch | Self::Group(_) => &shape[1..2],
+        }
+    }
+
+    /// Any input as samples × groups × channels of a group × positions.
+    pub(super) fn grouped(self, shape: &[usize]) -> [usize; 4] {
+        let count = |lengths: &[usize]| lengths.iter().product();
+        match self {
+            Self::Batch => [shape[0], shape[1], 1, count(&shape[2..])],
+            Self::Group(size) => [shape[0], shape[1] / size, size, count(&shape[2..])],
+            Self::Trailing(axes) => {
+                let (leading, trailing) = shape.split_at(shape.len() - axes);
+                [count(leading), 1, count(trailing), 1]
+            }
+        }
+    }
+}
+
+impl Op for Normalize {
+    const NAME: &str = "normalize";
+    /// x, then the weight and the bias if there are any.
+    type In = Many;
+    /// y and the moments, which have no gradient.
+    type Out = Fixed<2>;
+    type Saved = NormalizeSaved;
+
+    fn forward(self, mut inputs: Vec<Tensor>, cx: &mut Forward) -> Result<([Tensor; 2], NormalizeSaved)> {
+        let Self { scope, epsilon, given } = self;
+        let (input_count, x) = (inputs.len(), inputs.remove(0));
+        ensure!(
+            epsilon >= 0.0 && epsilon.is_finite(),
+            Argument,
+            "epsilon must be finite and not negative, got {epsilon}"
+        );
+        ensure!(x.dtype().is_float(), DType, "the input must be f32 or f64, got {}", x.dtype());
+        for param in &inputs {
+            x.ensure_like(param)?;
+            let (expected, got) = (scope.param_shape(x.shape()), param.shape());
+            ensure!(got[..] == *expected, Shape, "the params must have the shape {expected:?}, got {got}");
+        }
+        let are_moments_given = given.is_some();
+        let saved_x = (cx.needs(1) || (cx.needs(0) && !are_moments_given)).then(|| x.clone());
+        let affine = [inputs.first(), inputs.get(1)];
+        let none = || Tensor::zeros([0, 2], DType::F64);
+        let (y, moments) = match scope {
+            _ if x.is_empty() => (x, none()?),
+            Scope::Trailing(_) => {
+                (with_float!(x.dtype(), T => rows::forward::<T>(x, scope, affine, epsilon))?, none()?)
+            }
+            _ => with_float!(x.dtype(), T => channels::forward::<T>(x, scope, affine, given, epsilon))?,
+        };
+        let weight = inputs.into_iter().next().filter(|_| cx.needs(0));
+        let saved = NormalizeSaved {
+            scope,
+            epsilon,
+            x: saved_x,
+            weight,
+            moments: moments.clone(),
+            are_moments_given,
+            input_count,
+        };
+        Ok(([y, moments], saved))
+    }
+
+    fn backward(
+        saved: NormalizeSaved,
+        [dy, _]: [Option<Tensor>; 2],
+        cx: &mut Backward,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let (dy, input_count) = (cx.saved(dy)?, saved.input_count);
+        let (dtype, needs) = (dy.dtype(), [cx.needs(0), cx.needs(1) || cx.needs(2)]);
+        let (dx, of_params) = match saved.scope {
+            scope if dy.is_empty() => {
+                let [_, groups, size, _] = scope.grouped(dy.shape());
+                (Some(dy), Tensor::zeros([groups * size, 2], DType::F64)?)
+            }
+            Scope::Trailing(_) => with_float!(dtype, T => rows::backward::<T>(saved, dy, needs))?,
+            _ => with_float!(dtype, T => channels::backward::<T>(saved, dy, needs))?,
+        };
+        let of_param = |input: usize| {
+            let gradient =
+                || of_params.select(1, input - 1)?.copy()?.to_dtype(dtype)?.reshape(cx.input_shape(input)?);
+            cx.needs(input).then(gradient).transpose()
+        };
+        [Ok(dx)].into_iter().chain((1..input_count).map(of_param)).collect()
+    }
+
+    fn backward_recorded<'t>(
+        saved: NormalizeSaved,
+        [dy, _]: [Option<Var<'t>>; 2],
+        cx: &mut Backward<'t>,
+    ) -> Result<Vec<Option<Var<'t>>>> {
+        let dy = cx.saved(dy)?;
+        let (tape, dtype, grouped) = (dy.tape(), dy.dtype(), saved.scope.grouped(dy.shape()));
+        let (dy, [_, groups, size, _]) = (dy.reshape(grouped)?, grouped);
+        let shared_axes: &[usize] = if saved.scope == Scope::Batch { &[0, 2, 3] } else { &[2, 3] };
+        let mean = |values: Var<'t>| values.mean_over(Keep(shared_axes));
+        let x = saved.x.map(|x| cx.input(0, x)?.reshape(grouped)).transpose()?;
+
+        let mut gradients = vec![None; saved.input_count];
+        // Only the bias has a gradient that needs no moments.
+        if cx.needs(0) || cx.needs(1) {
+            let (centred, variance) = if dy.value().is_empty() {
+                (x, tape.input(dy.value().scalar_like(1.0)?))
+            } else if saved.are_moments_given {
+                let column = |index| saved.moments.select(1, index)?.to_dtype(dtype)?.reshape([groups, 1, 1]);
+                (x.map(|x| x - column(0)?).transpose()?, tape.input(column(1)?))
+            } else {
+                let x = cx.saved(x)?;
+                let centred = (x.clone() - mean(x)?)?;
+                (Some(centred.clone()), mean(centred.square()?)?)
+            };
+            let sigma = (variance + saved.epsilon)?.sqrt()?;
+            let normal = centred.map(|centred| centred / &sigma).transpose()?;
+            if cx.needs(0) {
+                let mut g = dy.clone();
+                if let Some(weight) = saved.weight {
+                    g = (g * cx.input(1, weight)?.reshape([groups, size, 1])?)?;
+                }
+                if !saved.are_moments_given {
+                    let normal = cx.saved(normal.clone())?;
+                    let along_normal = (mean((&g * &normal)?)? * normal)?;
+                    g = (g.clone() - mean(g)? - along_normal)?;
+                }
+                gradients[0] = Some((g / sigma)?);
+            }
+            if cx.needs(1) {
+                gradients[1] = Some((&dy * cx.saved(normal)?)?.sum_over([0, 3])?);
+            }
+        }
+        if cx.needs(2) {
+            gradients[2] = Some(dy.sum_over([0, 3])?);
+        }
+        let reshaped = |(input, gradient): (usize, Option<Var<'t>>)| {
+            gradient.map(|gradient| gradient.reshape(cx.input_shape(input)?)).transpose()
+        };
+        gradients.into_iter().enumerate().map(reshaped).collect()
+    }
+}
