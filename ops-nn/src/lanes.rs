@@ -24,3 +24,16 @@ pub(crate) fn sum<T: Float, const N: usize>(slices: [&[T]; N], term: &impl Fn([T
     }
     totals.iter().sum()
 }
+
+/// The largest of `floor` and the values that are not NaN.
+#[inline(always)]
+pub(crate) fn largest<T: Float>(values: &[T], floor: T) -> T {
+    let larger = |best: T, value: T| if value > best { value } else { best };
+    let ((groups, rest), mut best) = (values.as_chunks::<LANES>(), [floor; LANES]);
+    for group in groups {
+        for lane in 0..LANES {
+            best[lane] = larger(best[lane], group[lane]);
+        }
+    }
+    best.into_iter().chain(rest.iter().copied()).fold(floor, larger)
+}

@@ -1,17 +1,27 @@
 #![doc = include_str!("../README.md")]
 
 mod activations;
+mod attention;
+pub mod data;
 mod init;
 mod lanes;
 mod layers;
 mod losses;
+mod metrics;
 mod norms;
 mod optimizers;
+pub mod schedule;
+#[cfg(feature = "safetensors")]
+mod storage;
 
 pub use activations::*;
+pub use attention::*;
 pub use autograd::{Error, Result};
 pub use init::Init;
 pub use layers::*;
 pub use losses::*;
+pub use metrics::*;
 pub use norms::*;
 pub use optimizers::*;
+#[cfg(feature = "safetensors")]
+pub use storage::*;

@@ -1,8 +1,10 @@
-//! Optimisers and schedules. A first-order optimiser is a rule for one element, on the one engine in `descent`.
+//! Optimisers. A first-order optimiser is a rule for one element, on the one engine in `descent`.
 
 mod adagrad;
 mod adam;
 mod descent;
+mod lbfgs;
+mod line_search;
 mod roster;
 mod sgd;
 mod state;
@@ -11,6 +13,7 @@ use autograd::{Gradients, Result};
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
+pub use lbfgs::Lbfgs;
 pub use roster::ParamGroup;
 pub use sgd::Sgd;
 pub use state::{Resumable, State};

@@ -1,0 +1,78 @@
+//! Which keys each query sees.
+
+use std::ops::Range;
+
+use autograd::Saved;
+use tensor_core::{Context, DType, Float, Result, Shape, Tensor, ensure};
+
+#[derive(Clone, Saved)]
+pub(super) struct Visibility {
+    is_causal: bool,
+    /// Contiguous, and of length 1 along each axis over which it broadcasts.
+    mask: Option<Tensor>,
+    /// The length of each axis of the scores, and the mask's stride along it.
+    axes: Vec<(usize, usize)>,
+}
+
+impl Visibility {
+    pub(super) fn new(is_causal: bool, mask: Option<&Tensor>, scores: &Shape) -> Result<Self> {
+        let Some(mask) = mask else { return Ok(Self { is_causal, mask: None, axes: Vec::new() }) };
+        ensure!(
+            mask.dtype() == DType::Bool,
+            DType,
+            "the mask must be bool, and true where a key is visible, got {}",
+            mask.dtype()
+        );
+        let mut mask = mask.expand(scores).context("the mask")?;
+        for axis in 0..scores.len() {
+            if mask.strides()[axis] == 0 {
+                mask = mask.narrow(axis, ..scores[axis].min(1))?;
+            }
+        }
+        let mask = mask.contiguous()?;
+        let stride =
+            |axis: usize| if mask.shape()[axis] == 1 { 0 } else { mask.strides()[axis].unsigned_abs() };
+        let axes = (0..scores.len()).map(|axis| (scores[axis], stride(axis))).collect();
+        Ok(Self { is_causal, mask: Some(mask), axes })
+    }
+
+    /// How many of `count` keys, from the first, hold all that these queries see.
+    pub(super) fn reach(&self, queries: &Range<usize>, count: usize) -> usize {
+        if self.is_causal { queries.end.min(count) } else { count }
+    }
+
+    /// Sets the hidden ones among a tile of scores to −∞.
+    #[inline(always)]
+    pub(super) fn hide<T: Float>(
+        &self,
+        scores: &mut [T],
+        item: usize,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+    ) -> Result<()> {
+        if self.is_causal {
+            for (row, query) in scores.chunks_mut(keys.len()).zip(queries.clone()) {
+                row[(query + 1).clamp(keys.start, keys.end) - keys.start..].fill(T::neg_infinity());
+            }
+        }
+        let (Some(mask), [batch @ .., (_, query_stride), (_, key_stride)]) = (&self.mask, &self.axes[..])
+        else {
+            return Ok(());
+        };
+        let advance = |(rest, start), (length, stride): &(usize, usize)| {
+            (rest / length, start + rest % length * stride)
+        };
+        let (mask, (_, start)) = (mask.as_slice::<bool>()?, batch.iter().rev().fold((item, 0), advance));
+        for (row, query) in scores.chunks_mut(keys.len()).zip(queries.clone()) {
+            let visible = &mask[start + query * query_stride + keys.start * key_stride..];
+            if *key_stride != 0 {
+                for (score, &is_visible) in row.iter_mut().zip(visible) {
+                    *score = if is_visible { *score } else { T::neg_infinity() };
+                }
+            } else if !visible[0] {
+                row.fill(T::neg_infinity());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! Numbered samples.
+
+use tensor_core::{Context, RandomStream, Result, Tensor, ensure};
+
+/// Samples of `N` tensors each, such as an image and its label.
+pub trait Dataset<const N: usize>: Send + Sync {
+    /// The number of samples.
+    fn count(&self) -> usize;
+
+    /// One sample. Anything random about it must come from `random`, which differs by sample and epoch.
+    fn sample(&self, index: usize, random: &mut RandomStream) -> Result<[Tensor; N]>;
+
+    /// The samples at `indices`, stacked along a new first axis. `random` is the epoch's stream.
+    fn batch(&self, indices: &[usize], random: &RandomStream) -> Result<[Tensor; N]> {
+        let sample = |&index: &usize| {
+            self.sample(index, &mut random.derive(index as u64)).context(format_args!("sample {index}"))
+        };
+        let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
+        try_array(|part| Tensor::stack(&samples.iter().map(|sample| &sample[part]).collect::<Vec<_>>(), 0))
+    }
+
+    /// Passes each sample through a function, such as an [augmentation](super::augment).
+    fn map<const M: usize>(
+        self,
+        function: impl Fn([Tensor; N], &mut RandomStream) -> Result<[Tensor; M]> + Send + Sync,
+    ) -> impl Dataset<M>
+    where
+        Self: Sized,
+    {
+        Mapped::<_, _, N> { inner: self, function }
+    }
+}
+
+/// Samples that are all in memory, along the first axis of each tensor.
+#[derive(Clone, Debug)]
+pub struct TensorDataset<const N: usize> {
+    tensors: [Tensor; N],
+    count: usize,
+}
+
+impl<const N: usize> TensorDataset<N> {
+    /// The tensors must have first axes of one length.
+    pub fn new(tensors: [Tensor; N]) -> Result<Self> {
+        let count = tensors.first().map_or(Ok(0), |first| first.length(0)).context("dataset")?;
+        ensure!(
+            tensors.iter().all(|tensor| tensor.shape().first() == Some(&count)),
+            Shape,
+            "dataset: the tensors must hold equally many samples, got the shapes {:?}",
+            tensors.each_ref().map(Tensor::shape)
+        );
+        Ok(Self { tensors, count })
+    }
+}
+
+impl<const N: usize> Dataset<N> for TensorDataset<N> {
+    fn count(&self) -> usize {
+        self.count
+    }
+
+    fn sample(&self, index: usize, _: &mut RandomStream) -> Result<[Tensor; N]> {
+        try_array(|part| self.tensors[part].select(0, index))
+    }
+
+    fn batch(&self, indices: &[usize], _: &RandomStream) -> Result<[Tensor; N]> {
+        let indices = Tensor::from_fn([indices.len()], |place| indices[place] as i64)?;
+        try_array(|part| self.tensors[part].index_select(0, &indices))
+    }
+}
+
+struct Mapped<D, F, const N: usize> {
+    inner: D,
+    function: F,
+}
+
+impl<D: Dataset<N>, F, const N: usize, const M: usize> Dataset<M> for Mapped<D, F, N>
+where
+    F: Fn([Tensor; N], &mut RandomStream) -> Result<[Tensor; M]> + Send + Sync,
+{
+    fn count(&self) -> usize {
+        self.inner.count()
+    }
+
+    fn sample(&self, index: usize, random: &mut RandomStream) -> Result<[Tensor; M]> {
+        (self.function)(self.inner.sample(index, random)?, random)
+    }
+}
+
+/// An array of what `make` gives for each index, or its first error.
+pub(super) fn try_array<const N: usize>(make: impl FnMut(usize) -> Result<Tensor>) -> Result<[Tensor; N]> {
+    let tensors = (0..N).map(make).collect::<Result<Vec<_>>>()?;
+    Ok(tensors.try_into().expect("there is one tensor for each index"))
+}

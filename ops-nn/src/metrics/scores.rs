@@ -1,0 +1,50 @@
+//! Scores that have no gradient. Each takes logits or probabilities with the classes on axis 1, and class indices.
+
+use tensor_core::{Context, DType, Result, Tensor, ensure};
+
+/// The share of positions whose likeliest class is their label. It is NaN if there are none.
+pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<f64> {
+    let hits: f64 = count(logits, labels).context("accuracy")?.iter().map(|class| class.hits).sum();
+    Ok(hits / labels.len() as f64)
+}
+
+/// 2|P ∩ T|/(|P| + |T|) for each class over the whole batch, where P is predicted and T labelled as that class. It is
+/// NaN for a class that is in neither.
+pub fn hard_dice(logits: &Tensor, labels: &Tensor) -> Result<Vec<f64>> {
+    Ok(count(logits, labels)
+        .context("hard_dice")?
+        .iter()
+        .map(|class| 2.0 * class.hits / class.mentions)
+        .collect())
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    hits: f64,
+    /// As a prediction and as a label.
+    mentions: f64,
+}
+
+fn count(logits: &Tensor, labels: &Tensor) -> Result<Vec<Tally>> {
+    let (shape, classes) = (logits.shape(), logits.length(1)?);
+    ensure!(!labels.dtype().is_float(), DType, "the labels must be integers, got {}", labels.dtype());
+    ensure!(
+        *labels.shape() == shape.replace_axis(1, &[]),
+        Shape,
+        "the labels must have the shape {shape} without its class axis, got {}",
+        labels.shape()
+    );
+    let (predictions, labels) = (logits.argmax(1)?.contiguous()?, labels.to_dtype(DType::I64)?.contiguous()?);
+    let mut tallies = vec![Tally::default(); classes];
+    for (&prediction, &label) in predictions.as_slice::<i64>()?.iter().zip(labels.as_slice::<i64>()?) {
+        ensure!(
+            (0..classes as i64).contains(&label),
+            Index,
+            "the label {label} is not one of {classes} classes"
+        );
+        tallies[prediction as usize].mentions += 1.0;
+        tallies[label as usize].mentions += 1.0;
+        tallies[label as usize].hits += f64::from(prediction == label);
+    }
+    Ok(tallies)
+}
