@@ -1,13 +1,12 @@
 //! A file as lines and then as bytes, which knows where it is.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
-use tensor_core::files::Encoding;
+use tensor_core::files::{Encoding, Quoted};
 use tensor_core::{Context, Result, bail, ensure};
 
 /// The most bytes that a line of text may have.
@@ -175,16 +174,4 @@ pub(super) fn number(word: Option<&str>, encoding: Encoding) -> Result<f64> {
 /// A word as a count of `what`.
 pub(super) fn count(word: &str, what: &str) -> Result<usize> {
     word.parse().or_else(|_| bail!(Format, "{} is not a possible number of {what}", Quoted(word)))
-}
-
-/// Shows a file's own text in a message: short, and on one line.
-pub(super) struct Quoted<'a>(pub &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.char_indices().nth(60) {
-            Some((end, _)) => write!(f, "{:?}…", &self.0[..end]),
-            None => write!(f, "{:?}", self.0),
-        }
-    }
 }

@@ -1,10 +1,15 @@
-//! Tensor files. Each format is a feature of its own name.
+//! Tensor files. Each format is a feature of its own name, and the items here are what readers and writers share.
 //!
-//! Readers compare what a header claims with the size of the file before they allocate, and their errors name the file.
-//! Writers replace a file atomically. Stored `f16` and `bf16` become `f32`, and integer types that are not a
-//! [`DType`](crate::DType) become `i64`.
+//! Readers compare what a header claims with what the file holds before they allocate. An error is one line with the
+//! file, the byte and the cause. Writers replace a file atomically.
 
 mod atomic;
+#[cfg(any(feature = "nifti", feature = "npz"))]
+mod compressed;
+#[cfg(any(feature = "nifti", feature = "npy", feature = "safetensors"))]
+mod input;
+#[cfg(feature = "nifti")]
+pub mod nifti;
 #[cfg(feature = "npy")]
 pub mod npy;
 #[cfg(feature = "npz")]
@@ -13,14 +18,35 @@ mod raw;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
 
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+
 pub use atomic::write_atomically;
+#[cfg(any(feature = "nifti", feature = "npz"))]
+pub use compressed::MAX_DECOMPRESSED_BYTES;
 pub use raw::{ByteOrder, Encoding, read_raw, write_raw};
+
+use crate::{Result, ensure};
 
 /// Opens a file for reading and gives its size, against which a reader checks what the header claims.
 ///
 /// A folder, a pipe or a device has no such size and is refused.
-pub fn open(path: &std::path::Path) -> crate::Result<(std::fs::File, u64)> {
+pub fn open(path: &Path) -> Result<(File, u64)> {
     let metadata = path.metadata()?;
-    crate::ensure!(metadata.is_file(), Io, "this is a folder, a pipe or a device, and not a plain file");
-    Ok((std::fs::File::open(path)?, metadata.len()))
+    ensure!(metadata.is_file(), Io, "this is a folder, a pipe or a device, and not a plain file");
+    Ok((File::open(path)?, metadata.len()))
+}
+
+/// Shows a file's own text in a message: in quotes, short, and on one line.
+#[derive(Clone, Copy, Debug)]
+pub struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.char_indices().nth(80) {
+            Some((end, _)) => write!(f, "{:?}…", &self.0[..end]),
+            None => write!(f, "{:?}", self.0),
+        }
+    }
 }

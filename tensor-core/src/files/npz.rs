@@ -1,1 +1,143 @@
-//! npz
+//! Named arrays in NumPy's `.npz` format: a zip archive of [`.npy`](super::npy) files, stored or deflated.
+//!
+//! ```
+//! use std::collections::BTreeMap;
+//!
+//! use tensor_core::Tensor;
+//! use tensor_core::files::npz;
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("batch.npz");
+//! let arrays = BTreeMap::from([("labels".to_owned(), Tensor::from_vec(vec![3i64, 1], [2])?)]);
+//! npz::write(&path, &arrays)?;
+//! assert_eq!(npz::read(&path)?["labels"].to_vec::<i64>()?, [3, 1]);
+//! # Ok::<(), tensor_core::Error>(())
+//! ```
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::Path;
+
+use zip::result::ZipError;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::input::Input;
+use super::npy::{self, Header};
+use super::{MAX_DECOMPRESSED_BYTES, Quoted, compressed, open, write_atomically};
+use crate::{Context, Error, Result, Tensor, ensure};
+
+/// The most bytes that the name of an array may have: what zip allows, less the extension.
+const MAX_NAME_BYTES: usize = u16::MAX as usize - 4;
+
+/// Reads every array, by its name without `.npy`.
+pub fn read(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
+    let path = path.as_ref();
+    open(path).and_then(|(file, size)| read_archive(file, size)).context(path.display())
+}
+
+/// Writes the arrays atomically and without compression, like `numpy.savez`.
+pub fn write(path: impl AsRef<Path>, arrays: &BTreeMap<String, Tensor>) -> Result<()> {
+    write_archive(path.as_ref(), arrays, CompressionMethod::Stored)
+}
+
+/// Writes the arrays atomically and deflated, like `numpy.savez_compressed`.
+pub fn write_compressed(path: impl AsRef<Path>, arrays: &BTreeMap<String, Tensor>) -> Result<()> {
+    write_archive(path.as_ref(), arrays, CompressionMethod::Deflated)
+}
+
+type Archive = ZipArchive<BufReader<File>>;
+
+fn read_archive(file: File, size: u64) -> Result<BTreeMap<String, Tensor>> {
+    let directory = format_args!("the zip directory before byte {size}");
+    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(from_zip).context(directory)?;
+    let members = list_members(&mut archive, size).context(directory)?;
+    // No array is allocated until every member is known to be as large as it says.
+    for member in &members {
+        member.parse(&mut archive, |input| {
+            compressed::ensure_possible(member.size, member.stored)?;
+            Header::read(input, member.size)?;
+            let is_ordinary = compressed::is_ordinary(member.size, member.stored);
+            if is_ordinary { Ok(()) } else { compressed::skip_to(input, member.size) }
+        })?;
+    }
+    let mut arrays = BTreeMap::new();
+    for member in &members {
+        let tensor = member.parse(&mut archive, |input| {
+            let tensor = Header::read(input, member.size)?.read_data(input)?;
+            compressed::finish(input, 0).map(|()| tensor)
+        })?;
+        let name = member.name.strip_suffix(".npy").unwrap_or(&member.name);
+        ensure!(
+            arrays.insert(name.to_owned(), tensor).is_none(),
+            Format,
+            "two arrays are named {}",
+            Quoted(name)
+        );
+    }
+    Ok(arrays)
+}
+
+/// A file in the archive, as the directory describes it.
+struct Member {
+    index: usize,
+    name: String,
+    size: u64,
+    stored: u64,
+}
+
+fn list_members(archive: &mut Archive, size: u64) -> Result<Vec<Member>> {
+    ensure!(!archive.has_duplicate_names(), Format, "two members have the same name");
+    let mut members = Vec::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index_data(index).map_err(from_zip)?;
+        if !entry.is_dir() {
+            let name = entry.name().map_err(from_zip)?.into_owned();
+            members.push(Member { index, name, size: entry.size(), stored: entry.compressed_size() });
+        }
+    }
+    let total = |bytes: fn(&Member) -> u64| members.iter().map(bytes).fold(0, u64::saturating_add);
+    let (stored, expanded) = (total(|member| member.stored), total(|member| member.size));
+    ensure!(stored <= size, Format, "the members claim to take {stored} bytes, more than the archive has");
+    ensure!(
+        expanded <= MAX_DECOMPRESSED_BYTES,
+        Limit,
+        "the members claim {expanded} bytes, past the limit of {MAX_DECOMPRESSED_BYTES}"
+    );
+    Ok(members)
+}
+
+impl Member {
+    fn parse<T>(&self, archive: &mut Archive, parse: impl FnOnce(&mut Input) -> Result<T>) -> Result<T> {
+        let file = archive.by_index(self.index).map_err(from_zip);
+        let result = file.and_then(|file| Input::new(file).parse(parse));
+        result.context(format_args!("the member {}", Quoted(&self.name)))
+    }
+}
+
+fn write_archive(path: &Path, arrays: &BTreeMap<String, Tensor>, method: CompressionMethod) -> Result<()> {
+    write_atomically(path, |writer| {
+        let mut archive = ZipWriter::new(writer);
+        // NumPy too gives every member 64-bit sizes.
+        let options = SimpleFileOptions::default().compression_method(method).large_file(true);
+        for (name, tensor) in arrays {
+            ensure!(
+                name.len() <= MAX_NAME_BYTES && !name.contains('\0'),
+                Argument,
+                "a name has at most {MAX_NAME_BYTES} bytes and no NUL, got {}",
+                Quoted(name)
+            );
+            archive.start_file(format!("{name}.npy"), options).map_err(from_zip)?;
+            npy::write_to(&mut archive, tensor)?;
+        }
+        archive.finish().map(drop).map_err(from_zip)
+    })
+}
+
+fn from_zip(error: ZipError) -> Error {
+    match error {
+        ZipError::Io(error) if error.kind() != io::ErrorKind::InvalidInput => error.into(),
+        other => Error::new(crate::ErrorKind::Format, other),
+    }
+}

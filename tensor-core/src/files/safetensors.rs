@@ -15,14 +15,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::path::Path;
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{ByteOrder, Encoding, read_raw, write_atomically, write_raw};
+use super::input::Input;
+use super::{ByteOrder, Encoding, Quoted, open, read_raw, write_atomically, write_raw};
 use crate::{Context, Error, ErrorKind, Result, Tensor, bail, ensure};
 
 /// The format's own limit on a header, in bytes.
@@ -58,7 +58,8 @@ pub struct Contents {
 /// Reads a whole file. It needs no memory beyond the tensors and the header.
 pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
     let path = path.as_ref();
-    File::open(path).map_err(Error::from).and_then(read_file).context(path.display())
+    let read = |(file, size)| Input::new(BufReader::new(file)).parse(|input| read_contents(input, size));
+    open(path).and_then(read).context(path.display())
 }
 
 /// Writes a file atomically. The same contents always give the same bytes.
@@ -96,24 +97,17 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     })
 }
 
-fn read_file(file: File) -> Result<Contents> {
-    let size = file.metadata()?.len();
-    let (mut reader, mut length) = (BufReader::new(file), [0; 8]);
+fn read_contents(input: &mut Input, size: u64) -> Result<Contents> {
+    let length = u64::from_le_bytes(input.array("the length of a safetensors header")?);
     ensure!(
-        size >= 8,
-        Format,
-        "a safetensors file starts with 8 bytes for its header's length, but this has {size}"
-    );
-    reader.read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    ensure!(
-        length <= MAX_HEADER_BYTES.min(size - 8),
+        length <= MAX_HEADER_BYTES.min(size.saturating_sub(8)),
         Format,
         "this is not a whole safetensors file: it has {size} bytes, and its first 8 claim a header of {length}, where \
          the limit is {MAX_HEADER_BYTES}"
     );
-    let header: Metadata = serde_json::from_reader(reader.by_ref().take(length))
-        .map_err(|error| Error::new(ErrorKind::Format, error).context("the safetensors header"))?;
+    let header: Metadata = serde_json::from_reader(input.take(length))
+        .map_err(|error| Error::new(ErrorKind::Format, error.to_string().replace(char::is_control, " ")))
+        .context("the safetensors header")?;
     let (claimed, present) = (header.data_len() as u64, size - 8 - length);
     ensure!(
         claimed == present,
@@ -130,10 +124,10 @@ fn read_file(file: File) -> Result<Contents> {
     };
     for (name, info) in entries {
         let Some(&(_, encoding)) = ENCODINGS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
-            bail!(Format, "the tensor `{name}` has the type {}, which is not supported", info.dtype)
+            bail!(Format, "the tensor {} has the type {}, which is not supported", Quoted(&name), info.dtype)
         };
-        let tensor = read_raw(&mut reader, encoding, ByteOrder::Little, info.shape[..].into());
-        let tensor = tensor.context(format_args!("the tensor `{name}`"))?;
+        let tensor = read_raw(input, encoding, ByteOrder::Little, info.shape[..].into());
+        let tensor = tensor.context(format_args!("the tensor {}", Quoted(&name)))?;
         contents.tensors.insert(name, tensor);
     }
     Ok(contents)

@@ -1,9 +1,9 @@
 //! The header of a PLY file.
 
-use tensor_core::files::{ByteOrder, Encoding};
+use tensor_core::files::{ByteOrder, Encoding, Quoted};
 use tensor_core::{Result, bail, ensure};
 
-use crate::files::source::{self, Quoted, Source};
+use crate::files::source::{self, Source};
 
 pub(super) struct Header {
     /// `None` for ASCII.

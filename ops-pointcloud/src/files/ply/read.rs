@@ -1,12 +1,12 @@
 //! The rows of a PLY file.
 
-use tensor_core::files::Encoding;
+use tensor_core::files::{Encoding, Quoted};
 use tensor_core::{Result, bail, ensure};
 
 use super::header::{Element, Header};
 use crate::files::Cloud;
 use crate::files::builder::{Builder, Columns};
-use crate::files::source::{Quoted, Source, number};
+use crate::files::source::{Source, number};
 
 pub(in crate::files) fn read(source: &mut Source) -> Result<Cloud> {
     let Header { order, elements } = Header::read(source)?;

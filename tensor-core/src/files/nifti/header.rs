@@ -1,0 +1,129 @@
+//! What a header says about its voxels.
+
+use super::fields::{BITPIX, DATATYPE, DIM, Fields, SCALING, VOX_OFFSET};
+use super::{Geometry, Version, Volume};
+use crate::files::{ByteOrder, Encoding};
+use crate::{Context, DType, Result, Shape, bail, ensure};
+
+const MAX_AXES: usize = 7;
+
+const DATATYPES: [(i16, Encoding); 10] = [
+    (2, Encoding::U8),
+    (4, Encoding::I16),
+    (8, Encoding::I32),
+    (16, Encoding::F32),
+    (64, Encoding::F64),
+    (256, Encoding::I8),
+    (512, Encoding::U16),
+    (768, Encoding::U32),
+    (1024, Encoding::I64),
+    (1280, Encoding::U64),
+];
+
+pub(super) struct Header {
+    pub shape: Shape,
+    pub encoding: Encoding,
+    pub order: ByteOrder,
+    /// The slope and the intercept, if they change anything.
+    pub scaling: Option<[f64; 2]>,
+    /// The byte at which the voxels start.
+    pub start: u64,
+    /// The byte at which they end.
+    pub end: u64,
+    pub geometry: Geometry,
+}
+
+impl Header {
+    /// `is_pair` says that the voxels are in a file of their own.
+    pub(super) fn parse(fields: &Fields, is_pair: bool) -> Result<Self> {
+        let is_analyze = is_pair && fields.version == Version::Nifti1 && !fields.has_magic();
+        ensure!(
+            is_analyze || fields.has_magic(),
+            Format,
+            "byte {}: the magic string of NIfTI is missing; only an Analyze pair of .hdr and .img has none",
+            fields.magic_start()
+        );
+        let at = |field| format!("byte {}", fields.start(field));
+        let shape = shape(fields.get(DIM)).context(at(DIM))?;
+        let encoding = encoding(fields.get(DATATYPE)).context(at(DATATYPE))?;
+        let [offset] = fields.get(VOX_OFFSET);
+        ensure!(
+            offset >= 0.0 && offset.is_finite(),
+            Format,
+            "{}: {offset:?} is not a possible offset of the voxels",
+            at(VOX_OFFSET)
+        );
+        // The standard reads an offset within the header as the first byte after it.
+        let start = (offset as u64).max(if is_pair { 0 } else { fields.version.least_offset() as u64 });
+        let end =
+            start.saturating_add(shape.element_count().context(at(DIM))? as u64 * encoding.size() as u64);
+        // SPM keeps the scaling of an Analyze file in the same place.
+        let [slope, intercept] = fields.get(SCALING).map(|value| if value.is_finite() { value } else { 0.0 });
+        let scaling = Some([slope, intercept]).filter(|&scaling| slope != 0.0 && scaling != [1.0, 0.0]);
+        let geometry = Geometry::from_fields(fields, is_analyze);
+        Ok(Self { shape, encoding, order: fields.order, scaling, start, end, geometry })
+    }
+
+    /// The narrowest float that holds the values as they are.
+    pub(super) fn float_dtype(&self) -> DType {
+        let is_narrow = self.encoding.size() <= 2 || self.encoding == Encoding::F32;
+        if is_narrow && self.scaling.is_none() { DType::F32 } else { DType::F64 }
+    }
+}
+
+/// The header for `volume`, without scaling.
+pub(super) fn describe(volume: &Volume, version: Version, is_pair: bool) -> Result<Fields> {
+    let (shape, dtype) = (volume.data.shape(), volume.data.dtype());
+    ensure!(
+        (1..=MAX_AXES).contains(&shape.len()) && !shape.contains(&0),
+        Shape,
+        "a volume has 1 to {MAX_AXES} axes, none of them empty, got the shape {shape}"
+    );
+    ensure!(
+        version == Version::Nifti2 || fits_nifti1(shape),
+        Limit,
+        "an axis of NIfTI-1 has at most {} voxels, got the shape {shape}",
+        i16::MAX
+    );
+    let stored = if dtype == DType::Bool { Encoding::U8 } else { dtype.into() };
+    let Some(&(datatype, _)) = DATATYPES.iter().find(|&&(_, encoding)| encoding == stored) else {
+        bail!(DType, "the format cannot hold {dtype}")
+    };
+    let length = |axis: usize| shape.get(axis).map_or(1.0, |&length| length as f64);
+    let dim: Vec<_> = [shape.len() as f64].into_iter().chain((0..MAX_AXES).map(length)).collect();
+    let mut fields = Fields::new(version, is_pair);
+    fields.set(DIM, &dim);
+    fields.set(DATATYPE, &[datatype.into()]);
+    fields.set(BITPIX, &[8.0 * stored.size() as f64]);
+    fields.set(VOX_OFFSET, &[if is_pair { 0.0 } else { version.least_offset() as f64 }]);
+    fields.set(SCALING, &[1.0, 0.0]);
+    volume.geometry.store(&mut fields);
+    Ok(fields)
+}
+
+pub(super) fn fits_nifti1(shape: &Shape) -> bool {
+    shape.iter().all(|&length| i16::try_from(length).is_ok())
+}
+
+fn shape([rank, lengths @ ..]: [f64; 1 + MAX_AXES]) -> Result<Shape> {
+    ensure!((1.0..=MAX_AXES as f64).contains(&rank), Format, "a volume has 1 to {MAX_AXES} axes, got {rank}");
+    let lengths = &lengths[..rank as usize];
+    if let Some(axis) = lengths.iter().position(|&length| length < 1.0) {
+        bail!(Format, "each axis needs at least one voxel, but axis {axis} has {}", lengths[axis]);
+    }
+    Ok(lengths.iter().map(|&length| length as usize).collect())
+}
+
+fn encoding([code]: [f64; 1]) -> Result<Encoding> {
+    if let Some(&(_, encoding)) = DATATYPES.iter().find(|&&(known, _)| f64::from(known) == code) {
+        return Ok(encoding);
+    }
+    let kind = match code as i16 {
+        1 => "single bits",
+        32 | 1792 | 2048 => "complex numbers",
+        128 | 2304 => "RGB colours",
+        1536 => "128-bit floats",
+        _ => "of no known type",
+    };
+    bail!(Format, "voxels must be integers or floats of 8 to 64 bits, but these are {kind} (datatype {code})")
+}

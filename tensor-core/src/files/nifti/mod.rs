@@ -1,0 +1,40 @@
+//! Volumes in the NIfTI-1, NIfTI-2 and Analyze 7.5 formats: `.nii`, or `.hdr` with `.img`, each perhaps gzipped.
+//!
+//! ```
+//! use tensor_core::files::nifti::{self, Geometry, Volume};
+//! use tensor_core::{DType, Tensor};
+//!
+//! # let folder = tempfile::tempdir()?;
+//! # let (scan, mask) = (folder.path().join("scan.nii.gz"), folder.path().join("mask.nii.gz"));
+//! let geometry = Geometry::from_affine([[-2.0, 0.0, 0.0, 90.0], [0.0, 2.0, 0.0, -126.0], [0.0, 0.0, 3.0, -72.0]]);
+//! nifti::write(&scan, &Volume { data: Tensor::ones([4, 5, 6], DType::F32)?, geometry })?;
+//!
+//! // A result that is written with the scan's geometry lies on top of it in any viewer.
+//! let Volume { data, geometry } = nifti::read(&scan)?;
+//! assert_eq!(geometry.orientation().as_deref(), Some("LAS"));
+//! nifti::write(&mask, &Volume { data: data.to_dtype(DType::U8)?, geometry })?;
+//! # Ok::<(), tensor_core::Error>(())
+//! ```
+
+mod fields;
+mod geometry;
+mod header;
+mod names;
+mod read;
+mod write;
+
+pub use fields::Version;
+pub use geometry::{Affine, Geometry, Qform, Sform};
+pub use read::{read, read_as};
+pub use write::{write, write_as};
+
+use crate::Tensor;
+
+/// Voxels, and where they lie.
+#[derive(Clone, Debug)]
+pub struct Volume {
+    /// The values, with 1 to 7 axes in the file's order: three of space, then time, then components.
+    pub data: Tensor,
+    /// The place of the voxels in the scanner or in a template.
+    pub geometry: Geometry,
+}
