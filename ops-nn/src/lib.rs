@@ -11,6 +11,7 @@ mod metrics;
 mod norms;
 mod optimizers;
 pub mod schedule;
+mod spatial;
 #[cfg(feature = "safetensors")]
 mod storage;
 
@@ -23,5 +24,6 @@ pub use losses::*;
 pub use metrics::*;
 pub use norms::*;
 pub use optimizers::*;
+pub use spatial::*;
 #[cfg(feature = "safetensors")]
 pub use storage::*;

@@ -1,5 +1,7 @@
 //! The leak scenarios of this crate.
 
+mod spatial;
+
 use std::process::ExitCode;
 
 use autograd::check::CountingAllocator;
@@ -10,6 +12,7 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 #[rustfmt::skip]
 const TOPICS: &[fn() -> Vec<Scenario>] = &[
+    spatial::scenarios,
 ];
 
 fn main() -> ExitCode {

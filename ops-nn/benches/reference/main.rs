@@ -1,6 +1,7 @@
 //! The reference cases of this crate. Each topic knows its own cases by their `op`.
 
 mod norms;
+mod spatial;
 
 use std::process::ExitCode;
 
@@ -10,6 +11,7 @@ use harness::{Case, Verdict};
 #[rustfmt::skip]
 const TOPICS: &[fn(&Case) -> Result<Verdict>] = &[
     norms::run,
+    spatial::run,
 ];
 
 fn main() -> ExitCode {

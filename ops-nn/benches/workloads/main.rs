@@ -1,11 +1,14 @@
 //! The timed workloads of this crate.
 
+mod spatial;
+
 use std::process::ExitCode;
 
 use harness::Workload;
 
 #[rustfmt::skip]
 const TOPICS: &[fn() -> Vec<Workload>] = &[
+    spatial::workloads,
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,20 @@
+//! Ops on batches of signals, images and volumes: N × C × one to three spatial axes.
+
+mod conv;
+mod images;
+mod pool;
+mod resample;
+mod rows;
+mod shuffle;
+mod upsample;
+mod window;
+
+pub use conv::{Conv, ConvOptions, conv, conv_transpose};
+pub use pool::{AvgPool, MaxPool, global_avg_pool, global_max_pool};
+pub use shuffle::{pixel_shuffle, pixel_unshuffle};
+pub use upsample::{Interpolation, Upsample};
+pub use window::Sides;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/convolutions.md")]
+struct Guide;

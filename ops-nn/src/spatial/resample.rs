@@ -1,0 +1,157 @@
+//! Linear maps that act on each spatial axis alone: average pooling, upsampling and their adjoints.
+//!
+//! Along an axis, each output is a weighted sum of a run of inputs. The map is its own formula, so nothing is saved,
+//! and the backward pass is the same op with the roles exchanged.
+
+use std::ops::Range;
+
+use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
+use tensor_core::cpu::parallel;
+use tensor_core::memory::Buffer;
+use tensor_core::{Float, Result, Shape, Tensor, with_float, with_simd};
+
+use super::images::batch_shape;
+use super::rows::{Rows, is_channels_last};
+use super::window::{AXES, as_volume};
+
+/// The inputs that one output sums. Later outputs must not start or end earlier.
+pub(super) struct Blend {
+    pub inputs: Range<usize>,
+    /// The weight of the first input, and that of each of the others.
+    pub weights: [f64; 2],
+}
+
+/// The formula of a [`Resample`].
+pub(super) trait Rule: Copy + Send + Sync + 'static {
+    const NAME: &str;
+
+    /// The blend of one output, along an axis of `inputs` cells that become `outputs`.
+    fn blend(&self, axis: usize, lengths: [usize; 2], output: usize) -> Blend;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Resample<R> {
+    rule: R,
+    /// The sides of the rule's input and output.
+    sides: [[usize; AXES]; 2],
+    is_adjoint: bool,
+}
+
+impl<R: Rule> Saved for Resample<R> {
+    fn visit(&self, _: &mut dyn FnMut(&Tensor)) {}
+}
+
+/// Gives the batch `x`, whose sides are not 0, the sides `outputs`.
+pub(super) fn resample<R: Rule>(x: Var<'_>, rule: R, outputs: [usize; AXES]) -> Result<Var<'_>> {
+    apply(Resample { rule, sides: [as_volume(&x.shape()[2..], 1), outputs], is_adjoint: false }, x)
+}
+
+impl<R: Rule> AnyOrderOp for Resample<R> {
+    const NAME: &str = R::NAME;
+    type In = One;
+    type Out = One;
+    type Saved = Self;
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
+        let shape = batch_shape(
+            [x.shape()[0], x.shape()[1]],
+            self.sides[usize::from(!self.is_adjoint)],
+            x.rank() - 2,
+        )?;
+        let table = |axis: usize| {
+            let lengths = self.sides.map(|sides| sides[axis]);
+            Table::new(lengths, self.is_adjoint, &|output| self.rule.blend(axis, lengths, output))
+        };
+        let y = with_float!(x.dtype(), T => match x.is_empty() {
+            true => Tensor::zeros(shape, x.dtype()),
+            false => run::<T>(&x, &shape, &[table(0)?, table(1)?, table(2)?]),
+        })?;
+        Ok((y, self))
+    }
+
+    fn backward<'t>(op: Self, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
+        apply(Self { is_adjoint: !op.is_adjoint, ..op }, dy)
+    }
+}
+
+/// The map along one axis, in the direction in which it is run.
+struct Table {
+    /// The cells of the source that each cell of the result sums.
+    sources: Buffer<[usize; 2]>,
+    /// For each output of the rule, its first input and its weights.
+    firsts: Buffer<usize>,
+    weights: Buffer<[f64; 2]>,
+    is_adjoint: bool,
+}
+
+impl Table {
+    fn new([inputs, outputs]: [usize; 2], is_adjoint: bool, blend: &dyn Fn(usize) -> Blend) -> Result<Self> {
+        let mut sources = Buffer::<[usize; 2]>::zeroed(if is_adjoint { inputs } else { outputs })?;
+        let (mut firsts, mut weights) = (Buffer::zeroed(outputs)?, Buffer::zeroed(outputs)?);
+        for output in 0..outputs {
+            let blend = blend(output);
+            (firsts[output], weights[output]) = (blend.inputs.start, blend.weights);
+            if is_adjoint {
+                for [start, end] in &mut sources[blend.inputs] {
+                    (*start, *end) = (if *end == 0 { output } else { *start }, output + 1);
+                }
+            } else {
+                sources[output] = [blend.inputs.start, blend.inputs.end];
+            }
+        }
+        Ok(Self { sources, firsts, weights, is_adjoint })
+    }
+
+    /// The cells of the source that this cell of the result sums, with their weights.
+    #[inline(always)]
+    fn terms<T: Float>(&self, result: usize) -> impl Iterator<Item = (usize, T)> {
+        let [start, end] = self.sources[result];
+        (start..end).map(move |source| {
+            let (input, output) = if self.is_adjoint { (result, source) } else { (source, result) };
+            (source, T::from_f64(self.weights[output][usize::from(input != self.firsts[output])]))
+        })
+    }
+}
+
+/// A row of the result is made by blending whole rows of the source, and then the pixels of that one row.
+fn run<T: Float>(x: &Tensor, shape: &Shape, [depth, height, width]: &[Table; AXES]) -> Result<Tensor> {
+    let [from, to] = [x.shape(), shape].map(|shape| Rows::new(shape, is_channels_last(x)));
+    let (x, mut y, inner) = (from.arrange(x)?, Buffer::<T>::dirty(to.len())?, to.inner);
+    let x = x.as_slice::<T>()?;
+    let jobs = y.chunks_mut(to.job_len()).enumerate();
+    parallel::try_for_each_with(
+        jobs,
+        || Buffer::<T>::dirty(from.row_len()),
+        |line, (job, y)| {
+            with_simd!(_ => for (y, [volume, plane, row]) in y.chunks_mut(to.row_len()).zip(to.of_job(job)) {
+                line.fill(T::zero());
+                for (plane, outer) in depth.terms::<T>(plane) {
+                    for (row, weight) in height.terms::<T>(row) {
+                        add_scaled(line, &x[from.row([volume, plane, row])], outer * weight);
+                    }
+                }
+                if inner == 1 {
+                    for (column, y) in y.iter_mut().enumerate() {
+                        *y = width.terms::<T>(column).fold(T::zero(), |sum, (source, weight)| sum + weight * line[source]);
+                    }
+                } else {
+                    y.fill(T::zero());
+                    for (column, y) in y.chunks_mut(inner).enumerate() {
+                        for (source, weight) in width.terms(column) {
+                            add_scaled(y, &line[source * inner..], weight);
+                        }
+                    }
+                }
+            });
+            Ok(())
+        },
+    )?;
+    to.assemble(y)
+}
+
+#[inline(always)]
+fn add_scaled<T: Float>(sums: &mut [T], terms: &[T], weight: T) {
+    for (sum, &term) in sums.iter_mut().zip(terms) {
+        *sum += weight * term;
+    }
+}

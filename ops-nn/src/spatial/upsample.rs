@@ -1,0 +1,99 @@
+//! Resizing by nearest or linear interpolation.
+
+use autograd::{Layer, Module, Var};
+use tensor_core::{Context, Result, Shape, ensure};
+
+use super::images::spatial_rank;
+use super::resample::{Blend, Rule, resample};
+use super::window::{AXES, Sides, as_volume};
+
+/// What output j reads, along an axis of n cells that become m.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// The cell ⌊j·n/m⌋.
+    Nearest,
+    /// The position (j + ½)·n/m − ½, held within the axis, between its two neighbours. By the number of axes, this is
+    /// PyTorch's linear, bilinear or trilinear mode.
+    Linear,
+    /// The position j·(n − 1)/(m − 1), which is PyTorch's `align_corners`.
+    LinearAlignedCorners,
+}
+
+/// Resizes one to three spatial axes. It saves nothing, and does not smooth an axis that shrinks.
+///
+/// ```
+/// use autograd::{Layer, Tape, Tensor};
+/// use ops_nn::{Interpolation, Upsample};
+///
+/// let tape = Tape::new();
+/// let x = tape.input(Tensor::from_vec(vec![0.0f32, 4.0], [1, 1, 2])?);
+/// assert_eq!(Upsample::by(2, Interpolation::Linear).forward(x)?.to_vec::<f32>()?, [0.0, 1.0, 3.0, 4.0]);
+/// # Ok::<(), autograd::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Module)]
+pub struct Upsample {
+    #[module(skip)]
+    target: Target,
+    #[module(skip)]
+    interpolation: Interpolation,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Target {
+    Factor(Sides),
+    Size(Sides),
+}
+
+impl Upsample {
+    /// Multiplies each side by a factor.
+    pub fn by(factor: impl Into<Sides>, interpolation: Interpolation) -> Self {
+        Self { target: Target::Factor(factor.into()), interpolation }
+    }
+
+    /// Gives the sides these lengths.
+    pub fn to(size: impl Into<Sides>, interpolation: Interpolation) -> Self {
+        Self { target: Target::Size(size.into()), interpolation }
+    }
+
+    fn outputs(&self, shape: &Shape) -> Result<[usize; AXES]> {
+        let rank = spatial_rank(shape)?;
+        let sides = as_volume(&shape[2..], 1);
+        ensure!(!sides.contains(&0), Shape, "every side must be at least 1, got the shape {shape}");
+        match self.target {
+            Target::Size(size) => size.resolve_unlimited("size", rank, 1),
+            Target::Factor(factor) => {
+                let factor = factor.resolve("factor", rank, 1)?;
+                Ok(std::array::from_fn(|axis| sides[axis].saturating_mul(factor[axis])))
+            }
+        }
+    }
+}
+
+impl Layer for Upsample {
+    fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+        let outputs = self.outputs(x.shape()).context(Interpolation::NAME)?;
+        resample(x, self.interpolation, outputs)
+    }
+}
+
+impl Rule for Interpolation {
+    const NAME: &str = "upsample";
+
+    fn blend(&self, _: usize, [inputs, outputs]: [usize; 2], output: usize) -> Blend {
+        // The position is an exact fraction, so that no rounding picks the wrong cell.
+        let [n, m, j] = [inputs, outputs, output].map(|value| value as u128);
+        let (numerator, denominator) = match self {
+            Self::Nearest => (j * n / m, 1),
+            Self::Linear => (((2 * j + 1) * n).saturating_sub(m), 2 * m),
+            Self::LinearAlignedCorners => (j * (n - 1), (m - 1).max(1)),
+        };
+        let (cell, share) =
+            ((numerator / denominator) as usize, (numerator % denominator) as f64 / denominator as f64);
+        if share == 0.0 || cell + 1 == inputs {
+            Blend { inputs: cell..cell + 1, weights: [1.0, 0.0] }
+        } else {
+            Blend { inputs: cell..cell + 2, weights: [1.0 - share, share] }
+        }
+    }
+}
