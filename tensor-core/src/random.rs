@@ -40,13 +40,12 @@ impl RandomStream {
     #[must_use]
     pub fn derive(&self, label: u64) -> Self {
         // No run makes 2⁶³ draws, so these blocks are never a draw's.
-        let [low, high, ..] = Self { key: self.key, draws: !self.draws }.block(label);
-        Self::new(u64::from(high) << 32 | u64::from(low))
+        Self::new(Self { key: self.key, draws: !self.draws }.wide_block(label)[0])
     }
 
     /// An independent stream, at the cost of one draw.
     pub fn fork(&mut self) -> Self {
-        self.next_draw().derive(0)
+        Self::new(self.next_draw().wide_block(0)[0])
     }
 
     /// The four random words at `index` in the coming draw, for kernels that make their own numbers. Call it on a

@@ -1,1 +1,131 @@
-//! serde.
+//! serde, in a versioned form: `{"version": 1, "shape": [2], "values": {"f32": [1.5, "NaN"]}}`.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{self, Deserializer, Visitor};
+use serde::ser::{self, Serializer};
+use serde::{Deserialize, Serialize};
+
+use super::Tensor;
+use crate::{DType, Element, Float, Result, ensure};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Tensor")]
+struct Stored {
+    version: u32,
+    shape: Vec<usize>,
+    values: Values,
+}
+
+/// The elements in row-major order. Binary formats store a variant's index, so new ones go last.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Values {
+    F32(Vec<AnyFloat<f32>>),
+    F64(Vec<AnyFloat<f64>>),
+    I64(Vec<i64>),
+    U32(Vec<u32>),
+    U8(Vec<u8>),
+    Bool(Vec<bool>),
+}
+
+impl Stored {
+    fn new(tensor: &Tensor) -> Result<Self> {
+        let values = match tensor.dtype() {
+            DType::F32 => Values::F32(tensor.to_vec()?.into_iter().map(AnyFloat).collect()),
+            DType::F64 => Values::F64(tensor.to_vec()?.into_iter().map(AnyFloat).collect()),
+            DType::I64 => Values::I64(tensor.to_vec()?),
+            DType::U32 => Values::U32(tensor.to_vec()?),
+            DType::U8 => Values::U8(tensor.to_vec()?),
+            DType::Bool => Values::Bool(tensor.to_vec()?),
+        };
+        Ok(Self { version: VERSION, shape: tensor.shape().to_vec(), values })
+    }
+
+    fn into_tensor(self) -> Result<Tensor> {
+        fn adopt<T: Element>(mut values: Vec<T>, shape: Vec<usize>) -> Result<Tensor> {
+            values.shrink_to_fit();
+            Tensor::from_vec(values, shape)
+        }
+        let Self { version, shape, values } = self;
+        ensure!(
+            version == VERSION,
+            Format,
+            "the tensor has format version {version}, and this release reads {VERSION}"
+        );
+        match values {
+            Values::F32(values) => adopt(values.into_iter().map(|value| value.0).collect(), shape),
+            Values::F64(values) => adopt(values.into_iter().map(|value| value.0).collect(), shape),
+            Values::I64(values) => adopt(values, shape),
+            Values::U32(values) => adopt(values, shape),
+            Values::U8(values) => adopt(values, shape),
+            Values::Bool(values) => adopt(values, shape),
+        }
+    }
+}
+
+/// Writes the format's version, the shape, and the elements under the name of their dtype. In text formats, floats
+/// that are not finite become the strings `"NaN"`, `"inf"` and `"-inf"`, since JSON has no such numbers.
+impl Serialize for Tensor {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Stored::new(self).map_err(ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Tensor {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Stored::deserialize(deserializer)?.into_tensor().map_err(de::Error::custom)
+    }
+}
+
+/// A float that survives a text format even if it is not finite.
+struct AnyFloat<T>(T);
+
+impl<T: Float + Serialize> Serialize for AnyFloat<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.0.is_finite() || !serializer.is_human_readable() {
+            self.0.serialize(serializer)
+        } else {
+            serializer.collect_str(&self.0)
+        }
+    }
+}
+
+impl<'de, T: Float + Deserialize<'de>> Deserialize<'de> for AnyFloat<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        if deserializer.is_human_readable() {
+            deserializer.deserialize_any(FloatVisitor(PhantomData)).map(Self)
+        } else {
+            T::deserialize(deserializer).map(Self)
+        }
+    }
+}
+
+struct FloatVisitor<T>(PhantomData<T>);
+
+impl<T: Float> Visitor<'_> for FloatVisitor<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a number, "NaN", "inf" or "-inf""#)
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<T, E> {
+        Ok(T::from_f64(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<T, E> {
+        Ok(T::from_i64(value))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<T, E> {
+        Ok(T::from_f64(value as f64))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        text.parse().map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))
+    }
+}
