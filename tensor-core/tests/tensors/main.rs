@@ -1,3 +1,16 @@
-//! Tests of the public API.
+//! Tests of the public API. The oracles are ndarray, plain loops and the standard library.
 
+mod display;
+mod elementwise;
+mod errors;
 mod files;
+mod indexing;
+mod interop;
+mod kernels;
+mod linalg;
+mod matmul;
+mod memory;
+mod random;
+mod reductions;
+mod shapes;
+mod support;

@@ -1,0 +1,119 @@
+use tensor_core::cpu::parallel;
+use tensor_core::memory::{self, Account, Buffer, MIB, Refusal, Reservation};
+use tensor_core::{DType, Device, ErrorKind, Result, Tensor};
+
+fn bytes(count: usize) -> Result<Tensor> {
+    Tensor::zeros([count], DType::U8)
+}
+
+fn live_and_peak(account: &Account) -> (usize, usize) {
+    (account.usage().live, account.usage().peak)
+}
+
+#[test]
+fn an_account_counts_each_storage_once_and_until_any_thread_frees_it() -> Result<()> {
+    let account = Account::new(Device::CPU);
+    let x = account.run(|| {
+        let (x, _temporary) = (bytes(1000)?, bytes(500)?);
+        x.clone().narrow(0, ..1)?.expand([1_000_000])
+    })?;
+    assert_eq!(live_and_peak(&account), (1000, 1500));
+    std::thread::spawn(move || drop(x)).join().unwrap();
+    account.reset_peak();
+    assert_eq!(live_and_peak(&account), (0, 0));
+    Ok(())
+}
+
+#[test]
+fn workers_and_inner_accounts_are_charged_to_the_outer() -> Result<()> {
+    let outer = Account::new(Device::CPU);
+    let (inner, kept) = outer.run(|| {
+        let (inner, barrier) = (Account::new(Device::CPU), std::sync::Barrier::new(2));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(2).build().unwrap();
+        // The barrier makes sure that two threads take part.
+        let job = |_| Buffer::<u8>::zeroed(100).inspect(|_| _ = barrier.wait());
+        let buffers = pool.install(|| inner.run(|| parallel::try_map(0..2, job)));
+        (inner, (buffers, Reservation::new(7)))
+    });
+    assert_eq!((inner.usage().live, outer.usage().live), (200, 207));
+    drop(kept);
+    assert_eq!(outer.usage().live, 0);
+    Ok(())
+}
+
+#[test]
+fn an_adopted_vector_is_charged_by_capacity_and_not_copied() -> Result<()> {
+    let (account, mut values) = (Account::new(Device::CPU), Vec::with_capacity(100));
+    values.push(1.0f32);
+    let address = values.as_ptr();
+    let x = account.run(|| Tensor::from_vec(values, [1]))?;
+    assert_eq!((account.usage().live, x.as_slice()?.as_ptr()), (400, address));
+    Ok(())
+}
+
+#[test]
+fn a_passed_budget_is_an_error_that_leaves_no_trace() {
+    let outer = Account::new(Device::CPU);
+    outer.set_budget(Some(1000));
+    outer.run(|| {
+        let inner = Account::new(Device::CPU);
+        let _held = inner.run(|| bytes(600)).unwrap();
+        let error = inner.run(|| bytes(401)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+        assert!(
+            error.to_string().contains("401 bytes on top of 600 live ones pass the budget of 1000"),
+            "{error}"
+        );
+        assert_eq!((live_and_peak(&inner), live_and_peak(&outer)), ((600, 600), (600, 600)));
+        assert!(bytes(400).is_ok());
+    });
+}
+
+#[test]
+fn a_failed_allocation_is_an_error() {
+    let account = Account::new(Device::CPU);
+    assert_eq!(
+        account.run(|| Buffer::<u8>::zeroed(isize::MAX as usize / 2)).unwrap_err().kind(),
+        ErrorKind::OutOfMemory
+    );
+    assert_eq!(Buffer::<f64>::zeroed(usize::MAX / 4).unwrap_err().kind(), ErrorKind::Limit);
+    assert_eq!(live_and_peak(&account), (0, 0));
+}
+
+#[test]
+fn chosen_requests_are_refused() {
+    let account = Account::new(Device::CPU);
+    for (refusal, want) in [
+        (Refusal::Only(2), [true, false, true]),
+        (Refusal::From(2), [true, false, false]),
+        (Refusal::Only(4), [true; 3]),
+    ] {
+        account.refuse(refusal);
+        assert_eq!(account.run(|| [1, 1, 1].map(|count| bytes(count).is_ok())), want);
+        assert_eq!(account.has_refused(), want.contains(&false));
+    }
+}
+
+#[test]
+fn reused_buffers_are_cleared_and_aligned_and_the_cache_is_bounded() -> Result<()> {
+    for _ in 0..3 {
+        let mut buffer = Buffer::<f32>::zeroed(MIB + 3)?;
+        assert!(buffer.iter().all(|&value| value == 0.0) && buffer.as_ptr().addr().is_multiple_of(64));
+        buffer.fill(1.0);
+    }
+    drop((0..40).map(|extra| bytes((8 + extra) * MIB)).collect::<Result<Vec<_>>>()?);
+    assert!(Account::process(Device::CPU).usage().cached <= memory::cache_limit());
+    Ok(())
+}
+
+#[test]
+fn a_write_copies_shared_storage_only() -> Result<()> {
+    let mut x = bytes(4)?;
+    let (clone, original) = (x.clone(), x.storage_id());
+    x.as_slice_mut::<u8>()?[0] = 1;
+    let copied = x.storage_id();
+    x.as_slice_mut::<u8>()?[1] = 2;
+    assert_eq!((clone.to_vec::<u8>()?, x.to_vec::<u8>()?), (vec![0; 4], vec![1, 2, 0, 0]));
+    assert!(copied != original && copied == x.storage_id());
+    Ok(())
+}
