@@ -1,0 +1,13 @@
+//! Tests of the public API.
+
+mod checkers;
+mod custom_ops;
+mod diagnostics;
+mod functional;
+mod graphs;
+mod misuse;
+mod modules;
+mod recompute;
+mod rules;
+mod support;
+mod tape;

@@ -1,0 +1,163 @@
+//! Every basic op: its values against its namesake on `Tensor`, whose own tests have the independent oracles, and its
+//! rule against finite differences to the third order.
+
+use autograd::check::{GradientCheck, sweep_op_allocations};
+use autograd::{Context, Result, Tape, Tensor, Var};
+use tensor_core::{DType, INFER, Keep, NewAxis, Order, Padding, s};
+
+use crate::support::*;
+
+type OnVars = for<'t> fn([Var<'t>; 2]) -> Result<Var<'t>>;
+type OnTensors = fn([Tensor; 2]) -> Result<Tensor>;
+
+/// One expression of `a` [2, 3, 4] and `b` [3, 1], both positive, compiled for `Var`s and for tensors.
+macro_rules! cases {
+    (|$a:ident, $b:ident| $($body:expr,)+) => {
+        [$((
+            stringify!($body),
+            (|[$a, $b]| $body) as OnVars,
+            (|[$a, $b]| $body) as OnTensors,
+        )),+]
+    };
+}
+
+fn indices(shape: &[usize], length: i64) -> Result<Tensor> {
+    tensor_core::RandomStream::new(0).integers(shape, 0..length)
+}
+
+fn mask(shape: &[usize]) -> Result<Tensor> {
+    indices(shape, 2)?.equal(1)
+}
+
+#[allow(unused_variables, clippy::needless_borrows_for_generic_args, reason = "the cases share one form")]
+#[rustfmt::skip]
+fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
+    cases![|a, b|
+        a + b, a - b, b * a, a / b, b / a, &a * &a, -a, 2.0 / (a - 3)?,
+        a.pow(b), a.pow(3), b.pow(-0.5), a.log_add_exp(b), a.maximum(b), a.minimum(b), a.clamp(0.7, 1.4),
+        (a - 1)?.abs(), (a - 1)?.sign(), a.floor(), a.round(), a.square(), a.recip(), a.sqrt(), a.exp(), a.exp_m1(), a.ln(),
+        a.ln_1p(), a.tanh(), a.sigmoid(), a.sin(), a.cos(), a.atan(), a.erf(), a.ln_gamma(), (a - 7.3)?.exp()?.ln_1p(),
+        a.polygamma(1), a.keep_where(&mask(&[3, 4])?, b), a.masked_fill(&mask(&[4])?, 2.0),
+        a.sum(), a.sum_over([0, 2]), a.mean_over(Keep(-1)), a.product_over(1), a.product_over(Keep([0, 1])), a.max_over(1),
+        a.min(), a.norm_over(-1), a.log_sum_exp_over(1..), a.variance_over(0), a.variance_with(.., 0), a.std_over(Keep(1)),
+        a.cumsum(1), a.sum_to([3, 1]),
+        a.reshape([4, INFER]), a.flatten(0, 1), b.squeeze(1), b.unsqueeze(-2), a.permute([1, 2, 0]), a.transpose(0, -1),
+        a.move_axis(-1, 0), b.expand([2, 3, 5]), b.repeat([2, 2, 3]), a.flip([0, 2]), a.transpose(0, 1)?.contiguous(),
+        a.slice(s![-1, NewAxis, ..;2, 1..;-1]), a.slice(s![0, 0, 0]), a.narrow(2, 1..3), a.select(1, 2),
+        Ok(a.chunk(2, 3)?.remove(1)), Ok(a.split(1, &[1, 2])?.remove(1)), a.diagonal(), a.diagonal_matrix(), a.trace(),
+        a.pad(&[[1, 0], [2, 3]], Padding::Constant(1.5)), a.pad(&[[1, 2], [3, 0]], Padding::Reflect),
+        a.pad(&[[0, 2], [5, 1]], Padding::Replicate),
+        a.index_select(1, &indices(&[2, 3], 3)?), a.gather(-1, &indices(&[2, 2, 6], 4)?), a.masked_select(&mask(&[2, 3])?),
+        a.index_add(1, &indices(&[3], 3)?, &b.expand([2, 3, 4])?), a.scatter_add(1, &indices(&[1, 3, 1], 3)?, &b.unsqueeze(0)?),
+        Ok(a.sort(1, Order::Descending)?.0), Ok(a.top_k(2, 2, Order::Ascending)?.0), Ok(a.max_with_indices(1)?.0),
+        Ok(a.min_with_indices(-1)?.0),
+        a.transpose(1, 2)?.matmul(&b), b.transpose(0, 1)?.matmul(&a), a.clone().matmul(&a.transpose(1, 2)?),
+        a.clone().matmul(&a.select(0, 1)?.transpose(0, 1)?), b.squeeze(1)?.matmul(&a), a.transpose(1, 2)?.matmul(&b.squeeze(1)?),
+        a.clone().unsqueeze(1)?.matmul(&a.transpose(1, 2)?), a.slice(s![0, .., 0])?.matmul(&b.squeeze(1)?),
+        a.slice(s![0, .., 0])?.dot(&b.squeeze(1)?), a.slice(s![0, 0])?.outer(&b.squeeze(1)?),
+        (a.narrow(2, ..3)? + (Tensor::eye(3, DType::F64)? * 4))?.solve(&b),
+        (a.narrow(2, ..3)? + (Tensor::eye(3, DType::F64)? * 4))?.solve(&b.squeeze(1)?),
+        (a.narrow(2, ..3)? + (Tensor::eye(3, DType::F64)? * 4))?.log_determinant(),
+        (a.clone().matmul(&a.transpose(1, 2)?)? + Tensor::eye(3, DType::F64))?.cholesky(),
+    ]
+    .into()
+}
+
+fn inputs() -> [Tensor; 2] {
+    [(0, &[2, 3, 4][..]), (1, &[3, 1])]
+        .map(|(seed, shape)| normal(seed, shape).map(|x| 1.1 + 0.6 * x.tanh()).unwrap())
+}
+
+/// Ops whose namesake on `Tensor` has another signature.
+const OTHERS: [(&str, OnVars); 4] = [
+    ("cat", |[a, b]| Var::cat([a.select(0, 0)?, b.clone(), b], 1)),
+    ("stack", |[a, b]| Var::stack([a.slice(s![0, .., ..1])?, b], 1)),
+    ("slice_assign", |[a, b]| a.slice_assign(s![.., .., 1..3], b)),
+    ("slice_add", |[a, b]| a.slice_add(s![1, .., ..;-2], b)),
+];
+
+fn all_on_vars() -> impl Iterator<Item = (&'static str, OnVars)> {
+    cases().into_iter().map(|(name, on_vars, _)| (name, on_vars)).chain(OTHERS)
+}
+
+#[test]
+fn values_are_those_of_the_tensor_ops_also_with_nan() -> Result<()> {
+    let mut with_nan = inputs();
+    with_nan[0].slice_assign(s![1, 1, 1], f64::NAN)?;
+    for inputs in [inputs(), with_nan] {
+        for (name, on_vars, on_tensors) in cases() {
+            let (tape, want) = (Tape::new(), on_tensors(inputs.clone()).context(name)?);
+            let got = on_vars(inputs.clone().map(|input| tape.watch(input))).context(name)?;
+            assert_eq!(got.shape(), want.shape(), "{name}");
+            assert_values(got.detach(), &want.to_vec::<f64>()?);
+            assert!(!got.sum()?.backward().context(name)?.is_empty(), "{name}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rules_match_finite_differences_to_the_third_order() -> Result<()> {
+    all_on_vars().try_for_each(|(name, op)| GradientCheck::new().order(3).run(inputs(), op).context(name))
+}
+
+#[test]
+fn an_empty_batch_gives_empty_or_zero_gradients() -> Result<()> {
+    let [a, b] = inputs();
+    let inputs = [a.narrow(0, ..0)?, b];
+    for (name, on_vars, on_tensors) in cases() {
+        let tape = Tape::new();
+        let [a, b] = inputs.clone().map(|input| tape.watch(input));
+        let result = on_vars([a.clone(), b]);
+        assert_eq!(result.is_ok(), on_tensors(inputs.clone()).is_ok(), "{name}");
+        if let Ok(y) = result {
+            let gradients = y.sum()?.backward().context(name)?;
+            assert!(gradients.get(&a).is_none_or(|gradient| gradient.shape() == [0, 3, 4]), "{name}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn running_out_of_memory_is_an_error_in_every_op() -> Result<()> {
+    all_on_vars().try_for_each(|(name, op)| sweep_op_allocations(inputs(), op).map(drop).context(name))
+}
+
+#[test]
+fn slopes_at_kinks_follow_pytorch() {
+    let infinity = f64::INFINITY;
+    assert_values(slope(&[-2.0, 0.0, 3.0], |x| x.abs()), &[-1.0, 0.0, 1.0]);
+    assert_values(slope(&[0.0, 4.0], |x| x.sqrt()), &[infinity, 0.25]);
+    assert_values(slope(&[-1.0, 0.0, 0.5, 1.0], |x| x.clamp(0.0, 1.0)), &[0.0, 0.0, 1.0, 0.0]);
+    assert_values(slope(&[0.0, 1.0, 2.0], |x| x.maximum(1)), &[0.0, 0.5, 1.0]);
+    assert_values(slope(&[0.0, 1.0, 2.0], |x| x.minimum(1)), &[1.0, 0.5, 0.0]);
+    assert_values(slope(&[3.0, 1.0, 3.0], |x| x.max()), &[0.5, 0.0, 0.5]);
+    assert_values(slope(&[3.0, 1.0, 3.0], |x| Ok(x.max_with_indices(0)?.0)), &[1.0, 0.0, 0.0]);
+    assert_values(slope(&[3.0, f64::NAN], |x| x.min()), &[0.0, 1.0]);
+    assert_values(slope(&[2.0, 0.0, 3.0], |x| x.product()), &[0.0, 6.0, 0.0]);
+    assert_values(slope(&[0.0, 0.0, 3.0], |x| x.product()), &[0.0; 3]);
+    assert_values(slope(&[0.0, 0.0], |x| x.norm()), &[0.0; 2]);
+    assert_values(slope(&[0.0, 0.0], |x| x.square()?.sum()?.sqrt()), &[f64::NAN; 2]);
+    assert_values(slope(&[2.0, 2.0], |x| x.std()), &[0.0; 2]);
+    assert_values(slope(&[0.0], |x| x.pow(0)), &[0.0]);
+    assert_values(slope(&[2.0], |x| x.tape().input(vector(&[0.0])).pow(x)), &[0.0]);
+    assert_values(
+        slope(&[-1.0, 4.0], |x| x.clone().sqrt()?.keep_where(&x.value().greater(0)?, x)),
+        &[f64::NAN, 0.25],
+    );
+    assert_values(
+        slope(&[1.0, 2.0], |x| x.gather(0, &Tensor::from_vec(vec![1i64, 1, 1], [3])?)),
+        &[0.0, 3.0],
+    );
+    assert_values(slope(&[0.3, 1.6], |x| (x.clone().round()? - &x)?.stop_gradient() + x), &[1.0; 2]);
+    assert_values(slope(&[1.5], |x| x.to_dtype(DType::F32)?.square()), &[3.0]);
+}
+
+#[test]
+fn written_slices_have_their_values() {
+    let tape = Tape::new();
+    let x = tape.watch(vector(&[1.0, 2.0, 3.0]));
+    assert_values(x.clone().slice_assign(s![1..], 0).and_then(|y| y.detach()), &[1.0, 0.0, 0.0]);
+    assert_values(x.clone().slice_add(s![..;2], 1).and_then(|y| y.detach()), &[2.0, 2.0, 4.0]);
+    assert_values(Var::stack([x.clone(), x], 1).and_then(|y| y.detach()), &[1.0, 1.0, 2.0, 2.0, 3.0, 3.0]);
+}

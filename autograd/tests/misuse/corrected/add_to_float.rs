@@ -1,0 +1,14 @@
+//! `item` gives the number.
+
+use autograd::{Result, Tape, Tensor};
+
+pub(crate) fn main() -> Result<()> {
+    let mut total: f64 = 1.0;
+    for _ in 0..3 {
+        let tape = Tape::new();
+        let loss = tape.watch(Tensor::scalar(2.0f32)?).square()?;
+        total = [total, loss.item()?].iter().sum();
+    }
+    assert_eq!(total, 13.0);
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! A `Var` cannot leave the function that owns its tape.
+
+use autograd::{Result, Tape, Tensor, Var};
+
+fn loss<'t>() -> Result<Var<'t>> {
+    let tape = Tape::new();
+    tape.watch(Tensor::scalar(2.0f32)?).square()
+}
+
+fn main() -> Result<()> {
+    assert_eq!(loss()?.item::<f32>()?, 4.0);
+    Ok(())
+}
