@@ -6,7 +6,7 @@ use tensor_core::{Element, Error, ErrorKind, Result, Tensor, ensure};
 use super::Cloud;
 
 /// The columns of a row that hold a point's position, normal and colour.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) struct Columns {
     pub position: [usize; 3],
     pub normal: Option<[usize; 3]>,
@@ -22,6 +22,10 @@ const COLOUR: Names =
     [&["red", "diffuse_red", "r"], &["green", "diffuse_green", "g"], &["blue", "diffuse_blue", "b"]];
 
 impl Columns {
+    /// A position in the first three columns, and nothing else.
+    #[cfg(feature = "files")]
+    pub(super) const FIRST: Self = Self { position: [0, 1, 2], normal: None, colour: None };
+
     /// Finds the columns by their names, in any letter case.
     pub(super) fn named(names: &[impl AsRef<str>]) -> Result<Self> {
         let called = |wanted: &'static str| {
@@ -59,7 +63,7 @@ impl Builder {
         self.colours.reserve(columns.colour.map_or(0, |_| count))
     }
 
-    /// Adds a point. `value` gives the number in a column.
+    /// Adds a point. `value` gives the number in a column, and is asked for position, normal and colour in turn.
     #[inline]
     pub(super) fn push(
         &mut self,
@@ -69,12 +73,22 @@ impl Builder {
         let mut triple = |[a, b, c]: [usize; 3]| Ok::<_, Error>([value(a)?, value(b)?, value(c)?]);
         self.points.push(triple(columns.position)?)?;
         if let Some(normal) = columns.normal {
-            self.normals.push(triple(normal)?)?;
+            self.push_normal(triple(normal)?)?;
         }
         if let Some(colour) = columns.colour {
-            self.colours.push(triple(colour)?.map(|channel| channel as f32))?;
+            self.push_colour(triple(colour)?)?;
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn push_normal(&mut self, normal: [f64; 3]) -> Result<()> {
+        self.normals.push(normal)
+    }
+
+    #[inline]
+    pub(super) fn push_colour(&mut self, colour: [f64; 3]) -> Result<()> {
+        self.colours.push(colour.map(|channel| channel as f32))
     }
 
     /// Adds a polygon as a fan of triangles. Its corners count from 0 among `vertices`.

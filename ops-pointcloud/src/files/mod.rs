@@ -22,8 +22,18 @@
 mod builder;
 mod cloud;
 mod format;
+#[cfg(feature = "files")]
+mod matrix;
+#[cfg(feature = "files")]
+mod obj;
+#[cfg(feature = "files")]
+mod off;
+#[cfg(feature = "files")]
+mod pcd;
 mod ply;
 mod source;
+#[cfg(feature = "files")]
+mod table;
 #[cfg(feature = "files")]
 mod xyz;
 
@@ -47,6 +57,20 @@ pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Cloud>
     let path = path.as_ref();
     let read = || match options.format.map_or_else(|| Format::of(path), Ok)? {
         Format::Ply => Source::parse(path, ply::read),
+        #[cfg(feature = "files")]
+        Format::Pcd => Source::parse(path, pcd::read),
+        #[cfg(feature = "files")]
+        Format::Obj => Source::parse(path, obj::read),
+        #[cfg(feature = "files")]
+        Format::Off => Source::parse(path, off::read),
+        #[cfg(feature = "files")]
+        format @ (Format::Table | Format::Pts) => {
+            Source::parse(path, |source| table::read(source, format, options))
+        }
+        #[cfg(feature = "files")]
+        Format::Npy => matrix::read_npy(path),
+        #[cfg(feature = "files")]
+        Format::Bin => matrix::read_bin(path, options.bin_columns),
     };
     read().context(path.display())
 }

@@ -26,8 +26,9 @@ pub(super) struct Source {
     unread: usize,
     /// The bytes of the file that came before the window.
     passed: u64,
-    /// The line that was last read, or `None` once bytes are read.
-    line: Option<u64>,
+    /// The line that was last read, or `None` once bytes are read. An error is reported there, so a reader that learns
+    /// late of a fault sets it back.
+    pub line_number: Option<u64>,
     /// Whether lines end in a lone CR, so that an LF after one is data.
     has_lone_returns: bool,
 }
@@ -42,11 +43,11 @@ impl Source {
             window: Vec::new(),
             unread: 0,
             passed: 0,
-            line: Some(0),
+            line_number: Some(0),
             has_lone_returns: false,
         };
         let result = parse(&mut source);
-        match source.line {
+        match source.line_number {
             Some(line) => result.context(format_args!("line {}", line.max(1))),
             None => result.context(format_args!("byte {}", source.position())),
         }
@@ -95,7 +96,7 @@ impl Source {
     /// The next `count` bytes, which should be few.
     #[inline]
     pub(super) fn bytes(&mut self, count: usize) -> Result<&[u8]> {
-        self.line = None;
+        self.line_number = None;
         while self.window.len() - self.unread < count {
             ensure!(self.refill()?, Format, "the file ends in the middle of its data");
         }
@@ -113,7 +114,7 @@ impl Source {
         let (needed, remaining) = (count as u128 * least_bytes as u128, self.remaining());
         // The last line of text may lack its ending.
         ensure!(
-            needed <= u128::from(remaining) + u128::from(self.line.is_some()),
+            needed <= u128::from(remaining) + u128::from(self.line_number.is_some()),
             Format,
             "{count} {what} need at least {needed} bytes, but only {remaining} follow: the file is cut short or its \
              count is false"
@@ -121,7 +122,8 @@ impl Source {
         Ok(())
     }
 
-    fn position(&self) -> u64 {
+    /// The bytes that have been read.
+    pub(super) fn position(&self) -> u64 {
         self.passed + self.unread as u64
     }
 
@@ -139,7 +141,7 @@ impl Source {
         if self.unread == self.window.len() {
             return Ok(None);
         }
-        self.line = self.line.map(|line| line + 1);
+        self.line_number = self.line_number.map(|line| line + 1);
         ensure!(length <= MAX_LINE_BYTES, Limit, "the line passes the limit of {MAX_LINE_BYTES} bytes");
         let line = self.unread..self.unread + length;
         let ending = match self.window[line.end..] {

@@ -10,7 +10,7 @@ use super::Cloud;
 pub(super) fn write(writer: &mut impl Write, cloud: &Cloud) -> Result<()> {
     // Plain points go without a header, since not every program skips comments.
     let names: Vec<_> = cloud.attributes().flat_map(|(_, names)| names).collect();
-    if names.len() > 3 || cloud.points.is_empty() {
+    if names.len() > 3 {
         writeln!(writer, "# {}", names.join(" "))?;
     }
     for row in 0..cloud.points.shape()[0] {
