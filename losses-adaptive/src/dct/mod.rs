@@ -1,0 +1,91 @@
+//! The orthonormal discrete cosine transform along any axes.
+
+mod basis;
+mod fourier;
+mod strips;
+
+use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
+use tensor_core::{Axes, Context, Result, Tensor, ensure, with_float};
+
+/// Up to this length, a vectorised product with the basis beats a fast Fourier transform of one line at a time.
+const LONGEST_FOR_BASIS: usize = 640;
+/// Building the basis pays once there is a line for every so many elements of one.
+const LENGTH_PER_LINE: usize = 8;
+
+/// The orthonormal DCT-II along each of `axes`, as SciPy's `dctn(x, axes=axes, norm="ortho")`.
+///
+/// Along a length n, Xₖ = sₖ·Σⱼ xⱼ·cos(πk(2j + 1)/2n), with s₀ = √(1/n) and otherwise sₖ = √(2/n). Every length is
+/// fast, primes included. It works in place if the storage of `x` is not shared, saves nothing, and has derivatives
+/// of every order.
+///
+/// ```
+/// use autograd::{Tape, Tensor};
+/// use losses_adaptive::dct;
+///
+/// let tape = Tape::new();
+/// let flat = tape.input(Tensor::from_vec(vec![1.0f64; 8], [2, 4])?);
+/// let coefficients: Vec<f64> = dct(flat, -1)?.to_vec()?;
+/// assert!((coefficients[0] - 2.0).abs() < 1e-12 && coefficients[1].abs() < 1e-12);
+/// # Ok::<(), autograd::Error>(())
+/// ```
+///
+/// # Errors
+/// If `x` does not hold floats, or one of the axes is missing, named twice or empty.
+pub fn dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
+    let axes = axes.reduction(x.shape()).context("dct")?.axes().collect();
+    apply(Dct { axes, direction: Direction::Forward }, x)
+}
+
+/// The inverse of [`dct`], which is also its transpose: the orthonormal DCT-III.
+///
+/// # Errors
+/// Those of [`dct`].
+pub fn inverse_dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
+    let axes = axes.reduction(x.shape()).context("inverse_dct")?.axes().collect();
+    apply(Dct { axes, direction: Direction::Inverse }, x)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Forward,
+    Inverse,
+}
+
+#[derive(Clone, Saved)]
+struct Dct {
+    axes: Vec<usize>,
+    #[saved(skip)]
+    direction: Direction,
+}
+
+impl AnyOrderOp for Dct {
+    const NAME: &str = "dct";
+    type In = One;
+    type Out = One;
+    type Saved = Self;
+
+    fn forward(self, mut x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
+        ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
+        for &axis in self.axes.iter().rev() {
+            let length = x.shape()[axis];
+            ensure!(length > 0, Shape, "axis {axis} of the shape {} must not be empty", x.shape());
+            if length == 1 || x.is_empty() {
+                continue;
+            }
+            x = with_float!(x.dtype(), T => {
+                if length <= LONGEST_FOR_BASIS && x.len() / length >= length / LENGTH_PER_LINE {
+                    strips::transform::<T>(x, axis, self.direction)
+                } else {
+                    fourier::transform::<T>(x, axis, self.direction)
+                }
+            })?;
+        }
+        Ok((x, self))
+    }
+
+    fn backward<'t>(saved: Self, cotangent: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
+        let direction =
+            if saved.direction == Direction::Forward { Direction::Inverse } else { Direction::Forward };
+        apply(Self { direction, ..saved }, cotangent)
+    }
+}

@@ -1,0 +1,127 @@
+//! The mathematics of the losses, for one [`Tile`] of residuals at a time. It knows nothing of tensors or tapes.
+//!
+//! Each family has a branch-free form, which vectorises in the tensor's own precision, and an exact one in `f64` for
+//! the few elements that lie outside the range where the first is accurate.
+
+mod chebyshev;
+pub(crate) mod exact;
+mod general;
+pub(crate) mod partition;
+mod series;
+mod students_t;
+mod tile;
+
+use tensor_core::cpu::math;
+use tensor_core::{Float, with_simd};
+
+pub(crate) use tile::{TILE, Tile};
+
+/// ln(e − 1), whose softplus is 1.
+const SOFTPLUS_SHIFT: f64 = 0.541_324_854_612_918_1;
+
+/// A family of distributions, and how its shape follows from the shape input p.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Family {
+    /// The general loss with α = p.
+    General,
+    /// The general loss with α = low + (high − low)·σ(p).
+    Bounded { low: f64, high: f64 },
+    /// Student's t with ν = eᵖ.
+    StudentsT,
+}
+
+/// How the scale follows from the scale input q.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scale {
+    /// c = q.
+    Given,
+    /// c = floor + (initial − floor)·softplus(q + ln(e − 1)).
+    Softplus { floor: f64, initial: f64 },
+}
+
+/// One loss as a function of a residual, a shape input and a scale input.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Formula {
+    pub family: Family,
+    pub scale: Scale,
+    /// Whether the logarithm of the normalising constant is added to ρ.
+    pub is_likelihood: bool,
+}
+
+/// What a pass over a tile computes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wanted {
+    Values,
+    /// The derivatives by x and by the scale.
+    Slopes,
+    /// Those, and the derivative by the shape.
+    AllSlopes,
+}
+
+impl Family {
+    /// α or ν.
+    pub(crate) fn shape_at(self, input: f64) -> f64 {
+        match self {
+            Self::General => input,
+            Self::Bounded { low, high } => general::bounded_alpha(input, low, high).alpha,
+            Self::StudentsT => students_t::degrees_of_freedom(input),
+        }
+    }
+}
+
+impl Scale {
+    /// c, and its derivative by the input.
+    #[inline(always)]
+    pub(crate) fn at<T: Float>(self, input: T) -> (T, T) {
+        let Self::Softplus { floor, initial } = self else { return (input, T::one()) };
+        let (shifted, span) = (input + T::from_f64(SOFTPLUS_SHIFT), T::from_f64(initial - floor));
+        let decay = math::exp(-shifted.abs());
+        let (linear, rise) = if shifted > T::zero() { (shifted, T::one()) } else { (T::zero(), decay) };
+        (T::from_f64(floor) + span * (linear + math::ln_1p(decay)), span * rise / (T::one() + decay))
+    }
+}
+
+impl Formula {
+    /// Turns the inputs in `shape` and `scale` into all that the rows of a tile share.
+    pub(crate) fn prepare_columns<T: Float>(self, tile: &mut Tile<T>, wanted: Wanted) {
+        match self.family {
+            Family::General => general::prepare_columns(tile, None),
+            Family::Bounded { low, high } => general::prepare_columns(tile, Some([low, high])),
+            Family::StudentsT => students_t::prepare_columns(tile),
+        }
+        match self.family {
+            _ if !self.is_likelihood || wanted == Wanted::Slopes => tile.normaliser.fill(T::zero()),
+            Family::StudentsT => students_t::normalise(tile, wanted),
+            _ => partition::normalise(tile, wanted),
+        }
+        with_simd!(_ => prepare_scales(tile, self.scale, self.is_likelihood && wanted == Wanted::Values));
+    }
+
+    /// Computes ρ, or its derivatives, for the residuals in `x`.
+    pub(crate) fn evaluate_row<T: Float>(self, tile: &mut Tile<T>, wanted: Wanted) {
+        match self.family {
+            Family::StudentsT => students_t::evaluate_row(tile, wanted),
+            _ => general::evaluate_row(tile, wanted),
+        }
+    }
+}
+
+#[inline(always)]
+fn prepare_scales<T: Float>(tile: &mut Tile<T>, scale: Scale, adds_logarithm: bool) {
+    match scale {
+        Scale::Given => tile.scale_slope.fill(T::one()),
+        Scale::Softplus { .. } => {
+            for i in tile.lanes() {
+                (tile.scale[i], tile.scale_slope[i]) = scale.at(tile.scale[i]);
+            }
+        }
+    }
+    for i in tile.lanes() {
+        tile.inverse_scale[i] = tile.scale[i].recip();
+    }
+    if adds_logarithm {
+        for i in tile.lanes() {
+            tile.normaliser[i] += math::ln(tile.scale[i]);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! ln Z(α) and its derivative, where Z = ∫ exp(−ρ(x, α, 1)) dx, from a table that is computed as it is needed.
+//!
+//! ln Z is not analytic at 0, 2 and ∞; at 2 it behaves like b·ln b. So α is cut at 1, 2 and 3 into four sides, each
+//! with a coordinate in (0, 1) that shrinks toward its bad end, and every octave of a coordinate is one panel.
+
+use std::array;
+use std::sync::OnceLock;
+
+use tensor_core::{Float, with_simd};
+
+use super::chebyshev::Chebyshev;
+use super::exact::{Alpha, LEAST_GAP};
+use super::{TILE, Tile, Wanted};
+
+/// Octaves from [`LEAST_GAP`] to 1.
+const OCTAVES: usize = 52;
+/// The coordinate of α = 0 and of α = ∞. Beyond it ln Z is smooth enough for one panel.
+const FLOOR: f64 = 1.0 / 128.0;
+/// For `f32`, a panel is cut again into this many cells, on which cubics are enough.
+const CELLS: usize = 16;
+
+/// The table lives in the program's own image, so filling it allocates nothing.
+static PANELS: [OnceLock<Panel>; 4 * OCTAVES] = [const { OnceLock::new() }; 4 * OCTAVES];
+
+/// Interpolants of ln Z, at index 0, and of its derivative.
+struct Panel {
+    fine: [Chebyshev<f64, 14>; 2],
+    cells: [[Chebyshev<f32, 4>; CELLS]; 2],
+}
+
+impl Panel {
+    #[inline(always)]
+    fn get(index: usize) -> &'static Self {
+        PANELS[index].get_or_init(|| Self::compute(index / OCTAVES, index % OCTAVES))
+    }
+
+    #[cold]
+    fn compute(side: usize, octave: usize) -> Self {
+        let start = LEAST_GAP * (1u64 << octave) as f64;
+        let integrals =
+            Chebyshev::<f64, 14>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
+        let fine = [0, 1].map(|order| Chebyshev::through(integrals.map(|pair| pair[order])));
+        let cell = |order: usize, cell: usize| {
+            let in_panel = |node: f64| (node + (2 * cell + 1) as f64) / CELLS as f64 - 1.0;
+            Chebyshev::through(Chebyshev::<f32, 4>::nodes().map(|node| fine[order].at(in_panel(node))))
+        };
+        Self { cells: [0, 1].map(|order| array::from_fn(|index| cell(order, index))), fine }
+    }
+}
+
+/// The side of α and its coordinate there. Even a NaN gets a place in the table.
+#[inline(always)]
+fn locate<T: Float>(alpha: T, gap: T) -> (u32, T) {
+    let (one, floor) = (T::one(), T::from_f64(FLOOR));
+    let side = u32::from(alpha > one) + u32::from(gap > T::zero()) + u32::from(gap > one);
+    let outer = floor + (one - floor) * if gap > one { gap.recip() } else { alpha };
+    let coordinate = if (alpha > one) & (gap <= one) { gap.abs() } else { outer };
+    let (least, most) = (T::from_f64(LEAST_GAP), one - T::epsilon());
+    let coordinate = if coordinate < most { coordinate } else { most };
+    (side, if coordinate > least { coordinate } else { least })
+}
+
+/// The inverse of [`locate`].
+fn alpha_at(side: usize, coordinate: f64) -> Alpha {
+    let outer = (coordinate - FLOOR) / (1.0 - FLOOR);
+    match side {
+        0 => Alpha::new(outer),
+        1 => Alpha::from_gap(-coordinate),
+        2 => Alpha::from_gap(coordinate),
+        _ => Alpha::from_gap(outer.recip()),
+    }
+}
+
+/// ln Z and its derivative −E\[∂ρ/∂α\], by the trapezoid rule in ln x, which is good to 10⁻¹⁴ for every α.
+fn integrate(alpha: Alpha) -> [f64; 2] {
+    const STEPS_PER_UNIT: i32 = 32;
+    let (step, mut mass, mut moment) = (f64::from(STEPS_PER_UNIT).recip(), 0.0, 0.0);
+    for node in -36 * STEPS_PER_UNIT..=44 * STEPS_PER_UNIT {
+        let x = libm::exp(f64::from(node) * step);
+        let term = x * libm::exp(-alpha.loss(x, 1.0));
+        if term == 0.0 {
+            break;
+        }
+        mass += term;
+        moment += term * alpha.slopes(x, 1.0, true).by_shape;
+    }
+    [libm::log(2.0 * step * mass), -moment / mass]
+}
+
+/// ln Z for `order` 0, and its derivative for 1.
+pub(crate) fn log_partition(alpha: Alpha, order: usize) -> f64 {
+    let (side, coordinate) = locate(alpha.value, alpha.gap);
+    let (significand, exponent) = libm::frexp(coordinate);
+    let octave = (exponent + OCTAVES as i32 - 1) as usize;
+    Panel::get(side as usize * OCTAVES + octave).fine[order].at(4.0 * significand - 3.0)
+}
+
+pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
+    let order = usize::from(wanted != Wanted::Values);
+    if size_of::<T>() == size_of::<f64>() {
+        for i in tile.lanes() {
+            let alpha = Alpha { value: tile.shape[i].as_f64(), gap: tile.gap[i].as_f64() };
+            tile.normaliser[i] = T::from_f64(log_partition(alpha, order));
+        }
+        return;
+    }
+    // The exponent and the leading bits of a coordinate number its cell, and the other bits are its place there.
+    const PLACE_BITS: u32 = f32::MANTISSA_DIGITS - 1 - CELLS.ilog2();
+    let (mut cells, mut places) = ([0u32; TILE], [0f32; TILE]);
+    with_simd!(_ => {
+        for i in tile.lanes() {
+            let (side, coordinate) = locate(tile.shape[i], tile.gap[i]);
+            let bits = (coordinate.as_f64() as f32).to_bits() - (LEAST_GAP as f32).to_bits();
+            cells[i] = side * (OCTAVES * CELLS) as u32 + (bits >> PLACE_BITS);
+            places[i] = (bits % (1 << PLACE_BITS)) as f32 / (1 << (PLACE_BITS - 1)) as f32 - 1.0;
+        }
+        for i in tile.lanes() {
+            let cubic = &Panel::get(cells[i] as usize / CELLS).cells[order][cells[i] as usize % CELLS];
+            tile.normaliser[i] = T::from_f64(cubic.at(places[i]).into());
+        }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_table_matches_the_quadrature_between_its_nodes() {
+        let outer = [0.0, 0.003, 0.011, 0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.0, 3.0, 3.3, 7.0, 60.0, 150.0, 1e4];
+        let gaps = [0.9, 0.3, 1e-3, 3e-9, 3e-16].into_iter().flat_map(|gap| [gap, -gap]);
+        for alpha in outer.into_iter().map(Alpha::new).chain(gaps.map(Alpha::from_gap)) {
+            let mut tile = Tile::<f32>::new();
+            tile.set_width(1);
+            (tile.shape, tile.gap) = ([alpha.value as f32; TILE], [alpha.gap as f32; TILE]);
+            for (order, wanted) in [Wanted::Values, Wanted::AllSlopes].into_iter().enumerate() {
+                normalise(&mut tile, wanted);
+                let (want, place) = (integrate(alpha)[order], (alpha.value, order));
+                assert!((log_partition(alpha, order) - want).abs() < 1e-10, "{place:?}");
+                assert!(
+                    (f64::from(tile.normaliser[0]) - want).abs() < 3e-7 * want.abs().max(1.0),
+                    "{place:?}"
+                );
+            }
+        }
+    }
+}

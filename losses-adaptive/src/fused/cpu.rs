@@ -1,0 +1,260 @@
+//! The CPU kernel of the fused loss.
+//!
+//! A job is a block of the matrix of residuals. It takes one tile of columns at a time, prepares what their rows
+//! share, and runs down the rows. Blocks depend on the shape alone and their sums are added in order, so no result
+//! depends on the number of threads.
+
+use std::ops::Range;
+
+use tensor_core::cpu::parallel;
+use tensor_core::memory::Buffer;
+use tensor_core::{Float, Result, Tensor, with_simd};
+
+use crate::blocks::{Blocks, overwrite};
+use crate::family::{Formula, TILE, Tile, Wanted};
+
+/// Rows of a block: enough to repay preparing the columns, and few enough to add in `f32`.
+const MOST_ROWS: usize = 128;
+/// Elements that make a job.
+const JOB: usize = 1 << 14;
+
+pub(super) struct Kernel<'a, T> {
+    formula: Formula,
+    blocks: Blocks,
+    /// The shape and scale inputs of each column. They repeat if they are shorter than a row.
+    columns: [&'a [T]; 2],
+    weights: Option<&'a [T]>,
+    /// Multiplies every weight.
+    factor: T,
+}
+
+/// One thread's scratch.
+struct Scratch<T> {
+    tile: Tile<T>,
+    /// The weights of the row, with zeros past its end.
+    weights: [T; TILE],
+}
+
+impl<T: Float> Scratch<T> {
+    fn new() -> Result<Self> {
+        Ok(Self { tile: Tile::new(), weights: [T::zero(); TILE] })
+    }
+}
+
+/// The weighted sums down the columns of a tile.
+struct ColumnSums<T> {
+    weight: [T; TILE],
+    by_shape: [T; TILE],
+    by_scale: [T; TILE],
+}
+
+impl<'a, T: Float> Kernel<'a, T> {
+    pub(super) fn new(
+        formula: Formula,
+        len: usize,
+        [shape, scale]: &'a [Tensor; 2],
+        weights: Option<&'a Tensor>,
+        factor: f64,
+    ) -> Result<Self> {
+        // Short rows are joined until they fill a tile.
+        let columns = shape.len().max(scale.len()).max(1);
+        let row_len = columns * (TILE.min(len) / columns).max(1);
+        let height = len.div_ceil(row_len).clamp(1, MOST_ROWS);
+        Ok(Self {
+            formula,
+            blocks: Blocks { len, row_len, height, width: (JOB / height).next_multiple_of(TILE) },
+            columns: [shape.as_slice()?, scale.as_slice()?],
+            weights: weights.map(Tensor::as_slice).transpose()?,
+            factor: T::from_f64(factor),
+        })
+    }
+
+    /// The loss of each element.
+    pub(super) fn values(&self, x: Tensor) -> Result<Tensor> {
+        overwrite(x, |source, out| {
+            parallel::try_for_each_with(
+                self.blocks.split(Some(out)).enumerate(),
+                Scratch::new,
+                |scratch, (block, mut out)| {
+                    for (within, rows) in self.tiles(block) {
+                        self.load_columns(&mut scratch.tile, block, &within, Wanted::Values);
+                        for (range, out) in rows.zip(&mut out) {
+                            let out = &mut out[within.start..][..range.len()];
+                            self.evaluate(
+                                scratch,
+                                source.map_or(out, |x| &x[range.clone()]),
+                                range,
+                                Wanted::Values,
+                            );
+                            let Tile { result, normaliser, .. } = &scratch.tile;
+                            with_simd!(_ => for ((out, &loss), &normaliser) in out.iter_mut().zip(result).zip(normaliser) {
+                                *out = loss + normaliser;
+                            });
+                        }
+                    }
+                    Ok(())
+                },
+            )
+        })
+    }
+
+    /// The weighted sum of the losses.
+    pub(super) fn sum(&self, x: &[T]) -> Result<f64> {
+        let mut totals = vec![0.0; self.blocks.count()];
+        parallel::try_for_each_with(
+            totals.iter_mut().enumerate(),
+            Scratch::new,
+            |scratch, (block, total)| {
+                let mut sums = [0.0; TILE];
+                for (within, rows) in self.tiles(block) {
+                    self.load_columns(&mut scratch.tile, block, &within, Wanted::Values);
+                    for range in rows {
+                        self.evaluate(scratch, &x[range.clone()], range, Wanted::Values);
+                        with_simd!(_ => add_values(&mut sums, scratch));
+                    }
+                }
+                *total = sums.iter().sum();
+                Ok(())
+            },
+        )?;
+        Ok(totals.iter().sum())
+    }
+
+    /// Those gradients of the weighted sum that are needed. A latent's is some partial sums for each column.
+    pub(super) fn gradients(&self, x: Tensor, needs: [bool; 3]) -> Result<[Option<Tensor>; 3]> {
+        let len = self.blocks.down() * self.blocks.row_len;
+        let sums = |input: usize| needs[input].then(|| Buffer::dirty(len)).transpose();
+        let (mut by_shape, mut by_scale) = (sums(1)?, sums(2)?);
+        let sums = [by_shape.as_deref_mut(), by_scale.as_deref_mut()];
+        let by_x = if needs[0] {
+            Some(overwrite(x, |source, out| self.differentiate(source, Some(out), sums))?)
+        } else {
+            self.differentiate(Some(x.as_slice()?), None, sums)?;
+            None
+        };
+        let tensor = |sums: Option<Buffer<T>>| sums.map(|sums| Tensor::from_buffer(sums, [len])).transpose();
+        Ok([by_x, tensor(by_shape)?, tensor(by_scale)?])
+    }
+
+    /// Without a `source`, the residuals are in `by_x`.
+    fn differentiate(
+        &self,
+        source: Option<&[T]>,
+        by_x: Option<&mut [T]>,
+        [by_shape, by_scale]: [Option<&mut [T]>; 2],
+    ) -> Result<()> {
+        let wanted = if by_shape.is_some() { Wanted::AllSlopes } else { Wanted::Slopes };
+        let sums = Blocks { len: self.blocks.down() * self.blocks.row_len, height: 1, ..self.blocks };
+        let jobs = self.blocks.split(by_x).zip(sums.split(by_shape).zip(sums.split(by_scale))).enumerate();
+        parallel::try_for_each_with(
+            jobs,
+            Scratch::new,
+            |scratch, (block, (mut by_x, (mut by_shape, mut by_scale)))| {
+                for (within, rows) in self.tiles(block) {
+                    self.load_columns(&mut scratch.tile, block, &within, wanted);
+                    let zeros = [T::zero(); TILE];
+                    let mut sums = ColumnSums { weight: zeros, by_shape: zeros, by_scale: zeros };
+                    for (row, range) in rows.enumerate() {
+                        let out = by_x
+                            .get_mut(row)
+                            .map(|out| &mut out[within.start..][..range.len()])
+                            .unwrap_or_default();
+                        self.evaluate(scratch, source.map_or(out, |x| &x[range.clone()]), range, wanted);
+                        with_simd!(_ => add_slopes(&mut sums, scratch, out));
+                    }
+                    with_simd!(_ => apply_chain_rule(&mut sums, &scratch.tile, self.formula.is_likelihood));
+                    for (out, sums) in [(&mut by_shape, &sums.by_shape), (&mut by_scale, &sums.by_scale)] {
+                        out.iter_mut()
+                            .for_each(|out| out[within.clone()].copy_from_slice(&sums[..within.len()]));
+                    }
+                }
+                Ok(())
+            },
+        )
+    }
+
+    /// Each tile of a block: its columns within the block, and where the elements of each of its rows are.
+    fn tiles(
+        &self,
+        block: usize,
+    ) -> impl Iterator<Item = (Range<usize>, impl Iterator<Item = Range<usize>>)> {
+        let (Blocks { len, row_len, .. }, (rows, columns)) = (self.blocks, self.blocks.extent(block));
+        columns.clone().step_by(TILE).map(move |left| {
+            let right = columns.end.min(left + TILE);
+            let ranges = rows.clone().map(move |row| row * row_len + left..len.min(row * row_len + right));
+            (left - columns.start..right - columns.start, ranges)
+        })
+    }
+
+    fn load_columns(&self, tile: &mut Tile<T>, block: usize, within: &Range<usize>, wanted: Wanted) {
+        tile.set_width(within.len());
+        let (first, lanes) = (self.blocks.extent(block).1.start + within.start, tile.lanes());
+        for (to, from) in [&mut tile.shape, &mut tile.scale].into_iter().zip(self.columns) {
+            let to = &mut to[lanes.clone()];
+            match (from, from.get(first..first + to.len())) {
+                (&[only], _) => to.fill(only),
+                (_, Some(from)) => to.copy_from_slice(from),
+                _ => to
+                    .iter_mut()
+                    .zip(from.iter().cycle().skip(first % from.len()))
+                    .for_each(|(to, &from)| *to = from),
+            }
+        }
+        self.formula.prepare_columns(tile, wanted);
+    }
+
+    /// Runs the formula on `x`, which is the elements in `range`.
+    fn evaluate(
+        &self,
+        Scratch { tile, weights }: &mut Scratch<T>,
+        x: &[T],
+        range: Range<usize>,
+        wanted: Wanted,
+    ) {
+        let (count, padding, factor) = (x.len(), x.len()..tile.lanes().end, self.factor);
+        with_simd!(_ => match self.weights {
+            None => {
+                tile.x[..count].copy_from_slice(x);
+                weights[..count].fill(factor);
+            }
+            // What has no weight is not looked at, so padding may hold anything.
+            Some(given) => {
+                for (((to, weight), &x), &given) in tile.x.iter_mut().zip(&mut *weights).zip(x).zip(&given[range]) {
+                    (*to, *weight) = (if given == T::zero() { T::zero() } else { x }, given * factor);
+                }
+            }
+        });
+        tile.x[padding.clone()].fill(T::zero());
+        weights[padding].fill(T::zero());
+        self.formula.evaluate_row(tile, wanted);
+    }
+}
+
+#[inline(always)]
+fn add_values<T: Float>(sums: &mut [f64; TILE], Scratch { tile, weights }: &Scratch<T>) {
+    for i in tile.lanes() {
+        sums[i] += (weights[i] * (tile.result[i] + tile.normaliser[i])).as_f64();
+    }
+}
+
+#[inline(always)]
+fn add_slopes<T: Float>(sums: &mut ColumnSums<T>, Scratch { tile, weights }: &Scratch<T>, by_x: &mut [T]) {
+    for i in tile.lanes() {
+        sums.weight[i] += weights[i];
+        sums.by_shape[i] += weights[i] * tile.by_shape[i];
+        sums.by_scale[i] += weights[i] * tile.by_scale[i];
+    }
+    for ((by_x, &slope), &weight) in by_x.iter_mut().zip(&tile.result).zip(weights) {
+        *by_x = weight * slope;
+    }
+}
+
+/// Adds the normaliser's share, which is the same in every row, and goes from the shape and scale to their inputs.
+#[inline(always)]
+fn apply_chain_rule<T: Float>(sums: &mut ColumnSums<T>, tile: &Tile<T>, is_likelihood: bool) {
+    for i in tile.lanes() {
+        let of_log_scale = if is_likelihood { sums.weight[i] * tile.inverse_scale[i] } else { T::zero() };
+        sums.by_shape[i] = (sums.by_shape[i] + sums.weight[i] * tile.normaliser[i]) * tile.shape_slope[i];
+        sums.by_scale[i] = (sums.by_scale[i] + of_log_scale) * tile.scale_slope[i];
+    }
+}
