@@ -3,12 +3,22 @@
 use autograd::check::Steps;
 use autograd::{Result, Tape, Tensor};
 use harness::Scenario;
-use ops_pointcloud::{chamfer, nndistance};
+use ops_pointcloud::{Emd, Sinkhorn, chamfer, nndistance};
+use tensor_core::memory::MIB;
 use tensor_core::{DType, RandomStream, ensure};
 
 harness::leak_scenarios![
     // 256 bytes for each of 3072 points are 0.75 MiB, and scratch gets 2. An N×M matrix would be 8.
     Scenario::new("nndistance").steps(20, 1000).peak_mib(3).run(unused_direction),
+    // 1.25 KiB for each of 3072 points are 3.75 MiB, and scratch gets 2. The heap has no room to hide N×M either.
+    Scenario::new("emd")
+        .steps(2, 4)
+        .peak_mib(6)
+        .heap_allowance(MIB)
+        .variant("exact", |steps| emd(steps, &Emd::exact()))
+        .variant("approximate", |steps| emd(steps, &Emd::approximate())),
+    // 512 bytes for each of 3072 points are 1.5 MiB, and scratch gets 2, however many iterations there are.
+    Scenario::new("sinkhorn").steps(2, 8).peak_mib(4).heap_allowance(MIB).run(sinkhorn),
     // 128 bytes for each of 2·10⁶ points: 52 of tensors, and the rest for the trees and the sums in f64.
     Scenario::new("chamfer-large").steps(1, 2).peak_mib(256).run(chamfer_large),
 ];
@@ -52,6 +62,33 @@ fn chamfer_large(steps: &mut Steps) -> Result<()> {
         let gradients = loss.backward()?;
         let moments = moment(x.value(), gradients.of(&x)?)? + moment(y.value(), gradients.of(&y)?)?;
         ensure_close("the gradients' moment", moments, 2.0 * loss.item::<f64>()?)?;
+    }
+    Ok(())
+}
+
+fn emd(steps: &mut Steps, emd: &Emd) -> Result<()> {
+    let mut random = RandomStream::new(0);
+    for _ in steps {
+        let tape = Tape::new();
+        let (x, y) = (tape.watch(cube(&mut random, 1024, 20.0)?), tape.watch(cube(&mut random, 2048, 10.0)?));
+        let loss = emd.solve(x.clone(), y.clone())?.value.sum()?;
+        let gradients = loss.backward()?;
+        let moments = moment(x.value(), gradients.of(&x)?)? + moment(y.value(), gradients.of(&y)?)?;
+        ensure_close("the gradients' moment", moments, loss.item()?)?;
+    }
+    Ok(())
+}
+
+fn sinkhorn(steps: &mut Steps) -> Result<()> {
+    let mut random = RandomStream::new(0);
+    for _ in steps {
+        let tape = Tape::new();
+        let (x, y) = (tape.watch(cube(&mut random, 1024, 20.0)?), tape.input(cube(&mut random, 2048, 10.0)?));
+        let divergence = Sinkhorn::converged().blur(4.0).tolerance(1e-4).solve(x.clone(), y.clone())?;
+        // The gradients add up to the way from the mean of y to that of x.
+        let total = divergence.value.sum()?.backward()?.of(&x)?.sum()?;
+        let way = (x.value().mean()? - y.value().mean()?)?.item::<f64>()?;
+        ensure_close("the sum of the gradient", total.item()?, 3.0 * way)?;
     }
     Ok(())
 }

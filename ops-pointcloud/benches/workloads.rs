@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use autograd::{Result, Tape, Tensor};
 use harness::{Timer, Workload, run_workloads};
-use ops_pointcloud::{chamfer, nndistance};
+use ops_pointcloud::{Emd, Plan, Sinkhorn, chamfer, nndistance};
 use tensor_core::{DType, Keep, RandomStream, ensure};
 
 const MILLION: usize = 1_000_000;
@@ -19,11 +19,32 @@ fn main() -> ExitCode {
         }),
         Workload::new("chamfer-batch", |timer| time_chamfer(timer, surfaces(32, 2048, 1.2)?)),
         Workload::new("chamfer-1m", |timer| time_chamfer(timer, surfaces(1, MILLION, 1.02)?)),
+        Workload::new("emd-2k", |timer| time_exact_emd(timer, surfaces(1, 2048, 1.2)?)),
+        Workload::new("emd-8k", |timer| time_exact_emd(timer, surfaces(1, 8192, 1.2)?)),
+        Workload::new("sinkhorn-4k", |timer| time_sinkhorn(timer, surfaces(1, 4096, 1.2)?)),
     ];
+    let mut by_name = |name: String, work: Box<dyn Fn(&mut Timer) -> Result<()>>| {
+        workloads.push(Workload::new(name, work).only_by_name());
+    };
+    by_name("emd-100k".into(), Box::new(|timer| time_emd_once(timer, 0.01, surfaces(1, 100_000, 1.2)?)));
+    let cubes = |n, m| Result::<_>::Ok([cube(n, 1.0, 0)?, cube(m, 1.0, 1)?]);
+    by_name(
+        "emd-100k-cubes".into(),
+        Box::new(move |timer| time_emd_once(timer, 0.01, cubes(100_000, 100_000)?)),
+    );
+    by_name("emd-unequal".into(), Box::new(move |timer| time_exact_emd(timer, cubes(2000, 3001)?)));
     for kind in AWKWARD {
+        by_name(
+            format!("emd-2k-{kind}"),
+            Box::new(move |timer| time_emd_once(timer, 0.0, awkward(kind, 2000)?)),
+        );
+        by_name(
+            format!("emd-20k-{kind}"),
+            Box::new(move |timer| time_emd_once(timer, 0.01, awkward(kind, 20_000)?)),
+        );
         for (size, count) in [("100k", MILLION / 10), ("1m", MILLION)] {
             let work = move |timer: &mut Timer| time_chamfer(timer, awkward(kind, count)?);
-            workloads.push(Workload::new(format!("chamfer-{size}-{kind}"), work).only_by_name());
+            by_name(format!("chamfer-{size}-{kind}"), Box::new(work));
         }
     }
     run_workloads(&workloads)
@@ -87,4 +108,44 @@ fn time_chamfer(timer: &mut Timer, [x, y]: [Tensor; 2]) -> Result<()> {
         }
     }
     ensure_close("the loss", loss, total)
+}
+
+fn solve(emd: &Emd, [x, y]: &[Tensor; 2]) -> Result<Plan> {
+    let tape = Tape::inference();
+    Ok(emd.solve(tape.input(x.clone()), tape.input(y.clone()))?.plans.remove(0))
+}
+
+/// Checks that a plan costs what it says, and that this is proved to be within `tolerance` of the optimum.
+fn check_plan(plan: &Plan, [x, y]: &[Tensor; 2], tolerance: f64) -> Result<()> {
+    let gaps = (x.index_select(1, &plan.x_indices)? - y.index_select(1, &plan.y_indices)?)?;
+    let cost = (gaps.to_dtype(DType::F64)?.norm_over(-1)? * &plan.masses)?.sum()?;
+    ensure_close("the plan's cost", cost.item()?, plan.upper)?;
+    let (Plan { lower, upper, .. }, tolerance) = (plan, tolerance.max(1e-11));
+    ensure!(upper - lower <= tolerance * upper, Check, "the bounds {lower} and {upper} are too far apart");
+    Ok(())
+}
+
+fn time_exact_emd(timer: &mut Timer, clouds: [Tensor; 2]) -> Result<()> {
+    check_plan(&timer.time(|| solve(&Emd::exact(), &clouds))?, &clouds, 0.0)
+}
+
+/// A tolerance of 0 asks for the exact distance.
+fn time_emd_once(timer: &mut Timer, tolerance: f64, clouds: [Tensor; 2]) -> Result<()> {
+    let emd = if tolerance > 0.0 { Emd::within(tolerance) } else { Emd::exact() };
+    check_plan(&timer.time_once(|| solve(&emd, &clouds))?, &clouds, tolerance)
+}
+
+/// The annealed divergence and its gradient for x.
+fn time_sinkhorn(timer: &mut Timer, clouds: [Tensor; 2]) -> Result<()> {
+    let (value, gradient) = timer.time(|| {
+        let tape = Tape::new();
+        let x = tape.watch(clouds[0].clone());
+        let value = Sinkhorn::annealed().solve(x.clone(), tape.input(clouds[1].clone()))?.value.sum()?;
+        Ok((value.item::<f64>()?, value.backward()?.of(&x)?))
+    })?;
+    // Undoing the stretch costs the mean of (0.2·x)²/2, which is 0.02/3. Sampling adds a little.
+    ensure!((0.006..0.009).contains(&value), Check, "the divergence is {value}, not about 0.007");
+    let widening = (gradient * &clouds[0])?.select(-1, 0)?.sum()?.item::<f64>()?;
+    ensure!(widening > 0.0, Check, "the gradient does not undo the stretch");
+    Ok(())
 }

@@ -176,13 +176,6 @@ impl<'a, T: Float> Points<'a, T> {
         self.coordinates.chunks_exact(self.dimension)
     }
 
-    /// The least and the greatest coordinate along an axis.
-    pub(crate) fn extent(self, axis: usize) -> [f64; 2] {
-        let values = self.iter().map(|point| point[axis].as_f64());
-        values
-            .fold([f64::INFINITY, f64::NEG_INFINITY], |[low, high], value| [low.min(value), high.max(value)])
-    }
-
     fn first_non_finite(self) -> Option<usize> {
         // A loop that cannot leave early is vectorised.
         if self.coordinates.iter().fold(true, |all, value| all & (value.abs() < T::infinity())) {

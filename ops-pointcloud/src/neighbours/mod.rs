@@ -2,12 +2,14 @@
 
 mod nearest;
 mod pairs;
+mod several;
 
 use autograd::Var;
 use tensor_core::Tensor;
 
 pub(crate) use nearest::nearest_pairs;
 pub use nearest::nndistance;
+pub use several::{ball_query, interpolate, knn};
 
 /// The neighbours of each point. A slot without one holds the distance 0 and the index −1.
 ///

@@ -8,7 +8,7 @@ use super::Neighbours;
 use super::pairs::Slots;
 use crate::batch::{Clouds, check_pair, spoiled_pairs};
 use crate::search::Coordinate;
-use crate::search::nearest::{Output, find};
+use crate::search::nearest::find;
 use crate::{Batch, Distance};
 
 /// For each point of `x` its nearest in `y`, and for each point of `y` its nearest in `x`, with the **squared**
@@ -57,9 +57,8 @@ fn search<'t, T: Coordinate>(
     let mut from_x = Slots::<T>::new(x_clouds, None)?;
     let mut from_y = is_two_way.then(|| Slots::<T>::new(y_clouds, None)).transpose()?;
     {
-        let mut backs = from_y.as_mut().map(|slots| outputs(slots, y_clouds));
-        let jobs =
-            outputs(&mut from_x, x_clouds).map(|there| (there, backs.as_mut().and_then(Iterator::next)));
+        let mut backs = from_y.as_mut().map(|slots| slots.outputs());
+        let jobs = from_x.outputs().map(|there| (there, backs.as_mut().and_then(Iterator::next)));
         parallel::try_for_each(jobs.enumerate(), |(pair, (there, back))| {
             if spoiled[pair] || x_clouds.lengths[pair] == 0 || y_clouds.lengths[pair] == 0 {
                 return Ok(());
@@ -72,13 +71,4 @@ fn search<'t, T: Coordinate>(
         results.push(from_y.record([y, x], [y_clouds.clone(), x_clouds.clone()], &spoiled, distance)?);
     }
     Ok(results)
-}
-
-fn outputs<'a, T: Coordinate>(
-    slots: &'a mut Slots<T>,
-    queries: &Clouds,
-) -> impl ExactSizeIterator<Item = Output<'a, T>> + Send {
-    let size = queries.size.max(1);
-    let clouds = slots.distances.chunks_mut(size).zip(slots.indices.chunks_mut(size));
-    clouds.map(|(distances, indices)| Output { distances, indices })
 }

@@ -8,15 +8,17 @@ use tensor_core::{Float, Result, Shape, Tensor, with_float};
 use super::Neighbours;
 use crate::Distance;
 use crate::batch::{Clouds, Points};
+use crate::search::nearest::Output;
 
 /// Below this many pairs, a backward pass is quicker than waking a thread.
 const FEW_PAIRS: usize = 1 << 13;
 
 /// What a search fills in: the same number of slots for each query of a batch, all empty at first.
 pub(super) struct Slots<T: Float> {
-    pub(super) distances: Buffer<T>,
-    pub(super) indices: Buffer<i64>,
+    distances: Buffer<T>,
+    indices: Buffer<i64>,
     shape: Shape,
+    size: usize,
     per_query: usize,
 }
 
@@ -26,7 +28,20 @@ impl<T: Float> Slots<T> {
         let shape =
             k.map_or_else(|| queries.shape_of(&[queries.size]), |k| queries.shape_of(&[queries.size, k]));
         let (count, per_query) = (shape.element_count()?, k.unwrap_or(1));
-        Ok(Self { distances: Buffer::zeroed(count)?, indices: Buffer::filled(count, -1)?, shape, per_query })
+        Ok(Self {
+            distances: Buffer::zeroed(count)?,
+            indices: Buffer::filled(count, -1)?,
+            shape,
+            size: queries.size,
+            per_query,
+        })
+    }
+
+    /// The slots of each cloud. There are none if the clouds have no rows.
+    pub(super) fn outputs(&mut self) -> impl ExactSizeIterator<Item = Output<'_, T>> + Send {
+        let per_cloud = (self.size * self.per_query).max(1);
+        let clouds = self.distances.chunks_mut(per_cloud).zip(self.indices.chunks_mut(per_cloud));
+        clouds.map(|(distances, indices)| Output { distances, indices })
     }
 
     /// Puts the distances on the tape. The queries come first in `inputs` and `clouds`.

@@ -1,8 +1,10 @@
 //! The CPU kernels that find points: one k-d tree, and the searches that walk it.
 
+pub(crate) mod farthest;
 mod filter;
 pub(crate) mod nearest;
 pub(crate) mod packet;
+pub(crate) mod several;
 pub(crate) mod tree;
 
 use tensor_core::Float;

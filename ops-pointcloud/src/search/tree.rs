@@ -276,6 +276,12 @@ impl<'a, T: Coordinate> View<'a, T> {
         sums
     }
 
+    /// The lanes of a leaf that hold a point and pass a test.
+    #[inline(always)]
+    pub(crate) fn lanes_where<F: Fn(usize) -> bool>(self, leaf: usize, test: F) -> Lanes {
+        Lanes(Lanes::where_true(test).0 & ((1 << LEAF.min(self.len - leaf * LEAF)) - 1))
+    }
+
     /// Scans every leaf that matters, depth first and the more promising child first.
     #[inline(always)]
     pub(crate) fn search<Q: Search>(self, search: &mut Q) {
@@ -311,5 +317,31 @@ impl<'a, T: Coordinate> View<'a, T> {
                 }
             };
         }
+    }
+}
+
+/// A set of lanes, as bits.
+pub(crate) struct Lanes(u32);
+
+impl Lanes {
+    /// Runs a test on all lanes at once.
+    #[inline(always)]
+    pub(crate) fn where_true(test: impl Fn(usize) -> bool) -> Self {
+        let mut bits = 0;
+        for lane in 0..LEAF {
+            bits |= u32::from(test(lane)) << lane;
+        }
+        Self(bits)
+    }
+}
+
+impl Iterator for Lanes {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let lane = (self.0 != 0).then_some(self.0.trailing_zeros() as usize % LEAF)?;
+        self.0 &= self.0 - 1;
+        Some(lane)
     }
 }

@@ -1,0 +1,101 @@
+//! Farthest-point sampling.
+
+use autograd::Var;
+use tensor_core::cpu::parallel;
+use tensor_core::memory::Buffer;
+use tensor_core::{Context, Result, Tensor, ensure, with_float};
+
+use crate::Batch;
+use crate::search::farthest::choose;
+
+/// The first point of a [`FarthestPoints`] sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// The point with this index, in every cloud.
+    Index(usize),
+    /// One that the tape's random numbers choose for each cloud.
+    Random,
+}
+
+/// Spreads a sample over a cloud: each new point is the one farthest from its nearest chosen point. Ties go to the
+/// lowest index, and no index repeats.
+///
+/// ```
+/// use autograd::{Tape, Tensor};
+/// use ops_pointcloud::FarthestPoints;
+///
+/// let tape = Tape::new();
+/// let x = tape.input(Tensor::from_vec(vec![0.0f32, 1.0, 4.0, 9.0], [4, 1])?);
+/// assert_eq!(FarthestPoints::new(3).sample(x)?.to_vec::<i64>()?, [0, 3, 2]);
+/// # Ok::<(), autograd::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct FarthestPoints {
+    /// The largest count.
+    k: usize,
+    counts: Option<Vec<usize>>,
+    start: Start,
+}
+
+impl FarthestPoints {
+    /// `k` points from every cloud, starting at index 0.
+    pub fn new(k: usize) -> Self {
+        Self { k, counts: None, start: Start::Index(0) }
+    }
+
+    /// A number of points for each cloud, starting at index 0.
+    pub fn ragged(counts: impl Into<Vec<usize>>) -> Self {
+        let counts = counts.into();
+        Self { counts: Some(counts.clone()), ..Self::new(counts.into_iter().max().unwrap_or(0)) }
+    }
+
+    /// Sets the first point.
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// The `i64` indices of the sample, `[B, k]`, for [`gather`](crate::gather). Slots past a cloud's count or its length
+    /// hold −1. A coordinate that is not finite is an error.
+    pub fn sample<'t>(&self, x: impl Into<Batch<Var<'t>>>) -> Result<Tensor> {
+        self.run(x.into()).context("farthest points")
+    }
+
+    fn run(&self, x: Batch<Var>) -> Result<Tensor> {
+        let (x, clouds) = x.check()?;
+        let count = clouds.count();
+        let counts = self.counts.clone().unwrap_or_else(|| vec![self.k; count]);
+        ensure!(
+            counts.len() == count,
+            Shape,
+            "each of the {count} clouds needs a count, got {}",
+            counts.len()
+        );
+        ensure!(!counts.contains(&0), Argument, "k must be at least 1, got 0");
+        clouds.ensure_finite("x")?;
+        let starts: Vec<usize> = match self.start {
+            Start::Index(index) => vec![index; count],
+            Start::Random => {
+                let mut random = x.tape().random();
+                clouds.lengths.iter().map(|&length| (random.next_f64() * length as f64) as usize).collect()
+            }
+        };
+        let shape = clouds.shape_of(&[self.k]);
+        let mut indices = Buffer::filled(shape.element_count()?, -1)?;
+        parallel::try_for_each(indices.chunks_mut(self.k.max(1)).enumerate(), |(cloud, indices)| {
+            let (start, length) = (starts[cloud], clouds.lengths[cloud]);
+            if length == 0 {
+                return Ok(());
+            }
+            ensure!(
+                start < length,
+                Index,
+                "the start must lie in 0..{length} for cloud {cloud}, got {start}"
+            );
+            let chosen = &mut indices[..counts[cloud].min(length)];
+            with_float!(clouds.values.dtype(), T => choose(clouds.cloud::<T>(cloud)?, start, chosen))
+        })?;
+        Tensor::from_buffer(indices, shape)
+    }
+}

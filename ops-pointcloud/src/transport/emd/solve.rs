@@ -1,0 +1,146 @@
+//! The earth mover's distance of one pair of clouds, in f64.
+
+use tensor_core::memory::Buffer;
+use tensor_core::{Float, Result, Tensor, ensure, with_float};
+
+use super::auction::{Auction, Flow};
+use super::forest::remove_cycles;
+use super::list::List;
+use super::{Emd, Plan};
+use crate::Distance;
+use crate::batch::Points;
+use crate::transport::Problem;
+
+/// The units that a cloud's mass is cut into, at most.
+const UNITS: u64 = 1 << 60;
+/// By how much each phase cuts ε.
+const SCALING: f64 = 5.0;
+/// The least ε, as a share of the values that it is added to. Half of it must still raise a price.
+const RESOLUTION: f64 = 16.0 * f64::EPSILON;
+
+pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
+    let Problem { clouds, pair, weights, mut slopes } = problem;
+    let counts =
+        weights.each_ref().map(|weights| weights.iter().filter(|&&weight| weight > 0.0).count() as u64);
+    // Uniform weights are then exact.
+    let total = UNITS - UNITS % (counts[0] * counts[1]);
+    let side = |side: usize| with_float!(clouds[side].values.dtype(), T => Side::new(clouds[side].cloud::<T>(pair)?, &weights[side], total));
+    let sides = [side(0)?, side(1)?];
+    drop(weights);
+
+    // A sink should hold few lots, and sources that coincide would all bid for the same sinks.
+    let merit = |side: &Side| (side.masses.len(), -diameter(&[side], options.distance));
+    let is_reversed = merit(&sides[0]) > merit(&sides[1]);
+    let roles = if is_reversed { [&sides[1], &sides[0]] } else { [&sides[0], &sides[1]] };
+    let (mut flows, gap) = find_flows(options, roles, total)?;
+    if is_reversed {
+        flows.iter_mut().for_each(|flow| flow.ends.reverse());
+    }
+    flows.sort_unstable_by_key(|flow| flow.ends);
+
+    let share = |flow: &Flow| flow.mass as f64 / total as f64;
+    for (own, slopes) in slopes.iter_mut().enumerate() {
+        let Some(slopes) = slopes else { continue };
+        let (side, other) = (&sides[own], &sides[1 - own]);
+        for flow in flows.iter() {
+            let (from, to) = (flow.ends[own] as usize, flow.ends[1 - own] as usize);
+            let slope = &mut slopes[side.indices[from] as usize * side.dimension..][..side.dimension];
+            options.distance.add_slope(
+                side.points().point(from),
+                other.points().point(to),
+                share(flow),
+                slope,
+            );
+        }
+    }
+    let upper: f64 = flows.iter().map(|flow| share(flow) * flow.cost).sum();
+    let indices = |side: usize| {
+        Tensor::from_fn([flows.len()], |flow| i64::from(sides[side].indices[flows[flow].ends[side] as usize]))
+    };
+    let masses = Tensor::from_fn([flows.len()], |flow| share(&flows[flow]))?;
+    let lower = (upper - gap).clamp(0.0, upper);
+    Ok((upper, Plan { x_indices: indices(0)?, y_indices: indices(1)?, masses, lower, upper }))
+}
+
+/// A feasible plan from the first side to the second, and by how much it may cost more than the best.
+fn find_flows(options: &Emd, sides: [&Side; 2], total: u64) -> Result<(List<Flow>, f64)> {
+    let distance = options.distance;
+    let (largest, among_sinks) = (diameter(&sides, distance), diameter(&sides[1..], distance));
+    ensure!(
+        (largest * total as f64).is_finite(),
+        Numerical,
+        "the costs are too large for f64, at up to {largest:e}"
+    );
+    let range =
+        if distance == Distance::Squared { 2.0 * largest.sqrt() * among_sinks.sqrt() } else { among_sinks };
+    let mut auction =
+        Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, range)?;
+    auction.review();
+    let least_epsilon = |scale: f64| (RESOLUTION * scale).max(f64::MIN_POSITIVE);
+    let (mut epsilon, mut phases) = ((range / SCALING).max(least_epsilon(largest)), 0);
+    let gap = loop {
+        auction.run_phase(epsilon)?;
+        phases += 1;
+        let review = auction.review();
+        let (cost, gap) = (review.cost / total as f64, review.gap.min(review.cost) / total as f64);
+        let least = least_epsilon(review.scale);
+        if gap <= options.tolerance.unwrap_or(RESOLUTION) * cost || epsilon <= 2.0 * least {
+            break gap;
+        }
+        ensure!(
+            phases < options.max_phases,
+            Numerical,
+            "after {phases} phases the distance is only known to lie between {} and {cost}",
+            cost - gap
+        );
+        epsilon = (epsilon / SCALING).max(least);
+    };
+    let mut flows = auction.flows()?;
+    drop(auction);
+    if options.tolerance.is_none() {
+        remove_cycles(&mut flows, sides.map(|side| side.masses.len()))?;
+    }
+    Ok((flows, gap))
+}
+
+/// The distance across the box around some sides.
+fn diameter(sides: &[&Side], distance: Distance) -> f64 {
+    crate::transport::diameter(sides.iter().map(|side| side.points()), distance)
+}
+
+/// The points of a cloud that have mass.
+struct Side {
+    coordinates: List<f64>,
+    dimension: usize,
+    masses: List<u64>,
+    /// Their places in the cloud.
+    indices: List<u32>,
+}
+
+impl Side {
+    /// Cuts weights that sum to 1 into `total` units.
+    fn new<T: Float>(points: Points<T>, weights: &[f64], total: u64) -> Result<Self> {
+        let positive = || weights.iter().copied().filter(|&weight| weight > 0.0);
+        let (count, is_uniform) = (positive().count() as u64, positive().is_sorted_by(|a, b| a == b));
+        let mut units = Buffer::<u64>::dirty(weights.len())?;
+        for (units, &weight) in units.iter_mut().zip(weights) {
+            *units = if is_uniform && weight > 0.0 { total / count } else { (weight * total as f64) as u64 };
+        }
+        // The heaviest point takes up what rounding has left over.
+        let sum: u64 = units.iter().sum();
+        units.iter_mut().max().into_iter().for_each(|heaviest| *heaviest = *heaviest + total - sum);
+
+        let mut indices = List::from_fn(weights.len(), |index| index as u32)?;
+        indices.retain(|&index| units[index as usize] > 0);
+        let dimension = points.dimension;
+        let coordinate =
+            |place: usize| points.point(indices[place / dimension] as usize)[place % dimension].as_f64();
+        let coordinates = List::from_fn(indices.len() * dimension, coordinate)?;
+        let masses = List::from_fn(indices.len(), |place| units[indices[place] as usize])?;
+        Ok(Self { coordinates, dimension, masses, indices })
+    }
+
+    fn points(&self) -> Points<'_, f64> {
+        Points { coordinates: &self.coordinates, dimension: self.dimension }
+    }
+}
