@@ -1,6 +1,9 @@
 //! The leak scenarios of this crate.
 
 mod spatial;
+mod failures;
+mod loops;
+mod mlp;
 
 use std::process::ExitCode;
 
@@ -13,6 +16,8 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 #[rustfmt::skip]
 const TOPICS: &[fn() -> Vec<Scenario>] = &[
     spatial::scenarios,
+    loops::scenarios,
+    failures::scenarios,
 ];
 
 fn main() -> ExitCode {

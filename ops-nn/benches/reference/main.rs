@@ -2,6 +2,8 @@
 
 mod norms;
 mod spatial;
+mod ops;
+mod optimizers;
 
 use std::process::ExitCode;
 
@@ -10,6 +12,8 @@ use harness::{Case, Verdict};
 
 #[rustfmt::skip]
 const TOPICS: &[fn(&Case) -> Result<Verdict>] = &[
+    ops::run,
+    optimizers::run,
     norms::run,
     spatial::run,
 ];

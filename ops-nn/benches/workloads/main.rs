@@ -1,6 +1,7 @@
 //! The timed workloads of this crate.
 
 mod spatial;
+mod mlp;
 
 use std::process::ExitCode;
 
@@ -9,6 +10,7 @@ use harness::Workload;
 #[rustfmt::skip]
 const TOPICS: &[fn() -> Vec<Workload>] = &[
     spatial::workloads,
+    mlp::workloads,
 ];
 
 fn main() -> ExitCode {

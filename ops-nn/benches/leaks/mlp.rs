@@ -1,0 +1,71 @@
+//! The network that most scenarios train: three Linear(256, 256) with tanh between, on fresh batches of 64.
+//!
+//! Its params take P = 0.75 MiB and an activation A = 1/16. Params, gradients, two moments, 8A and one weight-sized
+//! temporary make 3.8, and with 2 for scratch the bound is 6.
+
+use autograd::{Gradients, Layer, Module, Result, Tape, Var};
+use ops_nn::{Activation, Adam, Linear, Optimizer, Sequential, mse};
+use tensor_core::{DType, RandomStream, ensure};
+
+pub(crate) const WIDTH: usize = 256;
+pub(crate) const BATCH: usize = 64;
+pub(crate) const PEAK_MIB: usize = 6;
+pub(crate) const RATE: f64 = 1e-3;
+
+pub(crate) fn linear(random: &mut RandomStream) -> Result<Linear> {
+    Linear::new(WIDTH, WIDTH, random)
+}
+
+pub(crate) fn model() -> Result<Sequential> {
+    let random = &mut RandomStream::new(0);
+    let model = Sequential::new().then(linear(random)?).then(Activation::Tanh).then(linear(random)?);
+    Ok(model.then(Activation::Tanh).then(linear(random)?))
+}
+
+pub(crate) fn with_adam() -> Result<(Sequential, Adam)> {
+    let model = model()?;
+    let optimizer = Adam::new(&model, RATE);
+    Ok((model, optimizer))
+}
+
+pub(crate) fn tape(step: usize) -> Tape {
+    Tape::seeded(0, step)
+}
+
+pub(crate) fn batch(tape: &Tape) -> Result<Var<'_>> {
+    Ok(tape.input(tape.random().normal([BATCH, WIDTH], DType::F32)?))
+}
+
+/// The error on a fresh batch. The target is the input plus 1, so an untrained network's error is about 2.
+pub(crate) fn loss<'t>(model: &dyn Layer, tape: &'t Tape) -> Result<Var<'t>> {
+    loss_at(model, batch(tape)?)
+}
+
+pub(crate) fn loss_at<'t>(model: &dyn Layer, x: Var<'t>) -> Result<Var<'t>> {
+    let target = (x.value() + 1.0)?;
+    mse(model.forward(x)?, target)
+}
+
+/// One plain step, which gives its loss.
+pub(crate) fn train(model: &dyn Layer, optimizer: &mut dyn Optimizer, step: usize) -> Result<f64> {
+    let tape = tape(step);
+    let loss = loss(model, &tape)?;
+    optimizer.step(loss.backward()?)?;
+    loss.item()
+}
+
+/// Checks the error on a batch that training never saw.
+pub(crate) fn ensure_trained(model: &dyn Layer) -> Result<()> {
+    let error = loss(model, &tape(usize::MAX).recording(false))?.item::<f64>()?;
+    ensure!(error < 1.8, Check, "training has left the error at {error}");
+    Ok(())
+}
+
+pub(crate) fn ensure_close(model: &dyn Module, got: &Gradients, want: &Gradients) -> Result<()> {
+    for param in model.params() {
+        let (got, want) = (got.of(&param)?, want.of(&param)?);
+        let error = ((got - &want)?.norm()? / want.norm())?.item::<f64>()?;
+        ensure!(error < 1e-5, Check, "a gradient is off by a share of {error}");
+    }
+    Ok(())
+}
