@@ -1,5 +1,15 @@
 //! The tests of this crate, one module a topic.
 
+mod activations;
+mod attention;
+mod data;
 mod init;
+mod layers;
+mod losses;
+mod metrics;
 mod norms;
 mod spatial;
+mod optimizers;
+mod resume;
+mod storage;
+mod support;
