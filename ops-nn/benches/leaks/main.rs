@@ -1,9 +1,9 @@
 //! The leak scenarios of this crate.
 
-mod spatial;
 mod failures;
 mod loops;
 mod mlp;
+mod spatial;
 
 use std::process::ExitCode;
 

@@ -1,9 +1,10 @@
 //! The reference cases of this crate. Each topic knows its own cases by their `op`.
 
 mod norms;
-mod spatial;
 mod ops;
 mod optimizers;
+mod second_order;
+mod spatial;
 
 use std::process::ExitCode;
 
@@ -12,6 +13,7 @@ use harness::{Case, Verdict};
 
 #[rustfmt::skip]
 const TOPICS: &[fn(&Case) -> Result<Verdict>] = &[
+    second_order::run,
     ops::run,
     optimizers::run,
     norms::run,

@@ -1,7 +1,7 @@
 //! The timed workloads of this crate.
 
-mod spatial;
 mod mlp;
+mod spatial;
 
 use std::process::ExitCode;
 

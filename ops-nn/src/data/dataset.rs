@@ -16,6 +16,15 @@ pub trait Dataset<const N: usize>: Send + Sync {
             self.sample(index, &mut random.derive(index as u64)).context(format_args!("sample {index}"))
         };
         let samples = indices.iter().map(sample).collect::<Result<Vec<_>>>()?;
+        for (sample, index) in samples.iter().zip(indices) {
+            let [first, own] = [&samples[0], sample].map(|sample| sample.each_ref().map(Tensor::shape));
+            ensure!(
+                first == own,
+                Shape,
+                "sample {} has the shapes {first:?} and sample {index} has {own:?}; crop or pad them to one size",
+                indices[0]
+            );
+        }
         try_array(|part| Tensor::stack(&samples.iter().map(|sample| &sample[part]).collect::<Vec<_>>(), 0))
     }
 

@@ -48,7 +48,7 @@ fn bad_datasets_are_errors() -> Result<()> {
     assert_fails(collect(Batches::new(counting(3)?, 4)?.drop_last().steps(0..1)), &["3 samples", "4"]);
     assert_eq!(Batches::new(counting(0)?, 4)?.epoch(0).len(), 0);
     let ragged = counting(3)?.map(|[x], _| Ok([x.expand([x.item::<u8>()?.into()])?]));
-    assert_fails(collect(Batches::new(ragged, usize::MAX)?.epoch(0)), &["batch 0", "[1]"]);
+    assert_fails(collect(Batches::new(ragged, usize::MAX)?.epoch(0)), &["batch 0", "sample 1", "[1]"]);
     assert_fails(prefetch(0..1, 0), &["prefetch", "0"]);
     Ok(())
 }

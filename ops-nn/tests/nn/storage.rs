@@ -113,7 +113,3 @@ fn a_tied_param_needs_one_value() -> Result<()> {
     assert_eq!(contents(&tied), [[2.0]]);
     Ok(())
 }
-#[test]
-fn zz_write() {
-    sample().unwrap().save(VERSION_1).unwrap();
-}
