@@ -126,6 +126,7 @@ fn large_problems() -> Vec<Problem> {
         Problem::same([2, 1, 17, 30], &[23, 37]),
         Problem::same([1, 1, 18, 16], &[7, 13, 18]),
         Problem::same([9, 1, 70, 67], &[7, 6]),
+        Problem::same([2, 1, 9, 10], &[19, 15, 15]),
         Problem::same([1, 1, 130, 41], &[3, 5]),
         Problem::same([2, 2, 16, 17], &[19, 18]),
         Problem::same([2, 70, 1, 1], &[30, 41]),

@@ -43,10 +43,10 @@ pub(super) fn multiply<T: Float>(
                         sums[i] = value.mul_add(weight, sums[i]);
                     }
                 }
-                for (place, sum) in places.iter().zip(sums) {
+                for (place, &sum) in places.iter().zip(&sums) {
                     store(
                         simd,
-                        [sum],
+                        sum,
                         &mut out[place.output + left..][..lanes.min(weights.columns - left)],
                         false,
                     );
@@ -86,8 +86,8 @@ pub(super) fn correlate<T: Float>(
                         sums[i] = value.mul_add(cotangent, sums[i]);
                     }
                 }
-                for (tap, sum) in taps.iter().zip(sums) {
-                    store(simd, [sum], &mut out[tap.row * cotangents.pitch + left..][..lanes], true);
+                for (tap, &sum) in taps.iter().zip(&sums) {
+                    store(simd, sum, &mut out[tap.row * cotangents.pitch + left..][..lanes], true);
                 }
             }
         }

@@ -7,7 +7,7 @@ use tensor_core::{Float, Result};
 use super::filter::{Filter, Part};
 use super::partials::{Block, block_inputs, sum_blocks};
 use super::patch::Patch;
-use super::product::{self, Panel, ROWS, Run, Start};
+use super::product::{self, MOST_ROWS, Panel, Run, Start};
 use super::tiles::Tiles;
 use super::{Pass, depthwise, padded};
 use crate::spatial::images::Images;
@@ -97,7 +97,7 @@ pub(super) fn weight_gradient<'a, T: Float>(
     let in_place = Pass { windows: pass.result_lengths().map(Window::identity), ..*pass };
     let make_scratch = || {
         Ok((
-            Buffer::zeroed(tiles.patch_pixels(pass) * widest + ROWS)?,
+            Buffer::zeroed(tiles.patch_pixels(pass) * widest + MOST_ROWS)?,
             Buffer::zeroed(tiles.pixels() * panel_pitch)?,
         ))
     };

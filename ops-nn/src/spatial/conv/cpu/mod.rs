@@ -13,6 +13,7 @@ mod partials;
 mod patch;
 mod product;
 mod tiles;
+mod winograd;
 
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_float};
@@ -36,10 +37,16 @@ pub(super) fn convolve(
     with_float!(operands[0].dtype(), T => {
         let (source, mut values) = (view::<T>(operands[0])?, Buffer::dirty(shape.element_count()?)?);
         if result == Role::Weight {
-            direct::weight_gradient(&pass, source, view(operands[1])?, &mut values)?;
+            let cotangent = view(operands[1])?;
+            if !(winograd::pays::<T>(&pass) && winograd::weight_gradient(&pass, source, cotangent, &mut values)?) {
+                direct::weight_gradient(&pass, source, cotangent, &mut values)?;
+            }
             Tensor::from_buffer(values, shape)
         } else {
-            direct::convolve(&pass, source, &Filter::new(&pass, operands[1], bias)?, &mut values)?;
+            let filter = Filter::new(&pass, operands[1], bias)?;
+            if !(winograd::pays::<T>(&pass) && winograd::convolve(&pass, source, &filter, &mut values)?) {
+                direct::convolve(&pass, source, &filter, &mut values)?;
+            }
             from_channels_last(values, &shape)
         }
     })

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use tensor_core::cpu::simd::prelude::*;
 use tensor_core::ndarray::{ArrayView2, Axis, Slice};
 use tensor_core::{Float, with_simd};
 
@@ -32,15 +31,15 @@ impl Stretch {
     }
 
     /// Copies these pixels of a row into `out`, `pitch` apart.
-    #[inline(always)]
-    pub(super) fn copy<S: Simd, T: Float>(&self, simd: S, row: ArrayView2<T>, out: &mut [T], pitch: usize) {
+    pub(super) fn copy<T: Float>(&self, row: ArrayView2<T>, out: &mut [T], pitch: usize) {
         let inside = self.inside(row.nrows());
         out[..inside.start * pitch].fill(T::zero());
         out[inside.end * pitch..self.count * pitch].fill(T::zero());
         if !inside.is_empty() {
             let cells =
                 Slice::new(self.cell(inside.start), Some(self.cell(inside.end - 1) + 1), self.step as isize);
-            copy_pixels(simd, row.slice_axis(Axis(0), cells), &mut out[inside.start * pitch..], pitch);
+            let (pixels, out) = (row.slice_axis(Axis(0), cells), &mut out[inside.start * pitch..]);
+            with_simd!(simd => copy_pixels(simd, pixels, out, pitch));
         }
     }
 }
@@ -161,7 +160,7 @@ impl Patch {
                         let part =
                             out.split_off_mut(..stretch.count * self.pitch).expect("the patch is bounded");
                         match row {
-                            Some(row) => with_simd!(simd => stretch.copy(simd, row, part, self.pitch)),
+                            Some(row) => stretch.copy(row, part, self.pitch),
                             None => part.fill(T::zero()),
                         }
                     }

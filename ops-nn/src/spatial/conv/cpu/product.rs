@@ -1,7 +1,9 @@
 //! The inner loops: matrix products whose left factor is scattered over a patch.
 //!
-//! Both keep six rows of up to four vectors of sums in registers. Each value of the patch is broadcast and meets a
-//! whole row of the right factor, whose vectors are loaded once for all six.
+//! Both keep six or eight rows of up to four vectors of sums in registers. Each value of the patch is broadcast and meets a
+//! whole row of the right factor, whose vectors are loaded once for all rows.
+//!
+//! Arrays of vectors are walked by index. Their by-value iterators are not optimised away, and cost more than the sums.
 
 use std::array;
 
@@ -9,8 +11,8 @@ use tensor_core::cpu::simd::prelude::*;
 use tensor_core::cpu::simd::registers;
 use tensor_core::{Float, with_simd};
 
-/// Rows of sums in registers.
-pub(super) const ROWS: usize = 6;
+/// The most rows of sums in registers.
+pub(super) const MOST_ROWS: usize = 8;
 
 /// Where one pixel's values start in the patch, and in the result or its cotangent.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +49,7 @@ pub(super) struct Panel<'a, T> {
 /// What a product is added to.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Start<'a, T> {
+    Zero,
     /// A row that is padded to whole vectors.
     Bias(&'a [T]),
     /// What the output holds.
@@ -57,10 +60,11 @@ pub(super) enum Start<'a, T> {
 macro_rules! widest {
     ($block:ident($simd:ident, $($argument:expr),+), $columns:expr) => {
         match $columns.div_ceil(T::Native::<S>::LEN) {
-            1 => $block::<S, T, 1>($simd, $($argument),+),
-            3 if const { registers::<S>() == 32 } => $block::<S, T, 3>($simd, $($argument),+),
-            4.. if const { registers::<S>() == 32 } => $block::<S, T, 4>($simd, $($argument),+),
-            _ => $block::<S, T, 2>($simd, $($argument),+),
+            1 => $block::<S, T, 8, 1>($simd, $($argument),+),
+            2 if const { registers::<S>() == 32 } => $block::<S, T, 8, 2>($simd, $($argument),+),
+            3 if const { registers::<S>() == 32 } => $block::<S, T, 8, 3>($simd, $($argument),+),
+            4.. if const { registers::<S>() == 32 } => $block::<S, T, 6, 4>($simd, $($argument),+),
+            _ => $block::<S, T, 6, 2>($simd, $($argument),+),
         }
     };
 }
@@ -86,7 +90,7 @@ pub(super) fn multiply<T: Float>(
 
 /// For each run, `sums[run.row + k][j] += Σ patch[place.input + run.input + k] · cotangents[place.output + j]`.
 ///
-/// The rows of `sums` have the pitch of `cotangents`. The patch is read up to [`ROWS`] values past a run.
+/// The rows of `sums` have the pitch of `cotangents`. The patch is read up to [`MOST_ROWS`] values past a run.
 pub(super) fn correlate<T: Float>(
     sums: &mut [T],
     places: &[Place],
@@ -114,7 +118,7 @@ struct Factors<'a, T> {
 
 /// [`multiply`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
 #[inline(always)]
-fn multiply_columns<S: Simd, T: Float, const VECTORS: usize>(
+fn multiply_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     out: &mut [T],
     Factors { places, patch, runs, panel }: Factors<T>,
@@ -133,30 +137,20 @@ fn multiply_columns<S: Simd, T: Float, const VECTORS: usize>(
             for i in 0..ROWS {
                 lines[i] = &patch[inputs[i] + run.input..][..run.len];
             }
-            let mut weights = &panel.values[run.row * panel.pitch..];
-            for k in 0..run.len {
-                let row;
-                (row, weights) = weights.split_at(panel.pitch);
-                add_products(simd, &mut sums, array::from_fn(|i| lines[i][k]), load(simd, &row[left..]));
+            for (k, row) in (0..run.len).zip(panel.values[run.row * panel.pitch..].chunks_exact(panel.pitch))
+            {
+                add_products(simd, &mut sums, load(simd, &row[left..]), array::from_fn(|i| lines[i][k]));
             }
         }
-        for (i, sums) in sums.into_iter().enumerate() {
-            if let Some(place) = places.get(i) {
-                store::<S, T, VECTORS>(
-                    simd,
-                    sums,
-                    &mut out[place.output + left..][..width],
-                    matches!(start, Start::Output),
-                );
-            }
-        }
+        let starts = |i: usize| places[i].output + left;
+        store_block(simd, sums, out, starts, [places.len(), width], matches!(start, Start::Output));
     }
     width
 }
 
 /// [`correlate`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
 #[inline(always)]
-fn correlate_columns<S: Simd, T: Float, const VECTORS: usize>(
+fn correlate_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     out: &mut [T],
     Factors { places, patch, runs, panel }: Factors<T>,
@@ -168,31 +162,22 @@ fn correlate_columns<S: Simd, T: Float, const VECTORS: usize>(
             let patch = &patch[run.input + top..];
             let mut sums = [[T::Native::<S>::splat(simd, T::zero()); VECTORS]; ROWS];
             for place in places {
-                let values = &patch[place.input..][..ROWS];
-                add_products(
-                    simd,
-                    &mut sums,
-                    array::from_fn(|i| values[i]),
-                    load(simd, &cotangents[place.output..]),
-                );
+                let (values, row) = (&patch[place.input..][..ROWS], load(simd, &cotangents[place.output..]));
+                add_products(simd, &mut sums, row, array::from_fn(|i| values[i]));
             }
-            for (i, sums) in sums.into_iter().enumerate() {
-                if top + i < run.len {
-                    let out = &mut out[(run.row + top + i) * panel.pitch + left..][..width];
-                    store::<S, T, VECTORS>(simd, sums, out, true);
-                }
-            }
+            let starts = |i: usize| (run.row + top + i) * panel.pitch + left;
+            store_block(simd, sums, out, starts, [ROWS.min(run.len - top), width], true);
         }
     }
     width
 }
 
 #[inline(always)]
-fn add_products<S: Simd, T: Float, const VECTORS: usize>(
+fn add_products<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     sums: &mut [[T::Native<S>; VECTORS]; ROWS],
-    column: [T; ROWS],
     row: [T::Native<S>; VECTORS],
+    column: [T; ROWS],
 ) {
     for i in 0..ROWS {
         let factor = T::Native::<S>::splat(simd, column[i]);
@@ -217,22 +202,42 @@ pub(super) fn load<S: Simd, T: Float, const VECTORS: usize>(
     vectors
 }
 
-/// Writes vectors to `out`, or adds them to it. The last one may not fit whole.
+/// Writes the first `rows` × `width` sums to the `starts` of their rows, or adds them to what is there.
 #[inline(always)]
-pub(super) fn store<S: Simd, T: Float, const VECTORS: usize>(
+fn store_block<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    vectors: [T::Native<S>; VECTORS],
+    sums: [[T::Native<S>; VECTORS]; ROWS],
     out: &mut [T],
+    starts: impl Fn(usize) -> usize,
+    [rows, width]: [usize; 2],
     adds: bool,
 ) {
     let lanes = T::Native::<S>::LEN;
-    for (v, vector) in vectors.into_iter().enumerate() {
-        match out.get_mut(v * lanes..(v + 1) * lanes) {
-            Some(out) if adds => (vector + T::Native::<S>::from_slice(simd, out)).store_slice(out),
-            Some(out) => vector.store_slice(out),
-            None if v + 1 == VECTORS => store_part(vector.as_slice(), &mut out[v * lanes..], adds),
-            None => unreachable!("only the last vector is short"),
+    // With constant bounds the loops unroll, and a whole block goes straight from its registers.
+    if [rows, width] == [ROWS, VECTORS * lanes] {
+        for i in 0..ROWS {
+            let out = &mut out[starts(i)..][..VECTORS * lanes];
+            for v in 0..VECTORS {
+                store::<S, T>(simd, sums[i][v], &mut out[v * lanes..][..lanes], adds);
+            }
         }
+    } else {
+        let spilled = sums;
+        for (i, sums) in spilled[..rows].iter().enumerate() {
+            for (out, &sum) in out[starts(i)..][..width].chunks_mut(lanes).zip(sums) {
+                store::<S, T>(simd, sum, out, adds);
+            }
+        }
+    }
+}
+
+/// Writes as much of a vector as fits to `out`, or adds it to what is there.
+#[inline(always)]
+pub(super) fn store<S: Simd, T: Float>(simd: S, vector: T::Native<S>, out: &mut [T], adds: bool) {
+    match out.get_mut(..T::Native::<S>::LEN) {
+        Some(out) if adds => (vector + T::Native::<S>::from_slice(simd, out)).store_slice(out),
+        Some(out) => vector.store_slice(out),
+        None => store_part(vector.as_slice(), out, adds),
     }
 }
 

@@ -1,0 +1,171 @@
+//! The transforms of Winograd's F(4, 3), by evaluation at 0, ±A, ±B and ∞.
+//!
+//! Along one axis, y = Pᵀ((G·w) ⊙ (Q·x)) for six inputs x, three weights w and four outputs y. The weight's gradient
+//! is its adjoint in w: Gᵀ((P·dy) ⊙ (Q·x)). Every value here is a vector of channels.
+
+use tensor_core::cpu::simd::prelude::*;
+use tensor_core::{Float, with_simd};
+
+use crate::spatial::conv::cpu::product::load;
+
+// Points near 1 and near each other's reciprocal round far less than the textbook's 1 and 2. All their powers and
+// products below are exact in `f32`.
+const A: f64 = 0.625;
+const B: f64 = 1.5;
+
+/// One over the product of the distances to the other finite points, for 0, ±A and ±B.
+const SCALES: [f64; 3] =
+    [1.0 / (A * A * B * B), 0.5 / (A * A * (A * A - B * B)), 0.5 / (B * B * (B * B - A * A))];
+
+/// A matrix that takes `FROM` vectors to `TO`.
+pub(super) trait Transform<const FROM: usize, const TO: usize> {
+    fn apply<S: Simd, T: Float>(values: [T::Native<S>; FROM]) -> [T::Native<S>; TO];
+}
+
+/// `factor`·`x` + `y`.
+#[inline(always)]
+fn scaled_sum<S: Simd, T: Float>(factor: f64, x: T::Native<S>, y: T::Native<S>) -> T::Native<S> {
+    x.mul_add(T::from_f64(factor), y)
+}
+
+/// Q, whose rows are the polynomials that vanish at all points but one.
+pub(super) struct Inputs;
+
+impl Transform<6, 6> for Inputs {
+    #[inline(always)]
+    fn apply<S: Simd, T: Float>([x0, x1, x2, x3, x4, x5]: [T::Native<S>; 6]) -> [T::Native<S>; 6] {
+        let (sum, product) = (A * A + B * B, A * A * B * B);
+        let (even_a, odd_a) = (scaled_sum::<S, T>(-B * B, x2, x4), scaled_sum::<S, T>(-B * B, x1, x3));
+        let (even_b, odd_b) = (scaled_sum::<S, T>(-A * A, x2, x4), scaled_sum::<S, T>(-A * A, x1, x3));
+        [
+            scaled_sum::<S, T>(product, x0, scaled_sum::<S, T>(-sum, x2, x4)),
+            scaled_sum::<S, T>(A, odd_a, even_a),
+            scaled_sum::<S, T>(-A, odd_a, even_a),
+            scaled_sum::<S, T>(B, odd_b, even_b),
+            scaled_sum::<S, T>(-B, odd_b, even_b),
+            scaled_sum::<S, T>(product, x1, scaled_sum::<S, T>(-sum, x3, x5)),
+        ]
+    }
+}
+
+/// P, which evaluates a cubic at the points.
+pub(super) struct Cotangents;
+
+impl Transform<4, 6> for Cotangents {
+    #[inline(always)]
+    fn apply<S: Simd, T: Float>([y0, y1, y2, y3]: [T::Native<S>; 4]) -> [T::Native<S>; 6] {
+        let (even_a, odd_a) = (scaled_sum::<S, T>(A * A, y2, y0), scaled_sum::<S, T>(A * A, y3, y1));
+        let (even_b, odd_b) = (scaled_sum::<S, T>(B * B, y2, y0), scaled_sum::<S, T>(B * B, y3, y1));
+        [
+            y0,
+            scaled_sum::<S, T>(A, odd_a, even_a),
+            scaled_sum::<S, T>(-A, odd_a, even_a),
+            scaled_sum::<S, T>(B, odd_b, even_b),
+            scaled_sum::<S, T>(-B, odd_b, even_b),
+            y3,
+        ]
+    }
+}
+
+/// Pᵀ.
+pub(super) struct Outputs;
+
+impl Transform<6, 4> for Outputs {
+    #[inline(always)]
+    fn apply<S: Simd, T: Float>([m0, m1, m2, m3, m4, m5]: [T::Native<S>; 6]) -> [T::Native<S>; 4] {
+        let (even_a, odd_a, even_b, odd_b) = (m1 + m2, m1 - m2, m3 + m4, m3 - m4);
+        [
+            m0 + even_a + even_b,
+            scaled_sum::<S, T>(A, odd_a, odd_b * T::from_f64(B)),
+            scaled_sum::<S, T>(A * A, even_a, even_b * T::from_f64(B * B)),
+            scaled_sum::<S, T>(A * A * A, odd_a, scaled_sum::<S, T>(B * B * B, odd_b, m5)),
+        ]
+    }
+}
+
+/// G, which evaluates a quadratic at the points and applies [`SCALES`].
+pub(super) struct Weights;
+
+impl Transform<3, 6> for Weights {
+    #[inline(always)]
+    fn apply<S: Simd, T: Float>([w0, w1, w2]: [T::Native<S>; 3]) -> [T::Native<S>; 6] {
+        let [at_zero, at_a, at_b] = SCALES.map(T::from_f64);
+        let (even_a, even_b) = (scaled_sum::<S, T>(A * A, w2, w0), scaled_sum::<S, T>(B * B, w2, w0));
+        [
+            w0 * at_zero,
+            scaled_sum::<S, T>(A, w1, even_a) * at_a,
+            scaled_sum::<S, T>(-A, w1, even_a) * at_a,
+            scaled_sum::<S, T>(B, w1, even_b) * at_b,
+            scaled_sum::<S, T>(-B, w1, even_b) * at_b,
+            w2,
+        ]
+    }
+}
+
+/// Gᵀ.
+pub(super) struct WeightGradients;
+
+impl Transform<6, 3> for WeightGradients {
+    #[inline(always)]
+    fn apply<S: Simd, T: Float>([m0, m1, m2, m3, m4, m5]: [T::Native<S>; 6]) -> [T::Native<S>; 3] {
+        let [_, at_a, at_b] = SCALES.map(T::from_f64);
+        let (even_a, odd_a, even_b, odd_b) =
+            ((m1 + m2) * at_a, (m1 - m2) * at_a, (m3 + m4) * at_b, (m3 - m4) * at_b);
+        [
+            scaled_sum::<S, T>(SCALES[0], m0, even_a + even_b),
+            scaled_sum::<S, T>(A, odd_a, odd_b * T::from_f64(B)),
+            scaled_sum::<S, T>(A * A, even_a, scaled_sum::<S, T>(B * B, even_b, m5)),
+        ]
+    }
+}
+
+/// Where squares of values lie in a slice: the distances between squares, between their rows and their columns.
+pub(super) type Strides = [usize; 3];
+
+/// Transforms both axes of `count` squares, for `channels` channels that are padded to whole vectors.
+pub(super) fn transform<M: Transform<FROM, TO>, T: Float, const FROM: usize, const TO: usize>(
+    (from, [from_square, from_row, from_column]): (&[T], Strides),
+    (to, [to_square, to_row, to_column]): (&mut [T], Strides),
+    count: usize,
+    channels: usize,
+) {
+    #[inline(always)]
+    fn lanes<S: Simd, T: Float>(_: S) -> usize {
+        T::Native::<S>::LEN
+    }
+    with_simd!(simd => for square in 0..count {
+        let lanes = lanes::<_, T>(simd);
+        for channel in (0..channels).step_by(lanes) {
+            let to = &mut to[square * to_square + channel..];
+            let half = columns::<M, _, T, FROM, TO>(simd, &from[square * from_square + channel..], [from_row, from_column]);
+            for row in 0..TO {
+                let vectors = M::apply::<_, T>(half[row]);
+                for column in 0..TO {
+                    vectors[column].store_slice(&mut to[row * to_row + column * to_column..][..lanes]);
+                }
+            }
+        }
+    });
+}
+
+/// Loads one vector of channels of a square, and transforms its columns.
+#[inline(always)]
+pub(super) fn columns<M: Transform<FROM, TO>, S: Simd, T: Float, const FROM: usize, const TO: usize>(
+    simd: S,
+    square: &[T],
+    [row_stride, column_stride]: [usize; 2],
+) -> [[T::Native<S>; FROM]; TO] {
+    let zeros = [T::Native::<S>::splat(simd, T::zero()); FROM];
+    let mut rows = [zeros; TO];
+    for column in 0..FROM {
+        let mut values = zeros;
+        for (row, value) in values.iter_mut().enumerate() {
+            [*value] = load(simd, &square[row * row_stride + column * column_stride..]);
+        }
+        let values = M::apply::<S, T>(values);
+        for row in 0..TO {
+            rows[row][column] = values[row];
+        }
+    }
+    rows
+}
