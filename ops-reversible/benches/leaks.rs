@@ -1,0 +1,71 @@
+//! The leak scenarios of reversible sequences.
+
+#[path = "common/two_heads.rs"]
+mod two_heads;
+
+use autograd::check::Steps;
+use autograd::{Gradients, Layer, Module, Result, Tape, Tensor};
+use harness::Scenario;
+use ops_nn::{Activation, Conv, ConvOptions, Sequential, Sgd};
+use ops_reversible::{Additive, Sequence};
+use tensor_core::cpu::parallel;
+use tensor_core::memory::{Account, MIB};
+use tensor_core::{DType, Device, RandomStream, ensure};
+use two_heads::TwoHeads;
+
+harness::leak_scenarios![
+    // A batch is 0.5 MiB. Six such tensors are held and six more made in backward, with 2 MiB for scratch.
+    Scenario::new("unused-output").steps(20, 500).peak_mib(8).run(unused_output),
+    // The state is 1 MiB: input, output, cotangent, six for the replay of one block, one for params, two for scratch.
+    Scenario::new("reversible-depth").steps(2, 4).peak_mib(12).run(reversible_depth),
+];
+
+fn unused_output(steps: &mut Steps) -> Result<()> {
+    let mut random = RandomStream::new(0);
+    let model = TwoHeads::new(&mut random)?;
+    let (mut optimizer, mut total) = (Sgd::new(&model, 1e-4), Gradients::new());
+    let values = |head: &Sequence| head.to_flat()?.to_vec::<f32>();
+    let before = [values(&model.rev1)?, values(&model.rev2)?];
+    for _ in steps {
+        let tape = Tape::new();
+        model.train(tape.input(random.normal([64, 2, 32, 32], DType::F32)?), &mut optimizer, &mut total)?;
+    }
+    ensure!(values(&model.rev1)? != before[0], Check, "the head that the loss uses did not train");
+    ensure!(values(&model.rev2)? == before[1], Check, "the head that the loss ignores changed");
+    Ok(())
+}
+
+const SHAPE: [usize; 4] = [8, 8, 64, 64];
+
+fn reversible_depth(steps: &mut Steps) -> Result<()> {
+    let x = RandomStream::new(0).normal(SHAPE, DType::F32)?;
+    let (shallow, deep) = (blocks(4)?, blocks(64)?);
+    for _ in steps {
+        let (shallow, deep) = (working_memory(&shallow, &x)?, working_memory(&deep, &x)?);
+        ensure!(deep < shallow + MIB / 10, Check, "4 blocks work in {shallow} bytes, but 64 need {deep}");
+    }
+    Ok(())
+}
+
+fn blocks(count: usize) -> Result<Sequence> {
+    let mut random = RandomStream::new(1);
+    let mut inner = || -> Result<Sequential> {
+        let conv = Conv::new(4, 4, [3, 3], ConvOptions::new().padding(1), &mut random)?;
+        // Small weights keep inversion stable without a norm.
+        conv.weight.set((conv.weight.value() * 0.1)?)?;
+        Ok(Sequential::new().then(Activation::Relu).then(conv))
+    };
+    (0..count).map(|_| Ok(Additive::new(inner()?, inner()?))).collect()
+}
+
+/// The peak of one step, less the params' gradients. One thread runs it, so that the scratch is the same each time.
+fn working_memory(model: &Sequence, x: &Tensor) -> Result<usize> {
+    let (account, tape) = (Account::new(Device::CPU), Tape::new());
+    let step = || model.forward(tape.input(x.clone()))?.mean()?.backward();
+    let gradients = account.run(|| parallel::with_threads(1, step))?;
+    // The last bias is added to one channel in eight of the output, and to nothing else.
+    let of_last_bias = gradients.params().last().map(|(_, gradient)| gradient.to_vec::<f32>()).transpose()?;
+    let is_right = of_last_bias.is_some_and(|values| values.iter().all(|value| (value - 0.125).abs() < 1e-5));
+    ensure!(is_right && gradients.len() == 4 * model.len(), Check, "the gradients are wrong");
+    Ok(account.usage().peak - model.param_count() * size_of::<f32>())
+}

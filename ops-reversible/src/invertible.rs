@@ -1,0 +1,171 @@
+//! The trait of every layer that a sequence can undo.
+
+use std::any::type_name;
+use std::sync::Arc;
+
+use autograd::{Layer, Var};
+use tensor_core::{Result, bail, ensure};
+
+use crate::stage::Stage;
+
+/// A [`Layer`] whose input can be computed from its output, so that a [`Sequence`](crate::Sequence) need not keep it.
+///
+/// The forward map is [`Layer::forward_with`], whose extras are the conditions. A log-determinant is ln |det J| of
+/// each sample's Jacobian J, with the shape `[N]`. Write all of them with differentiable ops.
+///
+/// ```
+/// use autograd::{Layer, Module, Param, Result, Var};
+/// use ops_reversible::Invertible;
+///
+/// /// Multiplies each feature of an N × F input by a learned positive factor.
+/// #[derive(Module)]
+/// struct Scale {
+///     log_factor: Param,
+/// }
+///
+/// impl Layer for Scale {
+///     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+///         x.tape().param(&self.log_factor)?.exp()? * x
+///     }
+/// }
+///
+/// impl Invertible for Scale {
+///     fn inverse<'t>(&self, y: Var<'t>, _: &[Var<'t>]) -> Result<Var<'t>> {
+///         let factor = y.tape().param(&self.log_factor)?.exp()?;
+///         y / factor
+///     }
+///
+///     fn forward_with_log_determinant<'t>(&self, x: Var<'t>, _: &[Var<'t>]) -> Result<(Var<'t>, Var<'t>)> {
+///         let log_determinant = x.tape().param(&self.log_factor)?.sum()?.expand([x.length(0)?])?;
+///         Ok((self.forward(x)?, log_determinant))
+///     }
+/// }
+/// ```
+pub trait Invertible: Layer {
+    /// The x that the layer maps to `y` under these conditions.
+    fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>>;
+
+    /// The output and its log-determinant. By default this is an error, since only flows need it.
+    fn forward_with_log_determinant<'t>(
+        &self,
+        x: Var<'t>,
+        conditions: &[Var<'t>],
+    ) -> Result<(Var<'t>, Var<'t>)> {
+        let _ = (x, conditions);
+        bail!(
+            Argument,
+            "`{}` has no log-determinant; implement `forward_with_log_determinant`",
+            type_name::<Self>()
+        )
+    }
+
+    /// The inverse and its own log-determinant, which is minus the forward one at that x. By default the layer runs
+    /// in both directions for this.
+    fn inverse_with_log_determinant<'t>(
+        &self,
+        y: Var<'t>,
+        conditions: &[Var<'t>],
+    ) -> Result<(Var<'t>, Var<'t>)> {
+        let x = self.inverse(y, conditions)?;
+        let (_, log_determinant) = self.forward_with_log_determinant(x.clone(), conditions)?;
+        Ok((x, (-log_determinant)?))
+    }
+
+    /// The smaller steps that a built-in layer consists of. Their type cannot be named outside this crate.
+    #[doc(hidden)]
+    fn stages(&self) -> Option<Vec<Stage>> {
+        None
+    }
+}
+
+macro_rules! pointers {
+    ($($pointer:ty),+) => {$(
+        impl<L: Invertible + ?Sized> Invertible for $pointer {
+            fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
+                L::inverse(self, y, conditions)
+            }
+
+            fn forward_with_log_determinant<'t>(
+                &self,
+                x: Var<'t>,
+                conditions: &[Var<'t>],
+            ) -> Result<(Var<'t>, Var<'t>)> {
+                L::forward_with_log_determinant(self, x, conditions)
+            }
+
+            fn inverse_with_log_determinant<'t>(
+                &self,
+                y: Var<'t>,
+                conditions: &[Var<'t>],
+            ) -> Result<(Var<'t>, Var<'t>)> {
+                L::inverse_with_log_determinant(self, y, conditions)
+            }
+
+            fn stages(&self) -> Option<Vec<Stage>> {
+                L::stages(self)
+            }
+        }
+    )+};
+}
+
+pointers!(&L, Box<L>, Arc<L>);
+
+/// `y` with its log-determinant, or with zeros if the map preserves volume and so has given none.
+pub(crate) fn with_log_determinant<'t>((y, given): (Var<'t>, Option<Var<'t>>)) -> Result<(Var<'t>, Var<'t>)> {
+    ensure!(y.rank() > 0, Shape, "a log-determinant needs an axis of samples, got the shape []");
+    let log_determinant = match given {
+        Some(given) => given,
+        None => y.tape().input(y.value().scalar_like(0.0)?.expand([y.shape()[0]])?),
+    };
+    Ok((y, log_determinant))
+}
+
+/// Implements [`Layer`] and [`Invertible`] for a type with a method `run(x, conditions, Call)`.
+macro_rules! invertible_by_run {
+    ($type:ty, $name:literal $(, stages: $stages:expr)?) => {
+        const _: () = {
+            use autograd::{Layer, Var};
+            use tensor_core::{Context, Result};
+            use $crate::invertible::{Invertible, with_log_determinant};
+            use $crate::stage::Call;
+
+            impl Layer for $type {
+                fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+                    self.forward_with(x, &[])
+                }
+
+                fn forward_with<'t>(&self, x: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
+                    Ok(self.run(x, conditions, Call::FORWARD).context($name)?.0)
+                }
+            }
+
+            impl Invertible for $type {
+                fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
+                    Ok(self.run(y, conditions, Call::INVERSE).context($name)?.0)
+                }
+
+                fn forward_with_log_determinant<'t>(
+                    &self,
+                    x: Var<'t>,
+                    conditions: &[Var<'t>],
+                ) -> Result<(Var<'t>, Var<'t>)> {
+                    self.run(x, conditions, Call::FORWARD.measuring()).and_then(with_log_determinant).context($name)
+                }
+
+                fn inverse_with_log_determinant<'t>(
+                    &self,
+                    y: Var<'t>,
+                    conditions: &[Var<'t>],
+                ) -> Result<(Var<'t>, Var<'t>)> {
+                    self.run(y, conditions, Call::INVERSE.measuring()).and_then(with_log_determinant).context($name)
+                }
+
+                $(fn stages(&self) -> Option<Vec<$crate::stage::Stage>> {
+                    Some($stages(self))
+                })?
+            }
+        };
+    };
+}
+
+pub(crate) use invertible_by_run;

@@ -1,0 +1,143 @@
+//! A chain of invertible layers as one node of the tape.
+
+mod drift;
+mod op;
+mod rewind;
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use autograd::{Module, Var, apply};
+use tensor_core::{Result, bail};
+
+use crate::Invertible;
+use crate::invertible::invertible_by_run;
+use crate::stage::{Call, Mapped, Stage, Step, in_order, run_plain};
+use drift::DriftCheck;
+use op::Reversible;
+
+/// Invertible layers in a row, which train in the same memory however many they are.
+///
+/// The forward pass keeps only its output and the conditions. The backward pass undoes one layer after another, and
+/// runs each inner function once more, with the params, buffers, mode and random numbers of its first run.
+/// [`Invertible::inverse`] is differentiable in the same way.
+///
+/// Undoing is inexact in floats, so the backward pass [checks](Sequence::drift_limits) how far the rebuilt input has
+/// drifted from the real one. Params are named by their layer's index, as in `3.f.weight`. To use a layer twice, add
+/// clones of an [`Arc`] of it.
+#[derive(Module)]
+pub struct Sequence {
+    #[module(flatten)]
+    layers: Vec<Arc<dyn Invertible>>,
+    #[module(skip)]
+    keep_every: Option<NonZeroUsize>,
+    #[module(skip)]
+    drift: Option<Arc<DriftCheck>>,
+    is_plain: bool,
+}
+
+impl Sequence {
+    /// A sequence without layers, which is the identity.
+    pub fn new() -> Self {
+        Self { layers: Vec::new(), keep_every: None, drift: Some(Arc::default()), is_plain: false }
+    }
+
+    /// Adds a layer at the end.
+    ///
+    /// It may be another sequence, whose layers then run as this one's: its `keep_every` still holds, and this one's
+    /// drift limits and mode apply.
+    #[must_use]
+    pub fn then(mut self, layer: impl Invertible + 'static) -> Self {
+        self.layers.push(Arc::new(layer));
+        self
+    }
+
+    /// Keeps the input of every `layers`-th layer, and restarts the rebuilding from it. Each one costs the size of the
+    /// state, and drift no longer builds up past it.
+    pub fn keep_every(self, layers: usize) -> Result<Self> {
+        let Some(layers) = NonZeroUsize::new(layers) else {
+            bail!(Argument, "keep_every: the number of layers must be positive, got 0")
+        };
+        Ok(Self { keep_every: Some(layers), ..self })
+    }
+
+    /// Sets the relative errors of a rebuilt input above which the backward pass warns, once and through `tracing`,
+    /// and above which it fails. The defaults are 10⁻⁴ and 10⁻².
+    pub fn drift_limits(self, warn_above: f64, fail_above: f64) -> Result<Self> {
+        Ok(Self { drift: Some(Arc::new(DriftCheck::new(warn_above, fail_above)?)), ..self })
+    }
+
+    /// Turns the drift check off. Nothing then tells a wrong gradient from a right one.
+    #[must_use]
+    pub fn without_drift_check(self) -> Self {
+        Self { drift: None, ..self }
+    }
+
+    /// Sets whether the layers run as ordinary ops. That gives the same results in memory that grows with the depth,
+    /// without drift, and with second derivatives.
+    #[must_use]
+    pub fn plain(self, is_plain: bool) -> Self {
+        Self { is_plain, ..self }
+    }
+
+    /// The number of layers. A nested sequence counts as one.
+    pub fn len(&self) -> usize {
+        self.layers.len()
+    }
+
+    /// Whether there is no layer.
+    pub fn is_empty(&self) -> bool {
+        self.layers.is_empty()
+    }
+
+    fn flatten(&self) -> Vec<Stage> {
+        let (mut stages, mut keeps_next) = (Vec::new(), false);
+        for (index, layer) in self.layers.iter().enumerate() {
+            keeps_next |= index > 0 && self.keep_every.is_some_and(|period| index % period == 0);
+            for mut stage in
+                layer.stages().unwrap_or_else(|| vec![Stage::new(Step::Whole(Arc::clone(layer)))])
+            {
+                stage.path.insert(0, index);
+                stage.keeps_input |= std::mem::take(&mut keeps_next);
+                stages.push(stage);
+            }
+        }
+        stages
+    }
+
+    fn run<'t>(&self, x: Var<'t>, conditions: &[Var<'t>], call: Call) -> Result<Mapped<'t>> {
+        let stages = self.flatten();
+        if self.is_plain || stages.is_empty() {
+            return run_plain(stages, x, conditions, call);
+        }
+        let op = Reversible { stages: in_order(stages, call), call, drift: self.drift.clone() };
+        let mut outputs = apply(op, [x].into_iter().chain(conditions.iter().cloned()).collect())?;
+        Ok((outputs.remove(0), outputs.pop()))
+    }
+}
+
+invertible_by_run!(Sequence, "reversible sequence", stages: Sequence::flatten);
+
+impl Default for Sequence {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<L: Invertible + 'static> FromIterator<L> for Sequence {
+    fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Self {
+        layers.into_iter().fold(Self::new(), Self::then)
+    }
+}
+
+impl fmt::Debug for Sequence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sequence")
+            .field("layers", &self.len())
+            .field("keep_every", &self.keep_every)
+            .field("drift", &self.drift)
+            .field("is_plain", &self.is_plain)
+            .finish()
+    }
+}

@@ -1,0 +1,9 @@
+//! The tests of this crate, one module a topic.
+
+mod against_plain;
+mod drift;
+mod errors;
+mod layers;
+mod memory;
+mod replay;
+mod support;
