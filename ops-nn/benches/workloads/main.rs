@@ -1,6 +1,7 @@
 //! The timed workloads of this crate.
 
 mod mlp;
+mod resnet;
 mod spatial;
 
 use std::process::ExitCode;
@@ -9,6 +10,7 @@ use harness::Workload;
 
 #[rustfmt::skip]
 const TOPICS: &[fn() -> Vec<Workload>] = &[
+    resnet::workloads,
     spatial::workloads,
     mlp::workloads,
 ];
