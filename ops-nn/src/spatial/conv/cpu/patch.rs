@@ -33,8 +33,10 @@ impl Stretch {
     /// Copies these pixels of a row into `out`, `pitch` apart.
     pub(super) fn copy<T: Float>(&self, row: ArrayView2<T>, out: &mut [T], pitch: usize) {
         let inside = self.inside(row.nrows());
-        out[..inside.start * pitch].fill(T::zero());
-        out[inside.end * pitch..self.count * pitch].fill(T::zero());
+        // Even an empty fill calls `memset`, which is slow to do nothing.
+        for outside in [0..inside.start, inside.end..self.count].into_iter().filter(|cells| !cells.is_empty()) {
+            out[outside.start * pitch..outside.end * pitch].fill(T::zero());
+        }
         if !inside.is_empty() {
             let cells =
                 Slice::new(self.cell(inside.start), Some(self.cell(inside.end - 1) + 1), self.step as isize);
