@@ -119,7 +119,8 @@ pub fn ln<T: Float>(x: T) -> T {
     // ln(1 + f) = 2·atanh s = f − s·(f − Σ 2s²ᵏ/(2k + 1)), with s = f/(2 + f).
     let s = f / (two + f);
     let mut series = T::zero();
-    for k in (1..=T::LN_TERMS).rev() {
+    // An inclusive range is unrolled too late, which would keep callers' loops from being vectorised.
+    for k in (1..T::LN_TERMS + 1).rev() {
         series = (series + T::from_f64(2.0 / (2 * k + 1) as f64)) * (s * s);
     }
     let finite = n * T::from_f64(LN_2_HIGH) + (f - (s * (f - series) - n * T::from_f64(LN_2_LOW)));
