@@ -232,13 +232,22 @@ fn multiply_block<S: Simd, T: Float, const VECTORS: usize>(
             }
         }
     }
+    // With constant bounds the sums go from their registers straight to the output.
+    if let Some(out) = out.first_chunk_mut::<ROWS>().filter(|out| out[0].len() >= left + VECTORS * lanes) {
+        for i in 0..ROWS {
+            let out = &mut out[i][left..left + VECTORS * lanes];
+            for v in 0..VECTORS {
+                let out = &mut out[v * lanes..][..lanes];
+                let old = if store == Store::Add { T::Native::<S>::from_slice(simd, out) } else { zero };
+                (old + sums[i][v]).store_slice(out);
+            }
+        }
+        return;
+    }
     for (out, sums) in out.iter_mut().zip(sums) {
         for (out, sum) in out[left..].chunks_mut(lanes).zip(sums) {
-            match (out.len() == lanes, store) {
-                (true, Store::Replace) => sum.store_slice(out),
-                (true, Store::Add) => (sum + T::Native::<S>::from_slice(simd, out)).store_slice(out),
-                (false, Store::Replace) => out.copy_from_slice(&sum.as_slice()[..out.len()]),
-                (false, Store::Add) => out.iter_mut().zip(sum.as_slice()).for_each(|(out, &sum)| *out += sum),
+            for (out, &sum) in out.iter_mut().zip(sum.as_slice()) {
+                *out = sum + if store == Store::Add { *out } else { T::zero() };
             }
         }
     }
