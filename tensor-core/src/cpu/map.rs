@@ -83,12 +83,13 @@ fn run<T: Element, U: Element, const N: usize>(
 ) -> Result<Tensor> {
     const { assert!(N > 0, "an elementwise function needs an input") };
     let first = &inputs[0];
-    let mut is_plain = first.len() <= TINY;
-    for input in &inputs {
-        first.ensure_like(input)?;
-        is_plain &= input.is_contiguous() && input.shape() == first.shape();
+    inputs[1..].iter().try_for_each(|input| first.ensure_like(input))?;
+    let is_plain = |input: &Tensor| input.shape() == first.shape() && input.is_contiguous();
+    if first.len() <= TINY && inputs.iter().all(is_plain) {
+        run_tiny(inputs, kernel)
+    } else {
+        run_blocks(inputs, kernel)
     }
-    if is_plain { run_tiny(inputs, kernel) } else { run_blocks(inputs, kernel) }
 }
 
 /// For a few contiguous elements, planning would cost more than the work.
@@ -96,18 +97,18 @@ fn run_tiny<T: Element, U: Element, const N: usize>(
     inputs: [Tensor; N],
     kernel: Kernel<T, U, N>,
 ) -> Result<Tensor> {
-    let mut slices = [&[][..]; N];
+    let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
     for (slice, input) in slices.iter_mut().zip(&inputs) {
-        *slice = input.as_slice()?;
+        *slice = &input.storage()?[if len == 0 { 0 } else { input.layout().offset as usize }..][..len];
     }
-    let results = &mut [U::default(); TINY][..slices[0].len()];
-    kernel(slices, results);
-    let mut out = match inputs.iter().position(Tensor::can_become::<U>) {
-        Some(index) => take(inputs, index),
-        None => {
-            Tensor::from_parts(U::output_buffer(results.len())?, Layout::row_major(inputs[0].shape().clone()))
-        }
+    let Some(reused) = inputs.iter().position(Tensor::can_become::<U>) else {
+        let mut out = U::output_buffer(len)?;
+        kernel(slices, &mut out);
+        return Ok(Tensor::from_parts(out, Layout::row_major(inputs[0].shape().clone())));
     };
+    let results = &mut [U::default(); TINY][..len];
+    kernel(slices, results);
+    let mut out = inputs.into_iter().nth(reused).expect("the index is one of the inputs");
     out.storage_mut()?.copy_from_slice(results);
     Ok(out)
 }
@@ -149,8 +150,4 @@ fn run_blocks<T: Element, U: Element, const N: usize>(
         }
     });
     Ok(out)
-}
-
-fn take<const N: usize>(inputs: [Tensor; N], index: usize) -> Tensor {
-    inputs.into_iter().nth(index).expect("the index is one of the inputs")
 }

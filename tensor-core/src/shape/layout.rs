@@ -35,8 +35,8 @@ impl Layout {
 
     /// Builds a layout from the length and stride of each axis.
     pub(crate) fn from_axes(axes: impl IntoIterator<Item = (usize, isize)>, offset: isize) -> Self {
-        let (lengths, strides) = axes.into_iter().unzip();
-        Self { shape: Shape(lengths), strides, offset }
+        let (lengths, strides): (PerAxis<_>, _) = axes.into_iter().unzip();
+        Self { shape: lengths[..].into(), strides, offset }
     }
 
     #[inline]

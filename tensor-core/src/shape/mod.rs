@@ -4,6 +4,7 @@ mod axes;
 mod layout;
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
@@ -19,12 +20,23 @@ pub const MAX_RANK: usize = 32;
 /// The most elements that a tensor may have, broadcast ones included: 2⁴⁰ on 64-bit machines.
 pub const MAX_ELEMENTS: usize = 1 << if usize::BITS >= 64 { 40 } else { 28 };
 
-/// One value per axis. A batch of volumes, which has five axes, needs no allocation.
-pub(crate) type PerAxis<T> = SmallVec<[T; 5]>;
+/// A batch of volumes has five axes, and needs no allocation for them.
+const INLINE_RANK: usize = 5;
+
+/// One value for each axis.
+pub(crate) type PerAxis<T> = SmallVec<[T; INLINE_RANK]>;
 
 /// The lengths of a tensor's axes. It reads as a `[usize]`.
-#[derive(Default, PartialEq, Eq, Hash)]
-pub struct Shape(PerAxis<usize>);
+#[derive(Clone, Eq)]
+pub struct Shape(Lengths);
+
+/// Unlike a `SmallVec`, this is cloned by a copy of fixed size, and not by a call.
+#[derive(Clone, PartialEq, Eq)]
+enum Lengths {
+    /// The rank, and the lengths with zeros after them.
+    Few(u8, [usize; INLINE_RANK]),
+    Many(Box<[usize]>),
+}
 
 impl Shape {
     /// The number of elements, or an error past [`MAX_RANK`] or [`MAX_ELEMENTS`].
@@ -76,10 +88,23 @@ impl Shape {
     }
 }
 
-impl Clone for Shape {
+impl Default for Shape {
+    /// The shape of a scalar.
+    fn default() -> Self {
+        Self(Lengths::Few(0, [0; INLINE_RANK]))
+    }
+}
+
+impl PartialEq for Shape {
     #[inline]
-    fn clone(&self) -> Self {
-        Self::from(&self[..])
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.iter().zip(other.iter()).all(|(own, other)| own == other)
+    }
+}
+
+impl Hash for Shape {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self[..].hash(state);
     }
 }
 
@@ -88,20 +113,31 @@ impl Deref for Shape {
 
     #[inline]
     fn deref(&self) -> &[usize] {
-        &self.0
+        match &self.0 {
+            Lengths::Few(rank, lengths) => &lengths[..usize::from(*rank)],
+            Lengths::Many(lengths) => lengths,
+        }
     }
 }
 
 impl DerefMut for Shape {
     fn deref_mut(&mut self) -> &mut [usize] {
-        &mut self.0
+        match &mut self.0 {
+            Lengths::Few(rank, lengths) => &mut lengths[..usize::from(*rank)],
+            Lengths::Many(lengths) => lengths,
+        }
     }
 }
 
 impl From<&[usize]> for Shape {
     #[inline]
     fn from(lengths: &[usize]) -> Self {
-        Self(PerAxis::from_slice(lengths))
+        Self(match lengths.len() {
+            rank @ ..=INLINE_RANK => {
+                Lengths::Few(rank as u8, std::array::from_fn(|axis| *lengths.get(axis).unwrap_or(&0)))
+            }
+            _ => Lengths::Many(lengths.into()),
+        })
     }
 }
 
@@ -126,7 +162,7 @@ impl From<&Shape> for Shape {
 
 impl FromIterator<usize> for Shape {
     fn from_iter<I: IntoIterator<Item = usize>>(lengths: I) -> Self {
-        Self(lengths.into_iter().collect())
+        Self::from(&PerAxis::from_iter(lengths)[..])
     }
 }
 

@@ -17,7 +17,7 @@ impl Tensor {
             "item: the tensor must have one element, got the shape {}",
             self.shape()
         );
-        let position = self.layout.offset as usize;
+        let position = self.layout().offset as usize;
         with_element!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
     }
 
@@ -30,7 +30,7 @@ impl Tensor {
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, error))
             .context("to_vec")?;
         values.resize(self.len(), T::default());
-        Walk::of(&self.layout).copy(data, 0, 0, &mut values);
+        Walk::of(self.layout()).copy(data, 0, 0, &mut values);
         Ok(values)
     }
 
@@ -76,7 +76,7 @@ impl Tensor {
 
     /// Copies a view that uses under half of its storage, so that keeping it does not keep the rest.
     pub fn compact(self) -> Result<Tensor> {
-        if 2 * self.len() < self.storage.len() { self.copy() } else { Ok(self) }
+        if 2 * self.len() < self.whole.storage.len() { self.copy() } else { Ok(self) }
     }
 
     /// The same values on `device`. It copies only if they are elsewhere.
@@ -88,11 +88,11 @@ impl Tensor {
 
     /// Makes the elements safe to write through any slice of the layout, in the order that they have.
     pub(crate) fn make_writable(&mut self) -> Result<()> {
-        if self.layout.is_broadcast() {
+        if self.layout().is_broadcast() {
             *self = self.copy()?;
-        } else if self.is_shared() || !self.layout.is_dense() {
+        } else if self.is_shared() || !self.layout().is_dense() {
             *self =
-                self.copy_as(Layout::dense(self.shape().clone(), self.layout.memory_order().into_iter()))?;
+                self.copy_as(Layout::dense(self.shape().clone(), self.layout().memory_order().into_iter()))?;
         }
         Ok(())
     }
@@ -109,14 +109,14 @@ impl Tensor {
     fn contiguous_range(&self) -> std::ops::Range<usize> {
         match self.len() {
             0 => 0..0,
-            len => self.layout.offset as usize..self.layout.offset as usize + len,
+            len => self.layout().offset as usize..self.layout().offset as usize + len,
         }
     }
 
     /// The whole storage, which the layout's positions refer to.
     #[inline]
     pub(crate) fn storage<T: Element>(&self) -> Result<&[T]> {
-        match T::host(&self.storage) {
+        match T::host(&self.whole.storage) {
             Some(data) => Ok(data),
             None => bail!(DType, "the dtype must be {}, got {}; use `to_dtype`", T::DTYPE, self.dtype()),
         }
@@ -126,8 +126,8 @@ impl Tensor {
     #[inline]
     pub(crate) fn storage_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         self.storage::<T>()?;
-        Ok(Arc::get_mut(&mut self.storage)
-            .and_then(T::host_mut)
+        Ok(Arc::get_mut(&mut self.whole)
+            .and_then(|whole| T::host_mut(&mut whole.storage))
             .expect("callers make the storage unique first"))
     }
 }

@@ -37,8 +37,8 @@ impl Tensor {
 
     /// The shown elements in order, as words of one width.
     fn words<T: Element>(&self, is_abridged: bool, precision: Option<usize>) -> Result<Vec<String>> {
-        let mut positions = vec![self.layout.offset];
-        for (length, stride) in self.layout.axes() {
+        let mut positions = vec![self.layout().offset];
+        for (length, stride) in self.layout().axes() {
             let shown = || shown_indices(length, is_abridged).flatten();
             positions = positions
                 .iter()

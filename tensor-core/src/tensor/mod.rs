@@ -24,7 +24,14 @@ use crate::{Axis, DType, Device, Element, Result, Shape, ensure};
 /// No op promises the strides of its result. Call [`Tensor::contiguous`] before [`Tensor::as_slice`].
 #[derive(Clone)]
 pub struct Tensor {
-    storage: Arc<Storage>,
+    whole: Arc<Whole>,
+    /// `None` is the whole in its own layout. Two pointers move cheaply, which decides the cost of a small op.
+    view: Option<Arc<Layout>>,
+}
+
+/// A storage with the dense layout that it was made for.
+struct Whole {
+    storage: Storage,
     layout: Layout,
 }
 
@@ -36,7 +43,7 @@ impl Tensor {
     /// The lengths of the axes.
     #[inline]
     pub fn shape(&self) -> &Shape {
-        &self.layout.shape
+        &self.layout().shape
     }
 
     /// The length of one axis.
@@ -53,7 +60,7 @@ impl Tensor {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.layout.len()
+        self.layout().len()
     }
 
     /// Whether an axis has length 0.
@@ -65,41 +72,41 @@ impl Tensor {
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.storage.dtype()
+        self.whole.storage.dtype()
     }
 
     /// Where the elements live.
     #[inline]
     pub fn device(&self) -> Device {
-        self.storage.device()
+        self.whole.storage.device()
     }
 
     /// For each axis, the distance between neighbours in elements. It is 0 along a broadcast axis.
     pub fn strides(&self) -> &[isize] {
-        &self.layout.strides
+        &self.layout().strides
     }
 
     /// Whether the elements lie side by side in row-major order.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        self.layout.is_row_major()
+        self.layout().is_row_major()
     }
 
     /// Whether another tensor uses this storage, so that a write would copy.
     #[inline]
     pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.storage) > 1
+        Arc::strong_count(&self.whole) > 1
     }
 
     /// Equal for tensors that share their storage.
     pub fn storage_id(&self) -> StorageId {
-        StorageId(Arc::as_ptr(&self.storage).addr())
+        StorageId(Arc::as_ptr(&self.whole).addr())
     }
 
     /// The size of the whole storage that this tensor keeps alive.
     #[inline]
     pub fn storage_bytes(&self) -> usize {
-        self.storage.bytes()
+        self.whole.storage.bytes()
     }
 
     /// An error unless `other` has this tensor's dtype and device, as the inputs of most ops must.
@@ -126,29 +133,27 @@ impl Tensor {
         Ok(())
     }
 
-    /// `layout` must stay within `buffer`.
+    /// `layout` must cover `buffer` exactly.
     #[inline]
     pub(crate) fn from_parts<T: Element>(buffer: Buffer<T>, layout: Layout) -> Self {
-        Self { storage: Arc::new(T::wrap(buffer)), layout }
+        Self { whole: Arc::new(Whole { storage: T::wrap(buffer), layout }), view: None }
     }
 
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
-        &self.layout
+        self.view.as_deref().unwrap_or(&self.whole.layout)
     }
 
     /// Another view of this storage.
     #[inline]
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-        Self { storage: Arc::clone(&self.storage), layout }
+        Self { whole: Arc::clone(&self.whole), view: Some(Arc::new(layout)) }
     }
 
     /// Whether a result of type `U` and of this shape may be written over the whole storage.
     #[inline]
     pub(crate) fn can_become<U: Element>(&self) -> bool {
-        self.dtype() == U::DTYPE
-            && !self.is_shared()
-            && self.len() == self.storage.len()
-            && self.layout.is_dense()
+        let is_dense = |view: &Layout| view.len() == self.whole.storage.len() && view.is_dense();
+        self.dtype() == U::DTYPE && !self.is_shared() && self.view.as_deref().is_none_or(is_dense)
     }
 }

@@ -3,7 +3,6 @@
 use ndarray::{Array, ArrayD, ArrayViewD, ArrayViewMutD, Axis, Dimension, IxDyn, ShapeBuilder};
 
 use super::Tensor;
-use crate::memory::Buffer;
 use crate::shape::Layout;
 use crate::{Context, Element, Error, ErrorKind, Result};
 
@@ -15,7 +14,8 @@ impl Tensor {
         layout.shape.element_count().context("from_ndarray")?;
         let (values, offset) = array.into_raw_vec_and_offset();
         layout.offset = offset.unwrap_or(0) as isize;
-        Ok(Self::from_parts(Buffer::from_vec(values)?, layout))
+        let len = values.len();
+        Ok(Self::from_vec(values, [len])?.with_layout(layout))
     }
 
     /// Borrows the elements with their strides. `T` must be the tensor's dtype.
@@ -27,7 +27,7 @@ impl Tensor {
         // ndarray takes positive strides from the lowest position, and can then turn axes round.
         let reversed = || (0..self.rank()).filter(|&axis| self.strides()[axis] < 0);
         let reach = |axis: usize| (self.shape()[axis] as isize - 1) * self.strides()[axis];
-        let lowest = self.layout.offset + reversed().map(reach).sum::<isize>();
+        let lowest = self.layout().offset + reversed().map(reach).sum::<isize>();
         let strides: Vec<usize> = self.strides().iter().map(|stride| stride.unsigned_abs()).collect();
         let shape = IxDyn(self.shape()).strides(IxDyn(&strides));
         let mut view = ArrayViewD::from_shape(shape, &data[lowest as usize..]).map_err(shape_error)?;
