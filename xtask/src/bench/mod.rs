@@ -1,10 +1,15 @@
 //! `cargo xtask bench`.
 
+mod chart;
+mod peers;
+
 use harness::protocol::{Message, Request, Timing};
+use serde::Serialize;
 use tensor_core::{Context, Result, bail};
 
 use crate::targets::{Scope, Target};
 use crate::terminal::{Terminal, mebibytes};
+use peers::{PeerTiming, Peers};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -14,32 +19,52 @@ pub(crate) struct Options {
     /// Print one JSON object a line, and nothing else.
     #[arg(long)]
     json: bool,
+    /// Time the peers after each workload, and print the fastest one's time over ours.
+    #[arg(long)]
+    peers: bool,
     #[command(flatten)]
     scope: Scope,
 }
 
+/// One workload's figures, and the peers' if they were asked for.
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    own: Timing,
+    /// The fastest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    peers: Vec<PeerTiming>,
+}
+
 pub(crate) fn run(options: &Options) -> Result<bool> {
     let workloads = options.scope.choose("workloads", &options.names)?;
+    let peers = if options.peers { Peers::find() } else { Peers::default() };
     let terminal = Terminal::new(workloads.len());
     let width = workloads.iter().map(|(_, name)| name.len()).fold("workload".len(), usize::max);
     if !options.json {
-        terminal.line(format_args!("{:width$} {:>12} {:>10}", "workload", "median ms", "peak MiB"))?;
+        let of_peer = if options.peers { "   ratio    peer's ms   its MiB  fastest peer" } else { "" };
+        terminal.line(format_args!("{:width$}    median ms  peak MiB{of_peer}", "workload"))?;
     }
-    let mut has_passed = true;
+    let mut rows = Vec::new();
     for (index, (target, name)) in workloads.iter().enumerate() {
         terminal.progress(index, name, 0, 1);
         match measure(target, name, &options.scope).context(name) {
-            Ok(timing) if options.json => terminal.json(&timing)?,
-            Ok(Timing { ms, peak_bytes, .. }) => {
-                terminal.line(format_args!("{name:width$} {ms:>12.3} {:>10.1}", mebibytes(peak_bytes)))?;
+            Ok(own) => {
+                let row = Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) };
+                if options.json {
+                    terminal.json(&row)
+                } else {
+                    terminal.line(format_args!("{name:width$}{}", row.cells()))
+                }?;
+                rows.push(row);
             }
-            Err(error) => {
-                terminal.notice(error);
-                has_passed = false;
-            }
+            Err(error) => terminal.notice(error),
         }
     }
-    Ok(has_passed)
+    if rows.iter().any(|row| row.ratio().is_some()) {
+        terminal.notice(chart::write(&rows)?);
+    }
+    Ok(rows.len() == workloads.len())
 }
 
 fn measure(target: &Target, name: &str, scope: &Scope) -> Result<Timing> {
@@ -54,4 +79,20 @@ fn measure(target: &Target, name: &str, scope: &Scope) -> Result<Timing> {
     )?;
     let Some(timing) = timing else { bail!(Check, "it gave no result") };
     Ok(timing)
+}
+
+impl Row {
+    /// The fastest peer's time over ours, with that peer.
+    fn ratio(&self) -> Option<(f64, &PeerTiming)> {
+        self.peers.first().map(|peer| (peer.ms / self.own.ms, peer))
+    }
+
+    fn cells(&self) -> String {
+        let of_peer =
+            self.ratio().map_or_else(String::new, |(ratio, PeerTiming { peer, ms, peak_bytes })| {
+                let peak = peak_bytes.map_or("-".to_owned(), |bytes| format!("{:.1}", mebibytes(bytes)));
+                format!(" {ratio:>7.2} {ms:>12.3} {peak:>9}  {peer}")
+            });
+        format!(" {:>12.3} {:>9.1}{of_peer}", self.own.ms, mebibytes(self.own.peak_bytes))
+    }
 }

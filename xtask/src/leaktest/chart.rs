@@ -1,48 +1,32 @@
-//! The SVG of memory against step, one panel for each scenario.
-
-use std::io::Write;
-use std::path::Path;
+//! The chart of memory against step, one panel for each scenario.
 
 use harness::protocol::LeakOutcome;
-use plotters::coord::Shift;
 use plotters::prelude::*;
-use tensor_core::files::write_atomically;
-use tensor_core::{Context, Error, ErrorKind, Result};
+use tensor_core::Result;
 
+use crate::svg::{self, Area, Drawn, FONT};
 use crate::terminal::mebibytes;
 
 const PANEL: (u32, u32) = (320, 200);
 const HEADER: u32 = 32;
-const LEDGER: RGBColor = RGBColor(0, 114, 178);
-const HEAP: RGBColor = RGBColor(230, 159, 0);
+const LEDGER: RGBColor = svg::BLUE;
+const HEAP: RGBColor = svg::ORANGE;
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
-
-pub(super) fn write(path: &Path, outcomes: &[LeakOutcome]) -> Result<()> {
-    let mut svg = String::new();
-    draw(&mut svg, outcomes).map_err(|error| Error::new(ErrorKind::Io, error))?;
-    path.parent().map_or(Ok(()), std::fs::create_dir_all).context(path.display())?;
-    write_atomically(path, |file| Ok(file.write_all(svg.as_bytes())?))
-}
-
-fn draw(svg: &mut String, outcomes: &[LeakOutcome]) -> Drawn {
+pub(super) fn write(outcomes: &[LeakOutcome]) -> Result<String> {
     let columns = outcomes.len().clamp(1, 4);
     let rows = outcomes.len().div_ceil(columns).max(1);
-    let page = SVGBackend::with_string(svg, (PANEL.0 * columns as u32, HEADER + PANEL.1 * rows as u32))
-        .into_drawing_area();
-    page.fill(&WHITE)?;
-    let (header, body) = page.split_vertically(HEADER);
-    for (text, colour, left) in
-        [("MiB after each step:", BLACK, 12), ("ledger", LEDGER, 160), ("heap", HEAP, 220)]
-    {
-        header.draw_text(text, &("sans-serif", 16).into_font().color(&colour), (left, 10))?;
-    }
-    body.split_evenly((rows, columns))
-        .iter()
-        .zip(outcomes)
-        .try_for_each(|(area, outcome)| panel(area, outcome))?;
-    page.present()
+    svg::write("leaktest.svg", (PANEL.0 * columns as u32, HEADER + PANEL.1 * rows as u32), |page| {
+        let (header, body) = page.split_vertically(HEADER);
+        for (text, colour, left) in
+            [("MiB after each step:", BLACK, 12), ("ledger", LEDGER, 160), ("heap", HEAP, 220)]
+        {
+            header.draw_text(text, &FONT.into_font().color(&colour), (left, 10))?;
+        }
+        body.split_evenly((rows, columns))
+            .iter()
+            .zip(outcomes)
+            .try_for_each(|(area, outcome)| panel(area, outcome))
+    })
 }
 
 fn panel(area: &Area, LeakOutcome { figures, readings, .. }: &LeakOutcome) -> Drawn {
@@ -54,7 +38,7 @@ fn panel(area: &Area, LeakOutcome { figures, readings, .. }: &LeakOutcome) -> Dr
         (format!("{}: FAILED", figures.name), RED)
     };
     let mut chart = ChartBuilder::on(area)
-        .caption(title, ("sans-serif", 16).into_font().color(&colour))
+        .caption(title, FONT.into_font().color(&colour))
         .margin(10)
         .x_label_area_size(22)
         .y_label_area_size(42)

@@ -9,7 +9,6 @@ use tensor_core::Result;
 
 use crate::targets::{Scope, Target};
 use crate::terminal::{Terminal, mebibytes};
-use crate::workspace_root;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -75,9 +74,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     if outcomes.iter().any(|outcome| outcome.figures.passed && outcome.figures.rss_growth_bytes.is_none()) {
         terminal.notice("The RSS meter was skipped: this system does not report anonymous resident memory.");
     }
-    let chart = workspace_root().join("target").join("leaktest.svg");
-    chart::write(&chart, &outcomes)?;
-    terminal.notice(format_args!("The chart of memory against step is {}", chart.display()));
+    terminal.notice(chart::write(&outcomes)?);
     let failed = outcomes.iter().filter(|outcome| !outcome.figures.passed).count();
     if !options.json {
         terminal.line(format_args!("{} passed, {failed} failed", outcomes.len() - failed))?;
