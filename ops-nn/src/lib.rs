@@ -27,3 +27,11 @@ pub use optimizers::*;
 pub use spatial::*;
 #[cfg(feature = "safetensors")]
 pub use storage::*;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/layers.md")]
+struct LayersGuide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/training.md")]
+struct TrainingGuide;

@@ -3,6 +3,7 @@
 //! | Kind | Name | Holds |
 //! |---|---|---|
 //! | metadata | `tapeworks.checkpoint` | The format's version |
+//! | metadata | `optimizers` | Their number |
 //! | metadata | `value.KEY` | A value, as JSON |
 //! | tensor | `model.NAME` | A param or a buffer |
 //! | tensor | `optimizer.INDEX.NAME` | An entry of an optimiser's state |
