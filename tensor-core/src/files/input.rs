@@ -42,8 +42,10 @@ impl<'a> Input<'a> {
 impl Read for Input<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         let count = self.reader.read(bytes).map_err(|error| match error.kind() {
-            // This is how a decompressor reports damage.
-            io::ErrorKind::InvalidInput => io::Error::new(io::ErrorKind::InvalidData, error),
+            // This is how a decompressor reports damage, or a method that it lacks.
+            io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported => {
+                io::Error::new(io::ErrorKind::InvalidData, error)
+            }
             _ => error,
         })?;
         self.position += count as u64;

@@ -26,7 +26,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::input::Input;
 use super::npy::{self, Header};
 use super::{MAX_DECOMPRESSED_BYTES, Quoted, compressed, open, write_atomically};
-use crate::{Context, Error, Result, Tensor, ensure};
+use crate::{Context, Error, ErrorKind, Result, Tensor, ensure};
 
 /// The most bytes that the name of an array may have: what zip allows, less the extension.
 const MAX_NAME_BYTES: usize = u16::MAX as usize - 4;
@@ -34,7 +34,15 @@ const MAX_NAME_BYTES: usize = u16::MAX as usize - 4;
 /// Reads every array, by its name without `.npy`.
 pub fn read(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     let path = path.as_ref();
-    open(path).and_then(|(file, size)| read_archive(file, size)).context(path.display())
+    read_archive(path, None).context(path.display())
+}
+
+/// Reads one array. The others may be of types that are not supported, such as text.
+pub fn read_one(path: impl AsRef<Path>, name: &str) -> Result<Tensor> {
+    let path = path.as_ref();
+    let missing = || Error::new(ErrorKind::Argument, format!("no array is named {}", Quoted(name)));
+    let read = || read_archive(path, Some(name))?.remove(name).ok_or_else(missing);
+    read().context(path.display())
 }
 
 /// Writes the arrays atomically and without compression, like `numpy.savez`.
@@ -49,10 +57,12 @@ pub fn write_compressed(path: impl AsRef<Path>, arrays: &BTreeMap<String, Tensor
 
 type Archive = ZipArchive<BufReader<File>>;
 
-fn read_archive(file: File, size: u64) -> Result<BTreeMap<String, Tensor>> {
+fn read_archive(path: &Path, only: Option<&str>) -> Result<BTreeMap<String, Tensor>> {
+    let (file, size) = open(path)?;
     let directory = format_args!("the zip directory before byte {size}");
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(from_zip).context(directory)?;
-    let members = list_members(&mut archive, size).context(directory)?;
+    let mut members = list_members(&archive, size).context(directory)?;
+    members.retain(|member| only.is_none_or(|name| member.array_name() == name));
     // No array is allocated until every member is known to be as large as it says.
     for member in &members {
         member.parse(&mut archive, |input| {
@@ -68,11 +78,11 @@ fn read_archive(file: File, size: u64) -> Result<BTreeMap<String, Tensor>> {
             let tensor = Header::read(input, member.size)?.read_data(input)?;
             compressed::finish(input, 0).map(|()| tensor)
         })?;
-        let name = member.name.strip_suffix(".npy").unwrap_or(&member.name);
+        let name = member.array_name();
         ensure!(
             arrays.insert(name.to_owned(), tensor).is_none(),
             Format,
-            "two arrays are named {}",
+            "{directory}: two arrays are named {}",
             Quoted(name)
         );
     }
@@ -87,7 +97,7 @@ struct Member {
     stored: u64,
 }
 
-fn list_members(archive: &mut Archive, size: u64) -> Result<Vec<Member>> {
+fn list_members(archive: &Archive, size: u64) -> Result<Vec<Member>> {
     ensure!(!archive.has_duplicate_names(), Format, "two members have the same name");
     let mut members = Vec::new();
     for index in 0..archive.len() {
@@ -109,8 +119,12 @@ fn list_members(archive: &mut Archive, size: u64) -> Result<Vec<Member>> {
 }
 
 impl Member {
+    fn array_name(&self) -> &str {
+        self.name.strip_suffix(".npy").unwrap_or(&self.name)
+    }
+
     fn parse<T>(&self, archive: &mut Archive, parse: impl FnOnce(&mut Input) -> Result<T>) -> Result<T> {
-        let file = archive.by_index(self.index).map_err(from_zip);
+        let file = archive.by_index(self.index).map_err(from_zip).context("byte 0");
         let result = file.and_then(|file| Input::new(file).parse(parse));
         result.context(format_args!("the member {}", Quoted(&self.name)))
     }
@@ -137,7 +151,13 @@ fn write_archive(path: &Path, arrays: &BTreeMap<String, Tensor>, method: Compres
 
 fn from_zip(error: ZipError) -> Error {
     match error {
-        ZipError::Io(error) if error.kind() != io::ErrorKind::InvalidInput => error.into(),
-        other => Error::new(crate::ErrorKind::Format, other),
+        // The rest comes from the archive's contents, like a seek to before its start.
+        ZipError::Io(error)
+            if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::InvalidInput =>
+        {
+            error.into()
+        }
+        ZipError::Io(error) => Error::new(ErrorKind::Format, error),
+        other => Error::new(ErrorKind::Format, other),
     }
 }

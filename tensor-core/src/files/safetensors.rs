@@ -25,8 +25,9 @@ use super::input::Input;
 use super::{ByteOrder, Encoding, Quoted, open, read_raw, write_atomically, write_raw};
 use crate::{Context, Error, ErrorKind, Result, Tensor, bail, ensure};
 
-/// The format's own limit on a header, in bytes.
-pub const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// The most bytes that a header may have, which is room for about 100,000 tensors.
+// The format allows 100 MB, but parsing so much can take gigabytes.
+pub const MAX_HEADER_BYTES: u64 = 16 << 20;
 
 const METADATA_KEY: &str = "__metadata__";
 

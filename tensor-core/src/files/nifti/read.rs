@@ -137,7 +137,7 @@ impl Container {
             );
             return Ok(());
         }
-        compressed::ensure_possible(claimed, size).context(format_args!("byte {size}"))?;
+        compressed::ensure_possible(claimed, size).context(format_args!("compressed byte {size}"))?;
         // A gzip file ends with the size of its last member, modulo 2³².
         let mut trailer = [0; 4];
         self.file.seek(SeekFrom::Start(size.saturating_sub(4)))?;

@@ -1,0 +1,52 @@
+use std::fs;
+use std::io::Write;
+
+use tensor_core::files::{npy, write_atomically};
+use tensor_core::{ErrorKind, Result, bail};
+
+use super::Folder;
+
+#[test]
+fn the_old_file_stays_until_the_new_one_is_whole() -> Result<()> {
+    let folder = Folder::new();
+    let path = folder.save("file", b"old");
+    let write = |succeeds: bool| {
+        write_atomically(&path, |writer| {
+            writer.write_all(b"new")?;
+            writer.flush()?;
+            assert_eq!(fs::read(&path)?, b"old");
+            if succeeds { Ok(()) } else { bail!(Io, "the disk is full") }
+        })
+    };
+    assert_eq!(write(false).unwrap_err().to_string(), format!("{}: the disk is full", path.display()));
+    assert_eq!((fs::read(&path)?, fs::read_dir(folder.path(""))?.count()), (b"old".to_vec(), 1));
+    write(true)?;
+    assert_eq!((fs::read(&path)?, fs::read_dir(folder.path(""))?.count()), (b"new".to_vec(), 1));
+    Ok(())
+}
+
+#[test]
+fn a_missing_file_and_a_folder_are_named() {
+    let folder = Folder::new();
+    let missing = folder.path("absent").join("x.npy");
+    let errors = [npy::read(&missing).unwrap_err(), write_atomically(&missing, |_| Ok(())).unwrap_err()];
+    for error in errors {
+        assert!(error.kind() == ErrorKind::Io && error.to_string().contains("x.npy"), "{error}");
+    }
+    assert!(npy::read(folder.path("")).unwrap_err().to_string().contains("a folder"));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_private_file_behind_a_link_stays_both() -> Result<()> {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = Folder::new();
+    let (path, link) = (folder.save("file", b"old"), folder.path("link"));
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+    symlink(&path, &link)?;
+    write_atomically(&link, |writer| Ok(writer.write_all(b"new")?))?;
+    assert!(link.is_symlink());
+    assert_eq!((fs::read(&path)?, path.metadata()?.permissions().mode() & 0o777), (b"new".to_vec(), 0o600));
+    Ok(())
+}
