@@ -91,3 +91,7 @@ pub fn write(path: impl AsRef<Path>, cloud: &Cloud) -> Result<()> {
         ),
     })
 }
+
+#[cfg(all(doctest, feature = "files"))]
+#[doc = include_str!("../../../docs/files.md")]
+struct FilesPage;

@@ -85,6 +85,14 @@ impl<'a> RowReader<'a> {
             (name == "vertex").then(|| Columns::named(&names(false).collect::<Vec<_>>())).transpose()?;
         let corners =
             names(true).position(|list| name == "face" && matches!(list, "vertex_indices" | "vertex_index"));
+        let other_list = names(true).find(|list| name == "face" && corners.is_none() && !list.is_empty());
+        if let Some(list) = other_list {
+            bail!(
+                Format,
+                "the header must call a face's corners vertex_indices or vertex_index, got {}",
+                Quoted(list)
+            );
+        }
         let rows = format!("rows of {}", Quoted(name));
         Ok(Self { element, rows, columns, corners, vertices, values: vec![0.0; properties.len()] })
     }

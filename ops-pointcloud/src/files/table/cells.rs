@@ -53,9 +53,24 @@ impl Separator {
     }
 }
 
-/// The number of cells without the empty ones at the end, which spreadsheets add and drop freely.
-pub(super) fn filled(cells: &[impl AsRef<str>]) -> usize {
-    cells.iter().rposition(|cell| !cell.as_ref().is_empty()).map_or(0, |last| last + 1)
+/// The number of cells in a row. Spreadsheets add and drop empty ones at the end freely.
+#[derive(Clone, Copy)]
+pub(super) struct Width {
+    /// Up to the last cell that is not empty.
+    pub filled: usize,
+    pub all: usize,
+}
+
+impl Width {
+    pub(super) fn of(cells: &[&str]) -> Self {
+        let filled = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+        Self { filled, all: cells.len() }
+    }
+
+    /// Whether another row can have this width, give or take empty cells at the end of either.
+    pub(super) fn fits(self, cells: &[&str]) -> bool {
+        cells.len() >= self.filled && Self::of(cells).filled <= self.all
+    }
 }
 
 /// What lies between anything that could be a separator.
@@ -77,4 +92,15 @@ pub(super) fn comment(line: &str) -> Option<&str> {
     let text = ["#", "//", "%"].into_iter().find_map(|mark| line.strip_prefix(mark))?;
     let is_error_value = text.starts_with(|c: char| c.is_ascii_uppercase()) && looks_like_data(text);
     (!is_error_value).then_some(text)
+}
+
+/// Whether a row stops between the quotes of a cell, which then goes on in the next line.
+pub(super) fn has_open_quote(row: &str, mut is_inside: bool) -> bool {
+    let mut previous = b',';
+    for byte in row.bytes().filter(|&byte| byte != b' ') {
+        // A quote that follows a closing one is an escaped quote, and the cell goes on.
+        is_inside ^= byte == b'"' && (is_inside || b",;\t|\"".contains(&previous));
+        previous = byte;
+    }
+    is_inside
 }

@@ -1,6 +1,6 @@
 //! The row that names a table's columns.
 
-use super::cells::{Separator, filled, words};
+use super::cells::{Separator, Width, words};
 use crate::files::builder::Columns;
 
 const UNITS: [&str; 12] =
@@ -19,7 +19,7 @@ const SYNONYMS: [(&str, &[&str]); 3] = [
 /// A header that names x, y and z.
 pub(super) struct Heading {
     pub columns: Columns,
-    pub width: usize,
+    pub width: Width,
     pub is_comment: bool,
     pub line: String,
 }
@@ -27,7 +27,13 @@ pub(super) struct Heading {
 impl Heading {
     /// `text` is `line` without the mark of a comment. Its separator need not be that of the rows.
     pub(super) fn parse(line: &str, text: &str) -> Option<Self> {
-        let bare = without_brackets(text);
+        // A label, as in "Columns: x y z", is not a column.
+        let is_label = |label: &str| {
+            label.chars().all(|c| c.is_alphabetic() || c == ' ') && !words(label).any(names_an_axis)
+        };
+        let bare = without_brackets(
+            text.split_once(": ").filter(|(label, _)| is_label(label)).map_or(text, |(_, names)| names),
+        );
         Separator::ALL.into_iter().find_map(|separator| {
             let cells = separator.split(&bare);
             let mut names: Vec<_> = cells.iter().map(|cell| plain_name(cell)).collect();
@@ -42,7 +48,7 @@ impl Heading {
             let columns = Columns::named(&names).ok()?;
             Some(Self {
                 columns,
-                width: filled(&cells),
+                width: Width::of(&cells),
                 is_comment: text.len() < line.len(),
                 line: line.to_owned(),
             })
@@ -59,8 +65,10 @@ pub(super) fn names_an_axis(cell: &str) -> bool {
 /// Whether a line under the header gives units or is a rule.
 pub(super) fn is_decoration(line: &str) -> bool {
     let is_unit = |word: &str| UNITS.contains(&word.trim_matches(['(', ')', '[', ']']));
-    words(line).filter(|word| is_unit(word)).count() >= 3
-        || words(line).all(|word| word.len() > 1 && word.chars().all(|c| "-=:+".contains(c)))
+    let is_filler = |word: &str| word.chars().all(|c| "-=:+".contains(c));
+    words(line).all(|word| is_unit(word) || is_filler(word))
+        || (words(line).filter(|word| is_unit(word)).count() >= 3
+            && !line.contains(|c: char| c.is_ascii_digit()))
 }
 
 /// `Position X_mm` is `x`, and `Normal X` is `normal_x`.

@@ -7,32 +7,42 @@ mod heading;
 mod notation;
 mod preamble;
 
+use std::mem;
+
 use tensor_core::files::Quoted;
-use tensor_core::{Result, bail, ensure};
+use tensor_core::{Context, Result, bail, ensure};
 
 use super::builder::Builder;
-use super::source::{MAX_HEADER_BYTES, Source};
+use super::source::{MAX_HEADER_BYTES, MAX_LINE_BYTES, Source};
 use super::{Cloud, Format, ReadOptions};
-use cells::{Separator, comment, filled, words};
+use cells::{MAX_COLUMNS, Separator, Width, comment, has_open_quote, words};
 use notation::Notation;
-use preamble::{Layout, Preamble, has_width};
+use preamble::{Layout, Preamble};
 
 pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -> Result<Cloud> {
     let mut blocks = Blocks::default();
-    let (mut layout, first_row) = read_preamble(source, options, &mut blocks)?;
+    let (mut layout, mut row) = read_preamble(source, options, &mut blocks)?;
     if format == Format::Pts
         && layout.heading.is_none()
         && blocks.count.is_some()
-        && matches!(layout.width, 6 | 7)
+        && matches!(layout.width.filled, 6 | 7)
     {
-        layout.columns.colour = Some([3, 2, 1].map(|from_end| layout.width - from_end));
+        layout.columns.colour = Some([3, 2, 1].map(|from_end| layout.width.filled - from_end));
     }
     let first_line = source.line_number;
     let mut table =
         Table { layout, blocks, notation: Notation::new(options.decimal_comma), cloud: Builder::default() };
-    table.add(&first_row)?;
-    while let Some(line) = source.line()? {
-        table.add(&line)?;
+    let may_be_numbering = options.position_columns.is_none() && table.layout.is_numbering(&row);
+    table.add(&row)?;
+    let mut is_second = true;
+    while next_row(source, &mut row)? {
+        ensure!(
+            !(mem::take(&mut is_second) && may_be_numbering && words(&row).all(|word| word.contains('.'))),
+            Format,
+            "the row above, 0,1,2, may be a point or the header that pandas writes; name the columns x, y and z, or give \
+             the option `position_columns` to take it for a point"
+        );
+        table.add(&row)?;
     }
     table.blocks.close()?;
     // Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
@@ -47,30 +57,44 @@ pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -
     table.cloud.finish()
 }
 
+/// Puts the next line in `row`, and those after it while a quoted cell goes on. Returns whether there was one.
+fn next_row(source: &mut Source, row: &mut String) -> Result<bool> {
+    row.clear();
+    let Some(line) = source.line()? else { return Ok(false) };
+    row.push_str(&line);
+    let (mut is_open, first_line) =
+        (row.contains('"') && comment(row).is_none() && has_open_quote(row, false), source.line_number);
+    while is_open {
+        let Some(line) = source.line()?.filter(|_| row.len() <= MAX_LINE_BYTES) else {
+            source.line_number = first_line;
+            bail!(Format, "a quote opens a cell, and none closes it")
+        };
+        is_open = has_open_quote(&line, true);
+        row.extend([" ", &line]);
+    }
+    Ok(true)
+}
+
 /// Reads up to the first row, and returns that too.
 fn read_preamble(
     source: &mut Source,
     options: &ReadOptions,
     blocks: &mut Blocks,
 ) -> Result<(Layout, String)> {
-    let mut preamble = Preamble::new(options.position_columns);
-    let mut found = None;
-    while found.is_none()
-        && let Some(line) = source.line()?.map(String::from)
-    {
-        if let Some(count) = lone_count(&line) {
-            source.ensure_room(count, "0 0 0\n".len(), "points")?;
-            blocks.open(count)?;
-        } else if words(&line).next().is_some() {
-            found = preamble.add(&line, source.line_number)?.map(|layout| (layout, line));
-        }
-        if found.is_none() && source.position() > MAX_HEADER_BYTES as u64 {
+    let (mut preamble, mut row, mut layout) = (Preamble::new(options.position_columns), String::new(), None);
+    while layout.is_none() && next_row(source, &mut row)? {
+        if source.position() > MAX_HEADER_BYTES as u64 {
             ensure!(
                 preamble.doubt.is_some(),
                 Limit,
                 "no point comes within the limit of {MAX_HEADER_BYTES} bytes"
             );
             break;
+        } else if let Some(count) = lone_count(&row) {
+            source.ensure_room(count, "0 0 0\n".len(), "points")?;
+            blocks.open(count)?;
+        } else if words(&row).next().is_some() {
+            layout = preamble.add(&row, source.line_number)?;
         }
     }
     if let Some((line, number)) = preamble.doubt {
@@ -82,7 +106,9 @@ fn read_preamble(
             Quoted(&line)
         );
     }
-    found.map_or_else(|| bail!(Format, "the file ends without a row of three numbers"), Ok)
+    let Some(layout) = layout else { bail!(Format, "the file ends without a row of three numbers") };
+    ensure!(layout.width.filled <= MAX_COLUMNS, Limit, "a table has at most {MAX_COLUMNS} columns");
+    Ok((layout, row))
 }
 
 struct Table {
@@ -99,25 +125,28 @@ impl Table {
             return Ok(());
         }
         let mut cells = separator.split(line);
-        if filled(&cells) == 1
+        if Width::of(&cells).filled == 1
             && self.blocks.count.is_some()
             && let Some(count) = lone_count(line)
         {
             return self.blocks.open(count);
         }
         // People who type rows mix spaces with tabs.
-        if separator == Separator::Mark(b'\t') && !has_width(&cells, width) && line.contains(' ') {
+        if separator == Separator::Mark(b'\t') && !width.fits(&cells) && line.contains(' ') {
             cells = Separator::Blanks.split(line);
         }
         ensure!(
-            has_width(&cells, width),
+            width.fits(&cells),
             Format,
-            "the table has {width} columns, but the row {} has {}",
+            "the table has {} columns, but the row {} has {}",
+            width.filled,
             Quoted(line),
-            filled(&cells)
+            Width::of(&cells).filled
         );
         self.blocks.add_row()?;
-        self.cloud.push(columns, |column| self.notation.parse(cells[column]))
+        self.cloud.push(columns, |column| {
+            self.notation.parse(cells[column]).context(format_args!("column {}", column + 1))
+        })
     }
 }
 

@@ -1,9 +1,9 @@
 //! What comes before a table's first row, and the layout that follows from it.
 
 use tensor_core::files::Quoted;
-use tensor_core::{Result, bail, ensure};
+use tensor_core::{Result, ensure};
 
-use super::cells::{MAX_COLUMNS, Separator, comment, filled, looks_like_data};
+use super::cells::{Separator, Width, comment, looks_like_data, words};
 use super::heading::{Heading, is_decoration, names_an_axis};
 use super::notation::Notation;
 use crate::files::builder::Columns;
@@ -12,9 +12,18 @@ use crate::files::builder::Columns;
 pub(super) struct Layout {
     pub separator: Separator,
     pub columns: Columns,
-    pub width: usize,
+    pub width: Width,
     /// The header's line, which comes again in files that were joined.
     pub heading: Option<String>,
+}
+
+impl Layout {
+    /// Whether the first row of a table without a header is `0,1,2` and so on.
+    pub(super) fn is_numbering(&self, row: &str) -> bool {
+        self.heading.is_none()
+            && self.separator == Separator::Mark(b',')
+            && words(row).enumerate().all(|(column, word)| word == column.to_string())
+    }
 }
 
 /// The lines so far, while no row has come.
@@ -49,12 +58,25 @@ impl Preamble {
             return Ok(None);
         }
         if let Some(heading) = &self.heading {
-            match under_heading(heading, line) {
-                // A comment that opens with "x y z" may be a sentence. The first three columns hold the point anyway.
-                Err(_) if heading.is_comment && heading.columns.position == Columns::FIRST.position => {}
-                layout => return layout.map(Some),
+            if let Some(layout) = under_heading(heading, line) {
+                return Ok(Some(layout));
+            }
+            if !may_be_sentence(heading, line) {
+                ensure!(
+                    !looks_like_data(line),
+                    Format,
+                    "the header names {} columns, but the row {} has another number",
+                    heading.width.filled,
+                    Quoted(line)
+                );
+                self.doubt.get_or_insert((line.to_owned(), number));
+                return Ok(None);
             }
         }
+        self.add_without_heading(line, number)
+    }
+
+    fn add_without_heading(&mut self, line: &str, number: Option<u64>) -> Result<Option<Layout>> {
         let position = self.stated.unwrap_or(Columns::FIRST.position);
         let holds_point = |separator: &Separator| has_numbers(&separator.split(line), position);
         let Some(separator) = Separator::ALL.into_iter().find(holds_point) else {
@@ -65,43 +87,37 @@ impl Preamble {
             }
             return Ok(None);
         };
-        let width = filled(&separator.split(line));
-        ensure!(width <= MAX_COLUMNS, Limit, "a table has at most {MAX_COLUMNS} columns");
-        if let Some(title) = self.title.as_ref().filter(|_| self.stated.is_none()) {
-            let names = separator.split(title);
+        let width = Width::of(&separator.split(line));
+        let heading =
+            self.title.take().filter(|title| Width::of(&separator.split(title)).filled == width.filled);
+        if let Some(heading) = heading.as_ref().filter(|_| self.stated.is_none()) {
             ensure!(
-                filled(&names) != width || (width == 3 && !names.iter().any(|name| names_an_axis(name))),
+                width.filled == 3 && !separator.split(heading).into_iter().any(names_an_axis),
                 Format,
                 "the header {} does not name each of x, y and z once; rename its columns, or give the option \
                  `position_columns`",
-                Quoted(title)
+                Quoted(heading)
             );
         }
-        let columns = Columns { position, ..Columns::FIRST };
-        Ok(Some(Layout { separator, columns, width, heading: self.title.take() }))
+        Ok(Some(Layout { separator, columns: Columns { position, ..Columns::FIRST }, width, heading }))
     }
 }
 
-fn under_heading(heading: &Heading, line: &str) -> Result<Layout> {
+fn under_heading(heading: &Heading, line: &str) -> Option<Layout> {
     let Heading { columns, width, .. } = *heading;
-    ensure!(width <= MAX_COLUMNS, Limit, "a table has at most {MAX_COLUMNS} columns");
-    // A separator that only gives the right width still leads to a better message than none.
-    let fitting = || Separator::ALL.into_iter().filter(|separator| has_width(&separator.split(line), width));
+    let fitting = || Separator::ALL.into_iter().filter(|separator| width.fits(&separator.split(line)));
     let holds_point = |separator: &Separator| has_numbers(&separator.split(line), columns.position);
-    match fitting()
-        .find(holds_point)
-        .or_else(|| fitting().next().filter(|_| !heading.is_comment || looks_like_data(line)))
-    {
-        Some(separator) => Ok(Layout { separator, columns, width, heading: Some(heading.line.clone()) }),
-        None => {
-            bail!(Format, "the header names {width} columns, but the row {} has another number", Quoted(line))
-        }
-    }
+    // A separator that only gives the right width leads to a message that names the faulty cell.
+    let separator =
+        fitting().find(holds_point).or_else(|| fitting().next().filter(|_| looks_like_data(line)))?;
+    Some(Layout { separator, columns, width, heading: Some(heading.line.clone()) })
 }
 
-/// Whether a row has `width` cells, give or take empty ones at its end.
-pub(super) fn has_width(cells: &[&str], width: usize) -> bool {
-    (filled(cells)..=cells.len()).contains(&width)
+/// A comment may speak of "x y z" without being a header. That does no harm if the point can only be in the first three
+/// columns.
+fn may_be_sentence(heading: &Heading, line: &str) -> bool {
+    let [x, y, z] = heading.columns.position;
+    heading.is_comment && [y, z] == [x + 1, x + 2] && (x == 0 || words(line).count() == 3)
 }
 
 fn has_numbers(cells: &[&str], columns: [usize; 3]) -> bool {
