@@ -19,6 +19,9 @@ use cells::{MAX_COLUMNS, Separator, Width, comment, has_open_quote, words};
 use notation::Notation;
 use preamble::{Layout, Preamble};
 
+/// The most lines, blank ones aside, that may come before the first row.
+const MAX_PREAMBLE_LINES: usize = 10_000;
+
 pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -> Result<Cloud> {
     let mut blocks = Blocks::default();
     let (mut layout, mut row) = read_preamble(source, options, &mut blocks)?;
@@ -82,12 +85,14 @@ fn read_preamble(
     blocks: &mut Blocks,
 ) -> Result<(Layout, String)> {
     let (mut preamble, mut row, mut layout) = (Preamble::new(options.position_columns), String::new(), None);
+    let mut lines = 0;
     while layout.is_none() && next_row(source, &mut row)? {
-        if source.position() > MAX_HEADER_BYTES as u64 {
+        lines += 1;
+        if lines > MAX_PREAMBLE_LINES || source.position() > MAX_HEADER_BYTES as u64 {
             ensure!(
                 preamble.doubt.is_some(),
                 Limit,
-                "no point comes within the limit of {MAX_HEADER_BYTES} bytes"
+                "no point comes within the limits of {MAX_PREAMBLE_LINES} lines and {MAX_HEADER_BYTES} bytes"
             );
             break;
         } else if let Some(count) = lone_count(&row) {

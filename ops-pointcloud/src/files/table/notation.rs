@@ -14,12 +14,13 @@ pub(super) struct Notation {
     seen: Option<char>,
     /// Whether some number has shown that its comma cannot be one between thousands.
     is_certain: bool,
+    scratch: String,
 }
 
 impl Notation {
     pub(super) fn new(is_comma: Option<bool>) -> Self {
         let stated = is_comma.map(|is_comma| if is_comma { ',' } else { '.' });
-        Self { stated, seen: None, is_certain: stated.is_some() }
+        Self { stated, seen: None, is_certain: stated.is_some(), scratch: String::new() }
     }
 
     /// Whether `cell` is a number in any notation.
@@ -34,9 +35,7 @@ impl Notation {
 
     #[inline]
     pub(super) fn parse(&mut self, cell: &str) -> Result<f64> {
-        if self.seen == Some('.')
-            && let Ok(value) = cell.parse()
-        {
+        if let Some(value) = self.parse_plain(cell) {
             return Ok(value);
         }
         let mark = self.stated.or_else(|| decimal_mark(cell));
@@ -55,6 +54,25 @@ impl Notation {
             self.is_certain = self.is_certain || parse_with(cell, '.').is_none();
         }
         Ok(value)
+    }
+
+    /// The fast way for nearly all numbers: those without groups, which tell nothing new about the mark.
+    #[inline]
+    fn parse_plain(&mut self, cell: &str) -> Option<f64> {
+        match self.seen {
+            Some('.') => cell.parse().ok(),
+            _ if cell.contains('.') => None,
+            Some(_)
+                if self.is_certain
+                    && let Some((whole, fraction)) = cell.split_once(',')
+                    && !fraction.is_empty() =>
+            {
+                self.scratch.clear();
+                self.scratch.extend([whole, ".", fraction]);
+                self.scratch.parse().ok()
+            }
+            _ => cell.parse().ok(),
+        }
     }
 }
 

@@ -10,17 +10,19 @@ mod table;
 use std::fs;
 
 use ops_pointcloud::files::{self, Cloud, ReadOptions};
+use tempfile::TempDir;
 use tensor_core::memory::{Account, MIB};
 use tensor_core::{Device, Element, ErrorKind, RandomStream, Result, Tensor};
 
 /// Reads `bytes` as the file `name`, within a mebibyte. An error must be one line with the file and the place.
 #[track_caller]
 fn read_with(name: &str, bytes: impl AsRef<[u8]>, options: &ReadOptions) -> Result<Cloud> {
-    let (folder, account) = (tempfile::tempdir()?, Account::new(Device::CPU));
-    let path = folder.path().join(name);
+    thread_local!(static FOLDER: TempDir = TempDir::new().unwrap());
+    let (path, account) = (FOLDER.with(|folder| folder.path().join(name)), Account::new(Device::CPU));
     fs::write(&path, bytes)?;
     account.set_budget(Some(MIB));
     let result = account.run(|| files::read_with(&path, options));
+    fs::remove_file(&path)?;
     if let Err(error) = &result {
         let message = error.to_string();
         let place = message.strip_prefix(&format!("{}: ", path.display())).unwrap_or_default();

@@ -131,5 +131,6 @@ fn a_damaged_row_is_never_skipped_or_filled_in() {
         format!("{}\n", "w".repeat(1000)).repeat(1100),
         "no point comes within the limit",
     );
+    assert_refused("a.csv", "w\n".repeat(10_001), "line 10001: no point comes");
     assert_survives_damage("a.csv", b"Yard\n\"z (m)\";x;y;note\n1,5;2;3;\"a;b\"\n4;5,25;6;c\n", 20);
 }
