@@ -123,10 +123,12 @@ pub fn read_raw(reader: &mut dyn Read, encoding: Encoding, order: ByteOrder, sha
 pub fn write_raw(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let walk = Walk::of(tensor.layout());
     with_element!(tensor.dtype(), T => {
-        let (data, mut spare, mut bytes) = (tensor.storage::<T>()?, vec![T::default(); CHUNK.min(tensor.len())], Vec::new());
+        let data = tensor.storage::<T>()?;
+        let (mut spare, mut bytes) = (vec![T::default(); CHUNK.min(tensor.len())], Vec::new());
         for first in (0..tensor.len()).step_by(CHUNK) {
+            let values = walk.read(data, 0, first, &mut spare[..CHUNK.min(tensor.len() - first)]);
             bytes.clear();
-            bytes.extend_from_slice(bytemuck::cast_slice(walk.read(data, 0, first, &mut spare[..CHUNK.min(tensor.len() - first)])));
+            bytes.extend_from_slice(bytemuck::cast_slice(values));
             if cfg!(target_endian = "big") {
                 bytes.chunks_mut(size_of::<T>()).for_each(<[u8]>::reverse);
             }
