@@ -7,7 +7,7 @@ const LANES: usize = 16;
 
 /// The sum of `term` over slices of one length, added up in `f64`.
 #[inline(always)]
-pub(crate) fn sum<T: Float, const N: usize>(slices: [&[T]; N], term: &impl Fn([T; N]) -> T) -> f64 {
+pub(crate) fn sum<T: Float, const N: usize>(slices: [&[T]; N], term: impl Fn([T; N]) -> T) -> f64 {
     let (len, mut totals) = (slices[0].len(), [0.0; LANES]);
     let whole = len - len % LANES;
     for start in (0..whole).step_by(LANES) {

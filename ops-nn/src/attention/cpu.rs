@@ -194,7 +194,7 @@ impl<'a, T: Float> Item<'a, T> {
         for queries in tiles(self.queries.count, TILE_QUERIES) {
             let pairs = dy.slice(&queries).chunks(y.width).zip(y.slice(&queries).chunks(y.width));
             for (offset, (dy, y)) in offsets.iter_mut().zip(pairs) {
-                *offset = T::from_f64(lanes::sum([dy, y], &|[dy, y]| dy * y));
+                *offset = T::from_f64(lanes::sum([dy, y], |[dy, y]| dy * y));
             }
             for keys in self.key_tiles(&queries) {
                 let (sides, weights) =
@@ -252,7 +252,7 @@ impl<T: Float> RunningSum<T> {
             *value *= rescale;
         }
         *self =
-            Self { largest, total: self.total * rescale.as_f64() + lanes::sum([scores], &|[weight]| weight) };
+            Self { largest, total: self.total * rescale.as_f64() + lanes::sum([scores], |[weight]| weight) };
     }
 }
 

@@ -95,6 +95,7 @@ impl Mask {
         let scale = T::from_f64(if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 });
         let mut words = [[0; LANES]; 4];
         for (values, first) in values.chunks_mut(4 * LANES).zip((first_block..).step_by(LANES)) {
+            #[expect(clippy::needless_range_loop, reason = "the lane indexes the inner arrays")]
             for lane in 0..LANES {
                 [words[0][lane], words[1][lane], words[2][lane], words[3][lane]] =
                     self.random.block((first + lane) as u64);

@@ -132,7 +132,7 @@ impl AnyOrderOp for Bce {
 fn combine<T: Float, const N: usize>(
     mut inputs: [Tensor; N],
     reduce: Reduce,
-    term: impl Fn([T; N]) -> T + Sync,
+    term: impl Fn([T; N]) -> T + Copy + Sync,
 ) -> Result<Tensor> {
     if reduce == Reduce::None {
         return Tensor::elementwise(inputs, term);
@@ -144,7 +144,7 @@ fn combine<T: Float, const N: usize>(
     }
     let sums = parallel::try_map((0..len).step_by(parallel::GRAIN), |start| {
         let parts = slices.map(|slice| &slice[start..len.min(start + parallel::GRAIN)]);
-        Ok(with_simd!(_ => lanes::sum(parts, &term)))
+        Ok(with_simd!(_ => lanes::sum(parts, term)))
     })?;
     let count = if reduce == Reduce::Mean { len as f64 } else { 1.0 };
     Tensor::scalar(T::from_f64(sums.iter().fold(0.0, |total, sum| total + sum) / count))

@@ -83,3 +83,27 @@ fn bad_arguments_name_the_op() -> Result<()> {
     assert_fails(ops_nn::relu(tape.input(Tensor::zeros([2], DType::I64)?)), &["relu", "i64"]);
     Ok(())
 }
+
+#[test]
+fn softmax_is_the_same_for_both_layouts() -> Result<()> {
+    let mut x = (normal(&[900, 41], 3) * 10.0)?;
+    for (row, special) in [f64::NEG_INFINITY, f64::INFINITY, f64::NAN].into_iter().enumerate() {
+        x.as_slice_mut::<f64>()?[row * 41 + 20] = special;
+    }
+    let by_columns = x.transpose(0, 1)?.contiguous()?.transpose(0, 1)?;
+    for is_log in [false, true] {
+        let [got, want] = [&x, &by_columns].map(|x| {
+            let results = value_and_gradients(std::array::from_ref(x), &|[x]| {
+                if is_log { log_softmax(x, 1) } else { softmax(x, 1) }
+            });
+            results
+                .unwrap()
+                .concat()
+                .into_iter()
+                .map(|value| if value.is_nan() { 1e9 } else { value })
+                .collect::<Vec<_>>()
+        });
+        assert_close(&got, &want, 1e-13);
+    }
+    Ok(())
+}

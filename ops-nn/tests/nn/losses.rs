@@ -6,11 +6,13 @@ use crate::support::{
     assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients,
 };
 
+type Formula = fn(f64, f64) -> f64;
+
 const REDUCTIONS: [Reduce; 3] = [Reduce::Mean, Reduce::Sum, Reduce::None];
 
 #[test]
 fn pointwise_losses_follow_their_formulas() -> Result<()> {
-    let formulas: [(_, fn(f64, f64) -> f64); 3] = [
+    let formulas: [(_, Formula); 3] = [
         (PointwiseLoss::Squared, |x, t| (x - t).powi(2)),
         (PointwiseLoss::Absolute, |x, t| (x - t).abs()),
         (PointwiseLoss::BceWithLogits, |x, t| x.exp().ln_1p() - x * t),

@@ -7,7 +7,9 @@ use tensor_core::{DType, Device};
 
 use crate::support::{assert_close, assert_fails, contents, normal, numbers};
 
-const MAKERS: [fn(&[Param]) -> Box<dyn Optimizer>; 5] = [
+type Maker = fn(&[Param]) -> Box<dyn Optimizer>;
+
+const MAKERS: [Maker; 5] = [
     |params| Box::new(Sgd::new(params, 0.1).weight_decay(0.1)),
     |params| Box::new(Sgd::new(params, 0.1).momentum(0.9).nesterov(true)),
     |params| Box::new(Adam::new(params, 0.1)),

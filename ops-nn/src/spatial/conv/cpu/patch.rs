@@ -34,7 +34,8 @@ impl Stretch {
     pub(super) fn copy<T: Float>(&self, row: ArrayView2<T>, out: &mut [T], pitch: usize) {
         let inside = self.inside(row.nrows());
         // Even an empty fill calls `memset`, which is slow to do nothing.
-        for outside in [0..inside.start, inside.end..self.count].into_iter().filter(|cells| !cells.is_empty()) {
+        for outside in [0..inside.start, inside.end..self.count].into_iter().filter(|cells| !cells.is_empty())
+        {
             out[outside.start * pitch..outside.end * pitch].fill(T::zero());
         }
         if !inside.is_empty() {
