@@ -148,14 +148,8 @@ fn sum_columns<T: Float>(
     tile(tiled, origins.iter().copied());
     totals.fill(0.0);
     let (firsts, seconds) = totals.split_at_mut(len);
-    // Four stripes at once, so that the totals are loaded and stored a quarter as often.
-    let (fours, other_fours) = (x.chunks_exact(4 * len), other.chunks_exact(4 * len));
-    let rest = fours.remainder().chunks(len).zip(other_fours.remainder().chunks(len));
-    for (x, other) in fours.zip(other_fours) {
-        add_stripes::<T, 4>([x, other], tiled, firsts, seconds, terms);
-    }
-    for (x, other) in rest {
-        add_stripes::<T, 1>([x, other], tiled, firsts, seconds, terms);
+    for (x, other) in x.chunks(len).zip(other.chunks(len)) {
+        add_stripe([x, other], tiled, firsts, seconds, terms);
     }
     for (firsts, seconds) in firsts.chunks(sums.len()).zip(seconds.chunks(sums.len())) {
         for ((sums, &first), &second) in sums.iter_mut().zip(firsts).zip(seconds) {
@@ -165,25 +159,17 @@ fn sum_columns<T: Float>(
 }
 
 #[inline(always)]
-fn add_stripes<T: Float, const COUNT: usize>(
+fn add_stripe<T: Float>(
     [x, other]: [&[T]; 2],
     origins: &[f64],
     firsts: &mut [f64],
     seconds: &mut [f64],
     terms: &impl Fn(f64, f64) -> [f64; 2],
 ) {
-    let len = x.len() / COUNT;
-    let (origins, firsts, seconds) = (&origins[..len], &mut firsts[..len], &mut seconds[..len]);
-    let mut stripes = [[x; 2]; COUNT];
-    for (k, stripe) in stripes.iter_mut().enumerate() {
-        *stripe = [&x[k * len..][..len], &other[k * len..][..len]];
-    }
-    for i in 0..len {
-        let mut totals = [firsts[i], seconds[i]];
-        for [x, other] in stripes {
-            add_pair(&mut totals, terms(x[i].as_f64() - origins[i], other[i].as_f64()));
-        }
-        [firsts[i], seconds[i]] = totals;
+    for ((((x, other), origin), first), second) in x.iter().zip(other).zip(origins).zip(firsts).zip(seconds) {
+        let terms = terms(x.as_f64() - origin, other.as_f64());
+        *first += terms[0];
+        *second += terms[1];
     }
 }
 
@@ -194,7 +180,18 @@ fn transform_columns<T: Float>(
     [a, b, c, d]: [&[T]; 4],
     formula: &impl Fn(T, T, [T; 4]) -> T,
 ) {
-    for (((((value, &other), &a), &b), &c), &d) in values.iter_mut().zip(other).zip(a).zip(b).zip(c).zip(d) {
-        *value = formula(*value, other, [a, b, c, d]);
+    // In blocks, because the compiler leaves a long scalar tail to a plain loop over this many slices.
+    let (blocks, rest) = values.as_chunks_mut::<LANES>();
+    let done = blocks.len() * LANES;
+    for (block, start) in blocks.iter_mut().zip((0..).step_by(LANES)) {
+        let (other, a, b) = (&other[start..][..LANES], &a[start..][..LANES], &b[start..][..LANES]);
+        let (c, d, mut results) = (&c[start..][..LANES], &d[start..][..LANES], *block);
+        for i in 0..LANES {
+            results[i] = formula(results[i], other[i], [a[i], b[i], c[i], d[i]]);
+        }
+        *block = results;
+    }
+    for (value, i) in rest.iter_mut().zip(done..) {
+        *value = formula(*value, other[i], [a[i], b[i], c[i], d[i]]);
     }
 }
