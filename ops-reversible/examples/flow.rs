@@ -9,7 +9,7 @@ use std::f64::consts::{PI, TAU};
 use std::io::Write;
 use std::path::PathBuf;
 
-use autograd::{Result, Tape, Tensor, Var};
+use autograd::{Module, Result, Tape, Tensor, Var};
 use clap::Parser;
 use indicatif::ProgressIterator;
 use ops_nn::{Activation, Adam, Init, Linear, Optimizer, Sequential};
@@ -18,7 +18,8 @@ use plotters::prelude::*;
 use tensor_core::files::write_atomically;
 use tensor_core::{DType, RandomStream};
 
-const HIDDEN: usize = 48;
+const COUPLINGS: usize = 8;
+const HIDDEN: usize = 32;
 const RATE: f64 = 5e-3;
 const SHOWN: usize = 2000;
 
@@ -26,7 +27,7 @@ const SHOWN: usize = 2000;
 #[derive(Parser)]
 struct Arguments {
     /// The number of training steps.
-    #[arg(long, default_value_t = 1500)]
+    #[arg(long, default_value_t = 2000)]
     steps: usize,
     /// Where the picture goes.
     #[arg(long, default_value = "flow.svg")]
@@ -36,7 +37,7 @@ struct Arguments {
 fn main() -> Result<(), Box<dyn Error>> {
     let (Arguments { steps, picture }, random) = (Arguments::parse(), &mut RandomStream::new(0));
     let flow: Sequence =
-        (0..4).map(|_| Ok(Affine::new(inner(random)?, inner(random)?))).collect::<Result<_>>()?;
+        (0..COUPLINGS).map(|_| Ok(Affine::new(inner(random)?, inner(random)?))).collect::<Result<_>>()?;
     let held_out = moons(20_000, random)?;
     let evaluate = || surprise(&flow, Tape::inference().input(held_out.clone()))?.item::<f64>();
     let before = evaluate()?;
@@ -61,7 +62,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Maps one coordinate to the scale and the shift of the other. Both start at zero, and the flow as the identity.
 fn inner(random: &mut RandomStream) -> Result<Sequential> {
     let last = Linear::new(HIDDEN, 2, random)?;
-    for param in autograd::Module::params(&last) {
+    for param in last.params() {
         Init::Constant(0.0).apply(&param, random)?;
     }
     let first = Sequential::new().then(Linear::new(1, HIDDEN, random)?).then(Activation::Silu);

@@ -34,6 +34,9 @@ impl Call {
 /// A result, with its log-determinant if that was asked for and is not zero by construction.
 pub(crate) type Mapped<'t> = (Var<'t>, Option<Var<'t>>);
 
+/// The state after a stage, with that stage's log-determinant as in [`Mapped`].
+pub(crate) type Advanced<P> = (State<P>, Option<P>);
+
 /// One step of a sequence, with its place there.
 #[derive(Clone)]
 pub struct Stage {
@@ -66,7 +69,7 @@ impl Stage {
         mut state: State<Var<'t>>,
         conditions: &[Var<'t>],
         call: Call,
-    ) -> Result<(State<Var<'t>>, Option<Var<'t>>)> {
+    ) -> Result<Advanced<Var<'t>>> {
         let (index, (result, log_determinant)) = match &self.step {
             Step::Half(half) => {
                 let target = state.parts.remove(half.target);

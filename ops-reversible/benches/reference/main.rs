@@ -7,7 +7,7 @@ mod two_heads;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use autograd::{Gradients, Layer, Module, Param, Result, Tape, Var};
+use autograd::{Gradients, Layer, Module, Param, Result, Tape, Tensor, Var};
 use harness::{Case, Tolerance, Verdict};
 use inner::Inner;
 use ops_nn::Sgd;
@@ -72,7 +72,7 @@ fn one_head_trained(case: &Case) -> Result<()> {
         }
         let (tape, at_step) = (Tape::new(), |name: &str| case.stored(name)?.select(0, step));
         let loss = model.train(tape.input(case.input("x")?.select(0, step)?), &mut optimizer, &mut total)?;
-        case.compare("loss", &autograd::Tensor::scalar(loss)?, &at_step("loss")?, tolerance)?;
+        case.compare("loss", &Tensor::scalar(loss)?, &at_step("loss")?, tolerance)?;
         for (name, param) in &named {
             case.compare(name, &param.value(), &at_step(&format!("after.{name}"))?, tolerance)?;
         }

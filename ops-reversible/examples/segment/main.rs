@@ -30,7 +30,7 @@ const RATE: f64 = 5e-3;
 #[derive(Parser)]
 struct Arguments {
     /// A T1-weighted NIfTI volume, and its maps of grey and of white matter.
-    #[arg(num_args = 3, value_names = ["T1", "GREY", "WHITE"])]
+    #[arg(num_args = 3, action = clap::ArgAction::Set, value_names = ["T1", "GREY", "WHITE"])]
     files: Option<Vec<PathBuf>>,
     /// The number of training steps.
     #[arg(long, default_value_t = 200)]

@@ -107,8 +107,9 @@ impl Resample {
             return Ok(x);
         }
         let (shape, side) = (x.shape().clone(), self.patch_len());
-        let sign =
-            |entry: usize| if ((entry / side) & (entry % side)).count_ones() % 2 == 0 { 1.0 } else { -1.0 };
+        let sign = |entry: usize| {
+            if ((entry / side) & (entry % side)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }
+        };
         let matrix = Tensor::from_fn([side, side], |entry| sign(entry) / (side as f64).sqrt())?;
         let matrix = x.tape().input(matrix.to_dtype(x.dtype())?.to_device(x.device())?);
         matrix

@@ -7,7 +7,7 @@ use tensor_core::{Context, Result, Shape, Tensor};
 
 use super::drift::{DriftCheck, Target};
 use super::rewind::Rewind;
-use crate::stage::{Call, Stage, Step, add_to, ensure_float};
+use crate::stage::{Advanced, Call, Stage, Step, add_to, ensure_float};
 use crate::state::State;
 
 pub(super) struct Reversible {
@@ -141,7 +141,7 @@ fn capture(
     conditions: &[Tensor],
     call: Call,
     cx: &mut Forward,
-) -> Result<((State<Tensor>, Option<Tensor>), Replay)> {
+) -> Result<(Advanced<Tensor>, Replay)> {
     cx.capture(|tape| {
         let conditions: Vec<Var> = conditions.iter().map(|condition| tape.input(condition.clone())).collect();
         let (state, log_determinant) = stage.run(state.map(|part| tape.input(part)), &conditions, call)?;

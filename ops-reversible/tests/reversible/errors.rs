@@ -28,10 +28,13 @@ impl Invertible for Careless {
     }
 }
 
+/// A layer, the shape of its input, and parts of the message.
+type Misuse = (Arc<dyn Invertible>, &'static [usize], &'static [&'static str]);
+
 #[test]
 fn a_bad_layer_is_named_with_the_shapes_in_both_modes() -> Result<()> {
     let block = || Additive::new(Tanh, Tanh);
-    let cases: [(Arc<dyn Invertible>, &[usize], &[&str]); 14] = [
+    let cases: [Misuse; 14] = [
         (Arc::new(block().axis(2)), &[2, 4], &["axis 2 is out of range", "[2, 4]"]),
         (Arc::new(block()), &[2, 3], &["odd length", "[2, 3]", "split_at"]),
         (Arc::new(block()), &[2, 0], &["leaves a part empty", "[2, 0]"]),
