@@ -32,11 +32,13 @@ impl<T: Float> Filter<T> {
         let [input_stride, output_stride] =
             if pass.is_transposed { [outputs * taps, taps] } else { [taps, rows] };
 
-        let mut values = Buffer::zeroed(groups * across * (rows + 1) * pitch)?;
+        let mut values = Buffer::dirty(groups * across * (rows + 1) * pitch)?;
         let pack = |(index, panel): (usize, &mut [T])| {
             let (group, left) = (index / across, index % across * width);
             let (columns, weight) =
                 (width.min(outputs - left), &weight[group * outputs * rows + left * output_stride..]);
+            // What the loops below do not write must be zero: the bias if there is none, and the padding.
+            panel[if columns == pitch { rows * pitch } else { 0 }..].fill(T::zero());
             for input in 0..inputs {
                 for tap in 0..taps {
                     let row = if pass.is_transposed { taps - 1 - tap } else { tap } * inputs + input;

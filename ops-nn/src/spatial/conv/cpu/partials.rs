@@ -16,6 +16,8 @@ use crate::spatial::images::Images;
 const BLOCK_INPUTS: usize = 64;
 /// More jobs than this would only be more to add up.
 const MOST_JOBS: usize = 64;
+/// Clearing and adding up a share takes about as long as a piece, so it gets this many, unless that leaves few shares.
+const SHARE_PIECES: usize = 4;
 
 /// One job's operands, narrowed to its block.
 pub(super) struct Block<'a, T> {
@@ -51,7 +53,8 @@ pub(super) fn sum_blocks<T: Float, S>(
     };
     // The shares may take a sixteenth of what the operands do. A power of two suits the usual counts of threads.
     let room = (MIB / size_of::<T>()).max((source.len() + cotangent.len()) / 16) / (blocks * block_len);
-    let shares = 1 << room.min(pieces).min(MOST_JOBS / blocks).max(1).ilog2();
+    let worthwhile = (pieces / SHARE_PIECES).max(pieces.min(SHARE_PIECES));
+    let shares = 1 << room.min(worthwhile).min(MOST_JOBS / blocks).max(1).ilog2();
 
     let mut sums = Buffer::zeroed(shares * blocks * block_len)?;
     parallel::try_for_each_with(

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensor_core::cpu::parallel;
 use tensor_core::cpu::simd::prelude::*;
-use tensor_core::memory::Buffer;
+use tensor_core::memory::{Buffer, Reservation};
 use tensor_core::ndarray::{Axis, Slice};
 use tensor_core::{Float, Result, with_simd};
 
@@ -26,7 +26,7 @@ use super::{Pass, even_part, line, padded};
 use crate::spatial::images::Images;
 use crate::spatial::window::Window;
 use grid::{Grid, Points, Strip};
-use transforms::{Cotangents, Inputs, Outputs, Transform, WeightGradients, Weights, columns, transform};
+use transforms::{Cotangents, Half, Inputs, Outputs, WeightGradients, Weights, transform};
 
 /// The side of a square of the result, and of the source that it reads.
 const SIDE: usize = 4;
@@ -129,7 +129,7 @@ pub(super) fn convolve<T: Float>(
     let point_len = pass.windows[1].kernel * inputs * pitch + line::<T>();
     // Transformed weights take four times the room, so they are made for one panel at a time.
     let mut transformed = Buffer::dirty(POINTS * point_len)?;
-    let mut jobs = jobs(pass, result);
+    let (mut jobs, _lists) = jobs(pass, result)?;
     for Part { group, channel, weights, bias } in filter.parts() {
         let tap_len = inputs * pitch;
         for (tap, from) in weights.values.chunks(9 * tap_len).enumerate() {
@@ -178,13 +178,15 @@ struct Job<'a, T> {
     rows: Vec<&'a mut [T]>,
 }
 
-/// Deals out the rows of `result`.
-fn jobs<'a, T>(pass: &Pass, result: &'a mut [T]) -> Vec<Job<'a, T>> {
+/// Deals out the rows of `result`. The reservation covers their lists.
+fn jobs<'a, T>(pass: &Pass, result: &'a mut [T]) -> Result<(Vec<Job<'a, T>>, Reservation)> {
     let (grid, [samples, planes, height, width], channels) =
         (Grid::new(pass), pass.result_lengths(), pass.groups * pass.outputs);
     let depth = even_part(planes, planes.div_ceil(FEWEST_JOBS.div_ceil(grid.batches())).max(FEWEST_PLANES));
+    let most_rows = planes * (samples * height + SIDE * grid.batches());
+    // A growing list may have twice the room that it needs, and `lines` is a third.
+    let reservation = Reservation::new(3 * most_rows * size_of::<&[T]>())?;
     let mut lines: Vec<&mut [T]> = result.chunks_mut(width * channels).collect();
-    debug_assert_eq!(lines.len(), samples * planes * height);
     let mut jobs = Vec::new();
     for front in (0..planes).step_by(depth) {
         for batch in 0..grid.batches() {
@@ -204,7 +206,7 @@ fn jobs<'a, T>(pass: &Pass, result: &'a mut [T]) -> Vec<Job<'a, T>> {
             jobs.push(Job { batch, planes: own, rows });
         }
     }
-    jobs
+    Ok((jobs, reservation))
 }
 
 /// Turns a strip's products into `range` of the channels of its rows, and tells whether they are finite.
@@ -219,16 +221,16 @@ fn finish<S: Simd, T: Float>(
     channels: usize,
 ) -> bool {
     let (lanes, pitch) = (T::Native::<S>::LEN, products.pitch);
-    let mut total = T::Native::<S>::splat(simd, T::zero());
+    let (mut total, mut half) = (T::Native::<S>::splat(simd, T::zero()), Half::new(simd));
     for square in 0..strip.count {
         let values = &products.values[(strip.first + square) * products.square_pitch..];
         // The last vector overlaps its neighbour, so that it too is stored whole.
         let width = lanes.min(range.len());
         for left in (0..range.len()).step_by(lanes).map(|left| left.min(range.len() - width)) {
             let [bias] = load(simd, &bias[left..]);
-            let half = columns::<Outputs, S, T, SPAN, SIDE>(simd, &values[left..], [SPAN * pitch, pitch]);
-            for (row, &half) in rows.iter_mut().zip(&half) {
-                let pixels = Outputs::apply::<S, T>(half);
+            half.load::<Outputs>(&values[left..], [SPAN * pitch, pitch]);
+            for (y, row) in rows.iter_mut().enumerate() {
+                let pixels = half.row::<Outputs>(y);
                 total += (pixels[0] + pixels[1]) + (pixels[2] + pixels[3]);
                 for x in 0..SIDE {
                     let start = (square * SIDE + x) * channels + range.start + left;

@@ -129,43 +129,62 @@ pub(super) fn transform<M: Transform<FROM, TO>, T: Float, const FROM: usize, con
     count: usize,
     channels: usize,
 ) {
-    #[inline(always)]
-    fn lanes<S: Simd, T: Float>(_: S) -> usize {
-        T::Native::<S>::LEN
-    }
-    with_simd!(simd => for square in 0..count {
-        let lanes = lanes::<_, T>(simd);
-        for channel in (0..channels).step_by(lanes) {
-            let to = &mut to[square * to_square + channel..];
-            let half = columns::<M, _, T, FROM, TO>(simd, &from[square * from_square + channel..], [from_row, from_column]);
-            for row in 0..TO {
-                let vectors = M::apply::<_, T>(half[row]);
-                for column in 0..TO {
-                    vectors[column].store_slice(&mut to[row * to_row + column * to_column..][..lanes]);
+    with_simd!(simd => {
+        let mut half = Half::<_, T, FROM, TO>::new(simd);
+        for square in 0..count {
+            for channel in (0..channels).step_by(half.lanes()) {
+                half.load::<M>(&from[square * from_square + channel..], [from_row, from_column]);
+                let to = &mut to[square * to_square + channel..];
+                for row in 0..TO {
+                    let vectors = half.row::<M>(row);
+                    for column in 0..TO {
+                        vectors[column].store_slice(&mut to[row * to_row + column * to_column..][..half.lanes()]);
+                    }
                 }
             }
         }
     });
 }
 
-/// Loads one vector of channels of a square, and transforms its columns.
-#[inline(always)]
-pub(super) fn columns<M: Transform<FROM, TO>, S: Simd, T: Float, const FROM: usize, const TO: usize>(
+/// One vector of channels of a square, with only its columns transformed. It is made once for many squares, since
+/// clearing it takes a third as long as a transform.
+pub(super) struct Half<S: Simd, T: Float, const FROM: usize, const TO: usize> {
     simd: S,
-    square: &[T],
-    [row_stride, column_stride]: [usize; 2],
-) -> [[T::Native<S>; FROM]; TO] {
-    let zeros = [T::Native::<S>::splat(simd, T::zero()); FROM];
-    let mut rows = [zeros; TO];
-    for column in 0..FROM {
-        let mut values = zeros;
-        for (row, value) in values.iter_mut().enumerate() {
-            [*value] = load(simd, &square[row * row_stride + column * column_stride..]);
-        }
-        let values = M::apply::<S, T>(values);
-        for row in 0..TO {
-            rows[row][column] = values[row];
+    rows: [[T::Native<S>; FROM]; TO],
+}
+
+impl<S: Simd, T: Float, const FROM: usize, const TO: usize> Half<S, T, FROM, TO> {
+    #[inline(always)]
+    pub(super) fn new(simd: S) -> Self {
+        Self { simd, rows: [[T::Native::<S>::splat(simd, T::zero()); FROM]; TO] }
+    }
+
+    #[inline(always)]
+    fn lanes(&self) -> usize {
+        T::Native::<S>::LEN
+    }
+
+    /// Reads a square, and transforms its columns.
+    #[inline(always)]
+    pub(super) fn load<M: Transform<FROM, TO>>(
+        &mut self,
+        square: &[T],
+        [row_stride, column_stride]: [usize; 2],
+    ) {
+        for column in 0..FROM {
+            let mut values = [T::Native::<S>::splat(self.simd, T::zero()); FROM];
+            for (row, value) in values.iter_mut().enumerate() {
+                [*value] = load(self.simd, &square[row * row_stride + column * column_stride..]);
+            }
+            for (row, &value) in self.rows.iter_mut().zip(&M::apply::<S, T>(values)) {
+                row[column] = value;
+            }
         }
     }
-    rows
+
+    /// A row of the square, transformed along both axes.
+    #[inline(always)]
+    pub(super) fn row<M: Transform<FROM, TO>>(&self, row: usize) -> [T::Native<S>; TO] {
+        M::apply::<S, T>(self.rows[row])
+    }
 }
