@@ -134,6 +134,9 @@ fn large_problems() -> Vec<Problem> {
         Problem([3, 1, 16, 20], vec![[21, 3, 1, 0, 1], [22, 3, 1, 3, 1]]),
         Problem([1, 1, 16, 16], vec![[9, 2, 2, 1, 3], [14, 3, 1, 2, 1], [15, 3, 1, 1, 1]]),
         Problem([1, 1, 16, 16], vec![[4, 2, 1, 3, 1], [18, 3, 1, 2, 1], [19, 3, 1, 1, 1]]),
+        Problem::same([2, 1, 3, 2], &[5, 31, 60]),
+        Problem([1, 1, 2, 1], vec![[9000, 5, 1, 2, 1]]),
+        Problem([1, 1, 70, 2], vec![[9, 2, 2, 0, 2], [24, 1, 1, 0, 1]]),
         Problem([1, 1, 3, 50], vec![[45, 7, 2, 3, 1], [83, 7, 2, 3, 1]]),
         Problem([1, 1, 40, 3], vec![[35, 4, 2, 1, 1], [39, 5, 1, 2, 2]]),
         Problem([1, 1, 1100, 5], vec![[19, 1, 1, 0, 1]]),
@@ -168,7 +171,7 @@ fn threads_and_layouts_do_not_change_a_bit() -> Result<()> {
 #[test]
 fn a_nan_or_an_infinity_reaches_only_the_windows_that_hold_it() -> Result<()> {
     for (problem, value) in [
-        (Problem::same([1, 1, 2, 3], &[9, 9]), f64::NAN),
+        (Problem::same([1, 1, 2, 3], &[9, 12]), f64::NAN),
         (Problem::same([2, 1, 16, 16], &[24, 24]), f64::INFINITY),
     ] {
         let mut operands = problem.operands()?;

@@ -84,7 +84,7 @@ fn slabs(runs: &[Run]) -> Vec<Vec<Run>> {
     slabs
 }
 
-/// Fills `gradient`, which has the weight's layout.
+/// Fills `gradient`, which has the weight's layout. If the pass is [widened](super::wide), the cotangent is not.
 pub(super) fn weight_gradient<'a, T: Float>(
     pass: &Pass,
     source: Images<'a, T>,
@@ -94,7 +94,10 @@ pub(super) fn weight_gradient<'a, T: Float>(
     let panel_pitch = padded::<T>(pass.panel_width::<T>());
     let widest = if pass.is_depthwise { panel_pitch } else { block_inputs(pass) };
     let tiles = Tiles::new(pass, widest * size_of::<T>());
-    let in_place = Pass { windows: pass.result_lengths().map(Window::identity), ..*pass };
+    let (samples, depth, height, width, outputs) = cotangent.dim();
+    let in_place = Pass { windows: [samples, depth, height, width].map(Window::identity), ..*pass };
+    let joined = width / pass.result_lengths()[3];
+    let cotangent_pitch = if joined > 1 { outputs } else { panel_pitch };
     let make_scratch = || {
         Ok((
             Buffer::zeroed(tiles.patch_pixels(pass) * widest + MOST_ROWS)?,
@@ -102,14 +105,15 @@ pub(super) fn weight_gradient<'a, T: Float>(
         ))
     };
     let work = |(values, cotangents): &mut (Buffer<T>, Buffer<T>), block: Block<T>| {
-        let (channels, columns) = (block.source.dim().4, block.cotangent.dim().4);
+        let (channels, columns) = (block.source.dim().4, joined * block.cotangent.dim().4);
         let (pitch, inputs) = if pass.is_depthwise { (panel_pitch, 1) } else { (channels, channels) };
-        for tile in block.pieces.map(|index| tiles.get(index)) {
+        for mut tile in block.pieces.map(|index| tiles.get(index)) {
             let patch = Patch::new(pass, &tile, pitch);
             patch.fill(block.source, values);
-            Patch::new(&in_place, &tile, panel_pitch).fill(block.cotangent, cotangents);
+            tile[3] = joined * tile[3].start..joined * tile[3].end;
+            Patch::new(&in_place, &tile, cotangent_pitch).fill(block.cotangent, cotangents);
             let cotangents = Panel { values: cotangents, pitch: panel_pitch, columns };
-            for (places, mut runs) in patch.phases(inputs, panel_pitch) {
+            for (places, mut runs) in patch.phases(inputs, joined * cotangent_pitch) {
                 let correlate = if pass.is_depthwise {
                     depthwise::correlate
                 } else {

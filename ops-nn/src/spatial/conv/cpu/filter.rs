@@ -2,7 +2,7 @@
 
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Tensor};
+use tensor_core::{Float, Result};
 
 use super::product::Panel;
 use super::{Pass, padded};
@@ -23,9 +23,7 @@ pub(super) struct Part<'a, T> {
 }
 
 impl<T: Float> Filter<T> {
-    pub(super) fn new(pass: &Pass, weight: &Tensor, bias: Option<&Tensor>) -> Result<Self> {
-        let (weight, bias) = (weight.contiguous()?, bias.map(Tensor::contiguous).transpose()?);
-        let (weight, bias) = (weight.as_slice::<T>()?, bias.as_ref().map(Tensor::as_slice::<T>).transpose()?);
+    pub(super) fn new(pass: &Pass, weight: &[T], bias: Option<&[T]>) -> Result<Self> {
         let (Pass { groups, inputs, outputs, .. }, taps, width) =
             (*pass, pass.taps(), pass.panel_width::<T>());
         let (pitch, across, rows) = (padded::<T>(width), outputs.div_ceil(width), taps * inputs);

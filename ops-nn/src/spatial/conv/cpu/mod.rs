@@ -4,6 +4,8 @@
 //! [patch](patch), with the channels last and the padding filled in, so any strides cost one small copy and the
 //! [inner loops](product) know no borders. Vectors run along the result's channels, which therefore come out last.
 //!
+//! That is the [direct] method. [Winograd's](winograd) and [widening](wide) are faster for some shapes.
+//!
 //! No cut depends on the number of threads, so neither does any bit of a result.
 
 mod depthwise;
@@ -13,15 +15,17 @@ mod partials;
 mod patch;
 mod product;
 mod tiles;
+mod wide;
 mod winograd;
 
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Tensor, with_float};
+use tensor_core::{Float, Result, Tensor, with_float, with_simd};
 
 use super::geometry::{Geometry, Role};
-use crate::spatial::images::{from_channels_last, view};
+use crate::spatial::images::{Images, from_channels_last, view};
 use crate::spatial::window::Window;
 use filter::Filter;
+use wide::Widened;
 
 /// The samples count as a first axis, whose windows have one tap.
 const AXES: usize = 4;
@@ -37,19 +41,50 @@ pub(super) fn convolve(
     with_float!(operands[0].dtype(), T => {
         let (source, mut values) = (view::<T>(operands[0])?, Buffer::dirty(shape.element_count()?)?);
         if result == Role::Weight {
-            let cotangent = view(operands[1])?;
-            if !(winograd::pays::<T>(&pass) && winograd::weight_gradient(&pass, source, cotangent, &mut values)?) {
-                direct::weight_gradient(&pass, source, cotangent, &mut values)?;
-            }
+            weight_gradient(&pass, source, view(operands[1])?, &mut values)?;
             Tensor::from_buffer(values, shape)
         } else {
-            let filter = Filter::new(&pass, operands[1], bias)?;
-            if !(winograd::pays::<T>(&pass) && winograd::convolve(&pass, source, &filter, &mut values)?) {
-                direct::convolve(&pass, source, &filter, &mut values)?;
-            }
+            let (weight, bias) = (operands[1].contiguous()?, bias.map(Tensor::contiguous).transpose()?);
+            let bias = bias.as_ref().map(Tensor::as_slice).transpose()?;
+            apply_weight(&pass, source, weight.as_slice()?, bias, &mut values)?;
             from_channels_last(values, &shape)
         }
     })
+}
+
+fn apply_weight<T: Float>(
+    pass: &Pass,
+    source: Images<T>,
+    weight: &[T],
+    bias: Option<&[T]>,
+    result: &mut [T],
+) -> Result<()> {
+    let filter = || Filter::new(pass, weight, bias);
+    let is_done = match Widened::new::<T>(pass) {
+        _ if winograd::pays::<T>(pass) => winograd::convolve(pass, source, &filter()?, result)?,
+        Some(widened) => widened.convolve(source, weight, bias, result)?,
+        None => false,
+    };
+    if is_done { Ok(()) } else { direct::convolve(pass, source, &filter()?, result) }
+}
+
+fn weight_gradient<'a, T: Float>(
+    pass: &Pass,
+    source: Images<'a, T>,
+    cotangent: Images<'a, T>,
+    gradient: &mut [T],
+) -> Result<()> {
+    let is_done = match Widened::new::<T>(pass) {
+        _ if winograd::pays::<T>(pass) => winograd::weight_gradient(pass, source, cotangent, gradient)?,
+        Some(widened) => widened.weight_gradient(source, cotangent, gradient)?,
+        None => false,
+    };
+    if is_done { Ok(()) } else { direct::weight_gradient(pass, source, cotangent, gradient) }
+}
+
+fn are_finite<T: Float>(values: &[T]) -> bool {
+    // Without an early exit, the loop is vectorised.
+    with_simd!(_ => values.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
 }
 
 /// A convolution in the direction in which it is computed, from a source to a result.

@@ -66,7 +66,9 @@ pub(super) fn sum_blocks<T: Float, S>(
                 |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
             let read = if pass.is_depthwise { &columns } else { &rows };
             let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
-            let cotangent = cotangent.slice_axis(Axis(4), narrow(group * outputs, &columns));
+            let all_or_some =
+                if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
+            let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
             work(
                 scratch,
                 Block {

@@ -187,11 +187,11 @@ impl Patch {
             for (axis, Reach { phases, steps, .. }) in self.reaches.iter().enumerate().rev() {
                 let phase = &phases[index % phases.len()];
                 index /= phases.len();
-                places = repeat(&places, 0..phase.count, |place, result| Place {
+                repeat(&mut places, 0..phase.count, |place, result| Place {
                     input: place.input + result * steps.input * input_stride,
                     output: place.output + (phase.first + result * steps.output) * output_stride,
                 });
-                taps = repeat(&taps, phase.taps.iter(), |run, &(tap, cell)| Run {
+                repeat(&mut taps, phase.taps.iter(), |run, &(tap, cell)| Run {
                     input: run.input + cell as usize * input_stride,
                     row: run.row + tap * row_stride,
                     ..run
@@ -200,18 +200,26 @@ impl Patch {
                 output_stride *= self.extent[axis];
                 row_stride *= self.kernel[axis];
             }
+            // Pixels that read nothing may have no place in the patch.
+            if taps.is_empty() {
+                places.iter_mut().for_each(|place| place.input = 0);
+            }
             (places, taps)
         })
     }
 }
 
-/// All of `inner`, shifted by each of `outer` in turn.
+/// Replaces `items` by a copy of them for each of `outer`, shifted by it.
 fn repeat<T: Copy, U: Copy>(
-    inner: &[T],
+    items: &mut Vec<T>,
     outer: impl ExactSizeIterator<Item = U>,
     shift: impl Fn(T, U) -> T,
-) -> Vec<T> {
-    let mut all = Vec::with_capacity(inner.len() * outer.len());
-    outer.for_each(|by| all.extend(inner.iter().map(|&item| shift(item, by))));
-    all
+) {
+    let len = items.len();
+    if outer.len() != 1 {
+        *items = items.repeat(outer.len());
+    }
+    for (copy, by) in items.chunks_mut(len.max(1)).zip(outer) {
+        copy.iter_mut().for_each(|item| *item = shift(*item, by));
+    }
 }

@@ -1,6 +1,6 @@
 //! The inner loops: matrix products whose left factor is scattered over a patch.
 //!
-//! Both keep six or eight rows of up to four vectors of sums in registers. Each value of the patch is broadcast and meets a
+//! Both keep five to eight rows of up to four vectors of sums in registers. Each value of the patch is broadcast and meets a
 //! whole row of the right factor, whose vectors are loaded once for all rows.
 //!
 //! Arrays of vectors are walked by index. Their by-value iterators are not optimised away, and cost more than the sums.
@@ -90,7 +90,7 @@ pub(super) fn multiply<T: Float>(
 
 /// For each run, `sums[run.row + k][j] += Σ patch[place.input + run.input + k] · cotangents[place.output + j]`.
 ///
-/// The rows of `sums` have the pitch of `cotangents`. The patch is read up to [`MOST_ROWS`] values past a run.
+/// The panel's pitch is that of `sums`. The patch is read up to [`MOST_ROWS`] values past a run.
 pub(super) fn correlate<T: Float>(
     sums: &mut [T],
     places: &[Place],
@@ -100,7 +100,13 @@ pub(super) fn correlate<T: Float>(
 ) {
     #[inline(always)]
     fn run<S: Simd, T: Float>(simd: S, sums: &mut [T], factors: Factors<T>) {
-        let mut left = 0;
+        // Very few channels make runs that would leave much of eight rows idle.
+        let is_short = |run: &Run| 4 * run.len.next_multiple_of(5) <= 3 * run.len.next_multiple_of(MOST_ROWS);
+        let mut left = if factors.runs.iter().all(is_short) && factors.panel.columns <= T::Native::<S>::LEN {
+            correlate_columns::<S, T, 5, 1>(simd, sums, factors, 0)
+        } else {
+            0
+        };
         while left < factors.panel.columns {
             left += widest!(correlate_columns(simd, sums, factors, left), factors.panel.columns - left);
         }
@@ -128,18 +134,23 @@ fn multiply_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
     let (lanes, zero) = (T::Native::<S>::LEN, T::Native::<S>::splat(simd, T::zero()));
     let width = (VECTORS * lanes).min(panel.columns - left);
     let bias = if let Start::Bias(bias) = start { load(simd, &bias[left..]) } else { [zero; VECTORS] };
+    // With one length for all lines, one comparison checks the bounds of a whole run.
+    let reach = runs.iter().map(|run| run.input + run.len).max().unwrap_or(0);
     for places in places.chunks(ROWS) {
-        // A short last block repeats its last place, and the repeats are not stored.
-        let inputs: [usize; ROWS] = array::from_fn(|i| places[i.min(places.len() - 1)].input);
+        let mut lines: [&[T]; ROWS] = [&[]; ROWS];
+        for i in 0..ROWS {
+            // A short last block repeats its last place, and the repeats are not stored.
+            lines[i] = &patch[places[i.min(places.len() - 1)].input..][..reach];
+        }
         let mut sums = [bias; ROWS];
         for run in runs {
-            let mut lines: [&[T]; ROWS] = [&[]; ROWS];
-            for i in 0..ROWS {
-                lines[i] = &patch[inputs[i] + run.input..][..run.len];
+            let (mut values, weights) =
+                (lines, panel.values[run.row * panel.pitch..].chunks_exact(panel.pitch));
+            for line in &mut values {
+                *line = &line[run.input..][..run.len];
             }
-            for (k, row) in (0..run.len).zip(panel.values[run.row * panel.pitch..].chunks_exact(panel.pitch))
-            {
-                add_products(simd, &mut sums, load(simd, &row[left..]), array::from_fn(|i| lines[i][k]));
+            for (k, row) in (0..run.len).zip(weights) {
+                add_products(simd, &mut sums, load(simd, &row[left..]), array::from_fn(|i| values[i][k]));
             }
         }
         let starts = |i: usize| places[i].output + left;

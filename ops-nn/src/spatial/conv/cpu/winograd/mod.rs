@@ -22,7 +22,7 @@ use tensor_core::{Float, Result, with_simd};
 use super::filter::{Filter, Part};
 use super::partials::{Block, block_inputs, sum_blocks};
 use super::product::{self, Panel, Place, Run, Start, load, store};
-use super::{Pass, even_part, line, padded};
+use super::{Pass, are_finite, even_part, line, padded};
 use crate::spatial::images::Images;
 use crate::spatial::window::Window;
 use grid::{Grid, Points, Strip};
@@ -232,10 +232,10 @@ fn finish<S: Simd, T: Float>(
             for (y, row) in rows.iter_mut().enumerate() {
                 let pixels = half.row::<Outputs>(y);
                 total += (pixels[0] + pixels[1]) + (pixels[2] + pixels[3]);
-                for x in 0..SIDE {
+                for (x, &pixel) in pixels.iter().enumerate() {
                     let start = (square * SIDE + x) * channels + range.start + left;
                     if let Some(out) = row.get_mut(start..start + width) {
-                        store(simd, pixels[x] + bias, out, false);
+                        store(simd, pixel + bias, out, false);
                     }
                 }
             }
@@ -296,5 +296,5 @@ pub(super) fn weight_gradient<'a, T: Float>(
         }
     };
     sum_blocks(pass, [source, cotangent], grid.batches() * grid.planes, gradient, make_scratch, work)?;
-    Ok(gradient.iter().fold(true, |is_finite, value| is_finite & value.is_finite()))
+    Ok(are_finite(gradient))
 }
