@@ -1,0 +1,8 @@
+//! The point-cloud crate through its public API.
+
+mod bad_input;
+mod clouds;
+mod gradients;
+mod layers;
+mod search;
+mod transport;

@@ -1,0 +1,223 @@
+//! The earth mover's distance against the Hungarian method, and Sinkhorn against dense iterations.
+
+use autograd::{ErrorKind, Result, Tape, Tensor};
+use ops_pointcloud::{Batch, Distance, Emd, Plan, Sinkhorn};
+use proptest::prelude::*;
+use tensor_core::cpu::{parallel, simd};
+use tensor_core::{DType, RandomStream};
+
+use crate::clouds::{KINDS, Kind, assert_close, cloud, config, kinds, measure, normal, rows};
+
+fn plan(emd: &Emd, x: &Tensor, y: &Tensor) -> Result<Plan> {
+    let tape = Tape::inference();
+    Ok(emd.solve(tape.input(x.clone()), tape.input(y.clone()))?.plans.remove(0))
+}
+
+/// The least mean cost of a matching, by shortest augmenting paths.
+fn hungarian(size: usize, cost: impl Fn(usize, usize) -> f64) -> f64 {
+    // The last column is where each row starts.
+    let (mut u, mut v, mut owner) = (vec![0.0; size], vec![0.0; size + 1], vec![None; size + 1]);
+    for row in 0..size {
+        let (mut slack, mut way, mut seen) =
+            (vec![f64::INFINITY; size], vec![size; size], vec![false; size + 1]);
+        let mut column = size;
+        owner[size] = Some(row);
+        while let Some(i) = owner[column] {
+            seen[column] = true;
+            for j in (0..size).filter(|&j| !seen[j]) {
+                if cost(i, j) - u[i] - v[j] < slack[j] {
+                    (slack[j], way[j]) = (cost(i, j) - u[i] - v[j], column);
+                }
+            }
+            column = (0..size).filter(|&j| !seen[j]).min_by(|&a, &b| slack[a].total_cmp(&slack[b])).unwrap();
+            let step = slack[column];
+            for j in 0..=size {
+                match owner[j].filter(|_| seen[j]) {
+                    Some(i) => (u[i], v[j]) = (u[i] + step, v[j] - step),
+                    None => slack[j] -= step,
+                }
+            }
+        }
+        while column < size {
+            (owner[column], column) = (owner[way[column]], way[column]);
+        }
+    }
+    (0..size).map(|j| cost(owner[j].unwrap(), j)).sum::<f64>() / size as f64
+}
+
+fn assert_marginal(indices: &Tensor, masses: &Tensor, weights: &[f64]) -> Result<()> {
+    let total: f64 = weights.iter().sum();
+    let marginal = Tensor::zeros([weights.len()], DType::F64)?.index_add(0, indices, masses)?;
+    assert_close(&marginal, &weights.iter().map(|weight| weight / total).collect::<Vec<_>>());
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(config(300))]
+
+    /// Each side deals the same number of units to its points, so that the optimum is a matching of units.
+    #[test]
+    fn emd_is_the_best_matching_of_units(
+        kinds in [kinds(), kinds()],
+        sizes in [1..50usize, 1..50usize],
+        dimension in prop::sample::select(&[1, 2, 3, 3, 9]),
+        distance in prop::sample::select(&[Distance::Squared, Distance::Euclidean, Distance::Manhattan]),
+        seed: u64,
+    ) {
+        let (mut random, units) = (RandomStream::new(seed), 80);
+        let x = cloud(kinds[0], [sizes[0], dimension], &mut random)?;
+        let y = cloud(kinds[1], [sizes[1], dimension], &mut random)?;
+        let owners = sizes.map(|size| random.integers([units], 0..size as i64).unwrap());
+        let [a, b] = [0, 1].map(|side| owners[side].one_hot(sizes[side], DType::F64).unwrap().sum_over(0).unwrap());
+        let (from, to) = (rows::<f64>(&x.index_select(0, &owners[0])?), rows::<f64>(&y.index_select(0, &owners[1])?));
+        let optimum = hungarian(units, |i, j| measure(distance, &from[i], &to[j]));
+
+        for (emd, tolerance) in [(Emd::exact(), 1e-9), (Emd::approximate(), 0.01)] {
+            let plan = plan(&emd.distance(distance).weights(a.clone(), b.clone()), &x, &y)?;
+            assert_marginal(&plan.x_indices, &plan.masses, &a.to_vec()?)?;
+            assert_marginal(&plan.y_indices, &plan.masses, &b.to_vec()?)?;
+            let (Plan { lower, upper, .. }, slack) = (&plan, 1e-9 * optimum);
+            prop_assert!(*lower <= optimum + slack && optimum - slack <= *upper, "{lower} {optimum} {upper}");
+            prop_assert!(upper - lower <= tolerance * upper, "{lower} {upper}");
+            prop_assert!(tolerance == 0.01 || plan.masses.len() < sizes[0] + sizes[1]);
+        }
+    }
+}
+
+#[test]
+fn emd_ends_on_every_kind_of_cloud() -> Result<()> {
+    let mut random = RandomStream::new(0);
+    for (first, second) in KINDS.into_iter().flat_map(|first| KINDS.map(|second| (first, second))) {
+        let x = cloud(first, [90, 3], &mut random)?;
+        for size in [90, 61] {
+            let plan = plan(&Emd::exact(), &x, &cloud(second, [size, 3], &mut random)?)?;
+            assert!(plan.upper - plan.lower <= 1e-10 * plan.upper, "{first:?} and {second:?}: {plan:?}");
+            assert!(plan.masses.len() < 90 + size);
+            assert_marginal(&plan.y_indices, &plan.masses, &vec![1.0; size])?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn equal_clouds_give_zero() -> Result<()> {
+    let (tape, mut random) = (Tape::inference(), RandomStream::new(0));
+    for kind in KINDS {
+        let x = cloud(kind, [100, 3], &mut random)?;
+        assert_eq!(plan(&Emd::approximate(), &x, &x.flip(0)?)?.upper, 0.0, "{kind:?}");
+        let divergence = Sinkhorn::converged().solve(tape.input(x.clone()), tape.input(x))?;
+        assert_eq!(divergence.value.item::<f64>()?, 0.0, "{kind:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn emd_does_not_depend_on_threads_or_instructions() -> Result<()> {
+    let mut random = RandomStream::new(0);
+    let (x, y) = (cloud(Kind::Lattice, [600, 3], &mut random)?, cloud(Kind::Lattice, [600, 3], &mut random)?);
+    let matches = || plan(&Emd::exact(), &x, &y)?.y_indices.to_vec::<i64>();
+    let expected = parallel::with_threads(1, matches)?;
+    for level in simd::levels() {
+        assert_eq!(simd::with_level(level, matches)?, expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn running_out_of_phases_is_an_error_with_the_bounds() {
+    let error =
+        plan(&Emd::approximate().max_phases(1), &normal([200, 3], 0), &normal([200, 3], 1)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Numerical);
+    assert!(
+        error.to_string().starts_with("emd: after 1 phases the distance is only known to lie between"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_ragged_batch_is_its_pairs_alone() -> Result<()> {
+    let (tape, x, y, weights) =
+        (Tape::inference(), normal([2, 9, 3], 0), normal([2, 7, 3], 1), normal([2, 9], 2).abs()?);
+    let values = |x: Batch<_>, y: Batch<_>, weights: Tensor| {
+        let emd = Emd::exact().weights(weights.clone(), None).solve(x.clone(), y.clone())?.value;
+        Tensor::stack(
+            &[emd.value(), Sinkhorn::annealed().weights(weights, None).solve(x, y)?.value.value()],
+            -1,
+        )
+    };
+    let together = values(
+        Batch::ragged(tape.input(x.clone()), [4, 9]),
+        Batch::ragged(tape.input(y.clone()), [7, 2]),
+        weights.clone(),
+    )?;
+    for (pair, [n, m]) in [[4, 7], [9, 2]].into_iter().enumerate() {
+        let part = |all: &Tensor, length: usize| all.select(0, pair)?.narrow(0, ..length);
+        let alone =
+            values(tape.input(part(&x, n)?).into(), tape.input(part(&y, m)?).into(), part(&weights, n)?)?;
+        assert_close(&together.select(0, pair)?, &alone.to_vec()?);
+    }
+    Ok(())
+}
+
+/// The annealed divergence of uniform clouds in dense tensor ops.
+fn dense_annealed(x: &Tensor, y: &Tensor, blur: f64) -> Result<f64> {
+    let both = Tensor::cat(&[x, y], 0)?;
+    let diameter: f64 = (both.max_over(0)? - both.min_over(0)?)?.norm()?.item()?;
+    let halved =
+        std::iter::successors(Some(diameter), |blur| Some(blur / 2.0)).take_while(|&step| step > blur);
+    let pairs = [(x, y), (y, x), (x, x), (y, y)];
+    let costs = pairs.map(|(a, b)| ((a.unsqueeze(1)? - b)?.square()?.sum_over(-1)? / 2.0)?.contiguous());
+    let costs: Vec<Tensor> = costs.into_iter().collect::<Result<_>>()?;
+    let update = |old: &[Tensor], blur: f64| {
+        let softmin = |(cost, g): (&Tensor, &Tensor)| {
+            let logs = ((g - cost)? / (blur * blur))?.log_sum_exp_over(-1)?;
+            (logs - (g.len() as f64).ln())? * -(blur * blur)
+        };
+        costs.iter().zip([1, 0, 2, 3].map(|role| &old[role])).map(softmin).collect::<Result<Vec<_>>>()
+    };
+    let mut potentials =
+        update(&pairs.map(|(a, _)| Tensor::zeros([a.length(0).unwrap()], DType::F64).unwrap()), diameter)?;
+    for blur in [diameter].into_iter().chain(halved).chain([blur]) {
+        potentials = potentials
+            .iter()
+            .zip(update(&potentials, blur)?)
+            .map(|(old, new)| (old + new)? / 2.0)
+            .collect::<Result<_>>()?;
+    }
+    let means = update(&potentials, blur)?.iter().map(|f| f.mean()?.item()).collect::<Result<Vec<f64>>>()?;
+    Ok(means[0] + means[1] - means[2] - means[3])
+}
+
+/// At this blur most leaves are passed over.
+#[test]
+fn sinkhorn_matches_dense_updates_on_every_instruction_set() -> Result<()> {
+    let tape = Tape::inference();
+    for dimension in [2, 3, 9] {
+        let (x, y) = (normal([300, dimension], 0), (normal([411, dimension], 1) + 0.5)?);
+        let expected = dense_annealed(&x, &y, 0.05)?;
+        for (dtype, tolerance) in [(DType::F64, 1e-12), (DType::F32, 1e-5)] {
+            let (x, y) = (tape.input(x.to_dtype(dtype)?), tape.input(y.to_dtype(dtype)?));
+            let value = || Sinkhorn::annealed().solve(x.clone(), y.clone())?.value.item::<f64>();
+            assert_eq!(parallel::with_threads(1, value)?, value()?);
+            for level in simd::levels() {
+                let got = simd::with_level(level, value)?;
+                assert!((got - expected).abs() <= tolerance * expected, "{got} is not {expected} in {dtype}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn sinkhorn_reports_the_error_that_it_reached() -> Result<()> {
+    let tape = Tape::inference();
+    let solve = |sinkhorn: Sinkhorn| {
+        let divergence =
+            sinkhorn.blur(0.3).solve(tape.input(normal([40, 3], 0)), tape.input(normal([50, 3], 1)))?;
+        Result::<_>::Ok(divergence.convergence[0])
+    };
+    let (full, short) = (solve(Sinkhorn::converged())?, solve(Sinkhorn::converged().max_iterations(2))?);
+    assert!(full.marginal_error <= 1e-3 && full.iterations > 2, "{full:?}");
+    assert!(short.marginal_error > 1e-3 && short.iterations == 2, "{short:?}");
+    Ok(())
+}
