@@ -1,30 +1,27 @@
 //! Nearest points for the queries that boxes cannot help.
 //!
 //! From a small blob in the middle of a sphere, which is what an untrained network emits, every box of the sphere is
-//! nearer than the nearest point. So this walks the *queries'* tree with a shrinking list of candidates, and drops
-//! each that another one beats from everywhere in the node's box.
+//! nearer than the nearest point. So this walks the *queries'* tree with a shrinking list of the targets' leaves, and
+//! drops each whose points all lose to one other point from everywhere in the node's box.
 
 use std::array;
 
-use tensor_core::Result;
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
+use tensor_core::{Result, with_simd};
 
 use super::Coordinate;
-use super::nearest::Found;
-use super::tree::{LEAF, Node, View};
+use super::nearest::{Found, scan_leaves};
+use super::tree::{LEAF, Lanes, Node, View, fold, greater, lesser};
 use crate::Distance;
 
-/// Fewer axes are padded with zeros, which change no sum.
-const AXES: usize = 3;
+/// In more dimensions, long searches are the rule and few leaves would be dropped.
+const MOST_AXES: usize = 3;
 /// The queries' tree is cut into jobs at this depth.
-const JOB_DEPTH: usize = 3;
-
-/// Coordinates and a tag.
-type Candidate<T> = [T; AXES + 1];
+const JOB_DEPTH: usize = 5;
 
 pub(super) fn applies<T: Coordinate>(targets: View<T>, distance: Distance) -> bool {
-    targets.dimension <= AXES && !targets.is_flat() && distance != Distance::Manhattan
+    targets.dimension <= MOST_AXES && !targets.is_flat() && distance != Distance::Manhattan
 }
 
 /// Answers the queries whose search gave up.
@@ -36,14 +33,9 @@ pub(super) fn finish<T: Coordinate>(
     let mut jobs = Vec::new();
     cut(queries.root(), found, JOB_DEPTH, &mut jobs);
     parallel::try_for_each(jobs.into_iter(), |(node, found)| {
-        let mut candidates = Buffer::<T>::zeroed(targets.len * (AXES + 1))?;
-        let candidates: &mut [Candidate<T>] = candidates.as_chunks_mut().0;
-        for (slot, candidate) in candidates.iter_mut().enumerate() {
-            let (leaf, lane) = (slot / LEAF, slot % LEAF);
-            candidate.iter_mut().zip(targets.axes(leaf)).for_each(|(value, row)| *value = row[lane]);
-            candidate[AXES] = targets.tags(leaf)[lane];
-        }
-        descend(queries, node, candidates, found);
+        let mut candidates = Buffer::<u32>::dirty(targets.leaf_count())?;
+        candidates.iter_mut().zip(0..).for_each(|(candidate, leaf)| *candidate = leaf);
+        descend([queries, targets], node, &mut candidates, found);
         Ok(())
     })
 }
@@ -69,86 +61,89 @@ fn cut<'a, T: Coordinate>(
     }
 }
 
-/// `candidates` holds the nearest point of every query in `node`. It is only reordered.
-fn descend<T: Coordinate>(
-    queries: View<T>,
-    node: Node,
-    candidates: &mut [Candidate<T>],
-    found: &mut [Found<T>],
-) {
+/// The leaves in `candidates` hold the nearest point of every query in `node`. They are only reordered.
+fn descend<T: Coordinate>(trees: [View<T>; 2], node: Node, candidates: &mut [u32], found: &mut [Found<T>]) {
     if is_finished(found) {
         return;
     }
-    let padded = |corner: &[T]| array::from_fn(|axis| corner.get(axis).copied().unwrap_or_default());
+    let [queries, targets] = trees;
     let (low, high, _) = queries.bounds(node);
-    let (low, high): ([T; AXES], [T; AXES]) = (padded(low), padded(high));
-    if low == high {
-        let (sum, best) = nearest(low, candidates);
-        return found.fill([[sum; LEAF], [best[AXES]; LEAF]]);
-    }
-    let candidates = keep_contenders(low, high, candidates);
-    if let Some([left, right]) = node.children() {
+    let kept = with_simd!(_ => keep_contenders(targets, low, high, candidates));
+    let candidates = &mut candidates[..kept];
+    // Queries that coincide need one answer.
+    if let Some([left, right]) = node.children().filter(|_| low != high) {
         let found = found.split_at_mut(left.leaves().len());
-        descend(queries, left, candidates, found.0);
-        return descend(queries, right, candidates, found.1);
+        descend(trees, left, candidates, found.0);
+        descend(trees, right, candidates, found.1);
+    } else {
+        found.fill(scan_leaves(queries.axes(node.leaves().start), targets, candidates));
     }
-    let mut rows = [[T::zero(); LEAF]; AXES];
-    rows[..queries.dimension].copy_from_slice(queries.axes(node.leaves().start));
-    let [mut sums, mut tags] = [[T::infinity(); LEAF]; 2];
-    for candidate in candidates {
-        for lane in 0..LEAF {
-            let sum = Distance::Squared.sum(&[rows[0][lane], rows[1][lane], rows[2][lane]], candidate);
-            let is_better = (sum < sums[lane]) | ((sum == sums[lane]) & (candidate[AXES] < tags[lane]));
-            sums[lane] = if is_better { sum } else { sums[lane] };
-            tags[lane] = if is_better { candidate[AXES] } else { tags[lane] };
-        }
-    }
-    found[0] = [sums, tags];
 }
 
-fn nearest<T: Coordinate>(point: [T; AXES], candidates: &[Candidate<T>]) -> (T, Candidate<T>) {
-    let mut best = (T::infinity(), [T::infinity(); AXES + 1]);
-    for candidate in candidates {
-        let sum = Distance::Squared.sum(&point, candidate);
-        if sum <= best.0 && (sum < best.0 || candidate[AXES] < best.1[AXES]) {
-            best = (sum, *candidate);
+/// The coordinates and the tag of the candidate point that is nearest to the middle of a box.
+#[inline(always)]
+fn find_pivot<T: Coordinate>(
+    targets: View<T>,
+    low: &[T],
+    high: &[T],
+    candidates: &[u32],
+) -> ([T; MOST_AXES], T) {
+    let (half, mut middle) = (T::from_f64(0.5), [T::zero(); MOST_AXES]);
+    middle
+        .iter_mut()
+        .zip(low.iter().zip(high))
+        .for_each(|(middle, (&low, &high))| *middle = half * low + half * high);
+    let (mut least, mut leaf) = (T::infinity(), candidates[0] as usize);
+    for &candidate in candidates {
+        let sum = fold(targets.sums_to_leaf(candidate as usize, &middle, Distance::Squared), lesser);
+        if sum < least {
+            (least, leaf) = (sum, candidate as usize);
         }
     }
-    best
+    let lane = targets
+        .sums_to_leaf(leaf, &middle, Distance::Squared)
+        .iter()
+        .position(|&sum| sum == least)
+        .unwrap_or(0);
+    let point = array::from_fn(|axis| targets.axes(leaf).get(axis).map_or(T::zero(), |row| row[lane]));
+    (point, targets.tags(leaf)[lane])
 }
 
-/// Moves to the front, and gives, the candidates that may be the nearest from somewhere in a box.
-fn keep_contenders<T: Coordinate>(
-    low: [T; AXES],
-    high: [T; AXES],
-    candidates: &mut [Candidate<T>],
-) -> &mut [Candidate<T>] {
-    let half = T::from_f64(0.5);
-    let (_, pivot) = nearest(array::from_fn(|axis| half * low[axis] + half * high[axis]), candidates);
-    let square = |a: T, b: T| Distance::Squared.term(a.as_f64() - b.as_f64());
-    // A sum is off by at most (AXES + 2)/2 epsilons, so a lead above twice that survives rounding.
-    let roundings = (AXES + 3) as f64;
-    let reach: f64 =
-        (0..AXES).map(|axis| square(low[axis], pivot[axis]).max(square(high[axis], pivot[axis]))).sum();
-    let margin = roundings * T::epsilon().as_f64() * reach + T::min_positive_value().as_f64();
-    if 2.0 * reach >= T::max_value().as_f64() {
-        return candidates;
-    }
+/// Moves to the front, and counts, the leaves that may hold the nearest point from somewhere in a box.
+#[inline(always)]
+fn keep_contenders<T: Coordinate>(targets: View<T>, low: &[T], high: &[T], candidates: &mut [u32]) -> usize {
+    let (pivot, pivot_tag) = find_pivot(targets, low, high, candidates);
+    let square = |a: T, b: T| (a - b) * (a - b);
+    let reach: T = (0..low.len())
+        .map(|axis| greater(square(low[axis], pivot[axis]), square(high[axis], pivot[axis])))
+        .sum();
+    // A sum is off by at most (D + 2)/2 epsilons of itself: both here, and where a query compares the two points.
+    let rounding = T::from_f64((MOST_AXES + 3) as f64) * T::epsilon();
     let mut kept = 0;
     for place in 0..candidates.len() {
-        let candidate = candidates[place];
-        // The pivot's lead is linear in the query, and least in the corner that lies towards the candidate.
-        let (mut to_candidate, mut to_pivot, mut is_copy) = (0.0, 0.0, candidate[AXES] > pivot[AXES]);
-        for axis in 0..AXES {
-            let corner = [low[axis], high[axis]][usize::from(candidate[axis] > pivot[axis])];
-            to_candidate += square(corner, candidate[axis]);
-            to_pivot += square(corner, pivot[axis]);
-            is_copy &= candidate[axis] == pivot[axis];
+        let leaf = candidates[place] as usize;
+        let [mut to_point, mut to_pivot, mut apart] = [[T::zero(); LEAF]; 3];
+        for (axis, row) in targets.axes(leaf).iter().enumerate() {
+            let (low, high, pivot) = (low[axis], high[axis], pivot[axis]);
+            for lane in 0..LEAF {
+                // The pivot's lead is linear in the query, and least in the corner that lies towards the point.
+                let corner = if row[lane] > pivot { high } else { low };
+                to_point[lane] += square(corner, row[lane]);
+                to_pivot[lane] += square(corner, pivot);
+                apart[lane] += (row[lane] - pivot).abs();
+            }
         }
-        let is_beaten =
-            to_candidate - to_pivot > margin + roundings * f64::EPSILON * (to_candidate + to_pivot);
+        let tags = targets.tags(leaf);
+        let mut contenders = Lanes::where_true(
+            #[inline(always)]
+            |lane| {
+                let margin = rounding * (reach + to_point[lane] + to_pivot[lane]) + T::min_positive_value();
+                let is_later_copy = (apart[lane] == T::zero()) & (tags[lane] > pivot_tag);
+                !((to_point[lane] - to_pivot[lane] > margin) | is_later_copy)
+            },
+        );
         candidates.swap(kept, place);
-        kept += usize::from(!(is_beaten | is_copy));
+        kept += usize::from(contenders.next().is_some());
     }
-    &mut candidates[..kept]
+    kept
 }

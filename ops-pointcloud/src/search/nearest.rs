@@ -90,20 +90,43 @@ fn search_leaves<S: Simd, T: Coordinate>(
     found: &mut [Found<T>],
 ) {
     let mut patience = PATIENCE;
-    for (leaf, [sums, tags]) in (first_leaf..).zip(found) {
+    for (leaf, found) in (first_leaf..).zip(found) {
         for first_lane in (0..LEAF).step_by(Vector::<S, T>::LEN) {
             let packet = Packet { simd, queries: queries.axes(leaf), first_lane, targets, distance };
-            let (none, lanes) = (packet.splat(T::infinity()), packet.lanes());
-            let scans_left = if can_give_up { patience } else { usize::MAX };
-            let mut search = Nearest { packet, sums: none, tags: none, scans_left };
+            let mut search = Nearest::new(packet, if can_give_up { patience } else { usize::MAX });
             targets.search(&mut search);
-            let gave_up = search.scans_left == 0;
-            search.sums.store_slice(&mut sums[lanes.clone()]);
-            (if gave_up { none } else { search.tags }).store_slice(&mut tags[lanes]);
+            search.store(found);
             // Hard packets come in runs.
-            patience = if gave_up { PATIENCE / 8 } else { PATIENCE };
+            patience = if search.scans_left == 0 { PATIENCE / 8 } else { PATIENCE };
         }
     }
+}
+
+/// Answers a leaf of queries from some of the targets' leaves, by squared distance.
+pub(super) fn scan_leaves<T: Coordinate>(queries: &[Row<T>], targets: View<T>, leaves: &[u32]) -> Found<T> {
+    with_simd!(simd => match targets.in_space() {
+        Some(targets) => scan_leaves_with(simd, queries, targets, leaves),
+        None => scan_leaves_with(simd, queries, targets, leaves),
+    })
+}
+
+#[inline(always)]
+fn scan_leaves_with<S: Simd, T: Coordinate>(
+    simd: S,
+    queries: &[Row<T>],
+    targets: View<T>,
+    leaves: &[u32],
+) -> Found<T> {
+    let mut found = [[T::zero(); LEAF]; 2];
+    for first_lane in (0..LEAF).step_by(Vector::<S, T>::LEN) {
+        let packet = Packet { simd, queries, first_lane, targets, distance: Distance::Squared };
+        let mut search = Nearest::new(packet, usize::MAX);
+        for &leaf in leaves {
+            search.scan(leaf as usize);
+        }
+        search.store(&mut found);
+    }
+    found
 }
 
 struct Nearest<'a, S: Simd, T: Coordinate> {
@@ -113,7 +136,20 @@ struct Nearest<'a, S: Simd, T: Coordinate> {
     scans_left: usize,
 }
 
-impl<S: Simd, T: Coordinate> Nearest<'_, S, T> {
+impl<'a, S: Simd, T: Coordinate> Nearest<'a, S, T> {
+    #[inline(always)]
+    fn new(packet: Packet<'a, S, T>, scans_left: usize) -> Self {
+        let none = packet.splat(T::infinity());
+        Self { packet, sums: none, tags: none, scans_left }
+    }
+
+    #[inline(always)]
+    fn store(&self, [sums, tags]: &mut Found<T>) {
+        let found = if self.scans_left == 0 { self.packet.splat(T::infinity()) } else { self.tags };
+        self.sums.store_slice(&mut sums[self.packet.lanes()]);
+        found.store_slice(&mut tags[self.packet.lanes()]);
+    }
+
     #[inline(always)]
     fn beaten_by(&self, sums: Vector<S, T>, tags: Vector<S, T>) -> <Vector<S, T> as SimdBase<S>>::Mask {
         sums.simd_lt(self.sums) | (sums.simd_eq(self.sums) & tags.simd_lt(self.tags))
