@@ -33,7 +33,7 @@ fn clouds_that_do_not_fit() -> Result<()> {
     refused(chamfer(x(), other(&[2, 4, 3], DType::I64)), "chamfer", "f32 or f64, got i64");
     refused(chamfer(x(), other(&[2, 4, 0], DType::F64)), "chamfer", "D ≥ 1");
     refused(chamfer(x(), other(&[3], DType::F64)), "chamfer", "got [3]");
-    refused(chamfer(x(), other(&[1 << 40, 0, 3], DType::F64)), "chamfer", "at most");
+    refused(chamfer(x(), other(&[1 << 30, 0, 3], DType::F64)), "chamfer", "at most");
     refused(chamfer(Batch::ragged(x(), [5, 1]), x()), "chamfer", "0..=4, got 5 for cloud 0");
     refused(chamfer(Batch::ragged(x(), [1]), x()), "chamfer", "got 1 lengths");
     refused(

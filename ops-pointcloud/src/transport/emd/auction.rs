@@ -70,8 +70,12 @@ pub(super) struct Auction<'a> {
 #[derive(Default)]
 pub(super) struct Review {
     pub(super) cost: f64,
+    /// The best values of the mass that is not placed. Before the first phase, this is a lower bound.
+    pub(super) unplaced: f64,
     /// How far lots lie above their sources' best values, which is the cost less the dual bound.
     pub(super) gap: f64,
+    /// The same for the one lot that lies farthest above.
+    pub(super) widest_gap: f64,
     /// The greatest value of a lot, which sets the size of rounding errors.
     pub(super) scale: f64,
 }
@@ -113,18 +117,21 @@ impl<'a> Auction<'a> {
                 source.level = market.offer(points.point(index), shortlist, 0.0).0.best;
             }
         });
-        let mut review = Review::default();
+        let unplaced = self.sources.iter().map(|source| source.excess as f64 * source.level).sum();
+        let mut review = Review { unplaced, ..Review::default() };
         for (sink, lot) in self.placed_lots() {
             let value = lot.cost + self.market.price(sink);
             review.cost += lot.mass as f64 * lot.cost;
-            review.gap += lot.mass as f64 * (value - self.sources[lot.source as usize].level);
+            let gap = value - self.sources[lot.source as usize].level;
+            review.gap += lot.mass as f64 * gap;
+            review.widest_gap = review.widest_gap.max(gap);
             review.scale = review.scale.max(value);
         }
         review
     }
 
-    /// Places all mass to within `epsilon`. A [review](Auction::review) must come first.
-    pub(super) fn run_phase(&mut self, epsilon: f64) -> Result<()> {
+    /// Places all mass to within `epsilon`, and counts the bids. A [review](Auction::review) must come first.
+    pub(super) fn run_phase(&mut self, epsilon: f64) -> Result<usize> {
         self.sources.iter_mut().for_each(|source| source.level += epsilon);
         for sink in 0..self.sinks.len() {
             let (mut previous, mut place) = (NONE, self.sinks[sink].first_lot);
@@ -138,15 +145,53 @@ impl<'a> Auction<'a> {
             }
         }
         // A survey costs about as much as this many searches gain by it.
-        let (survey_period, mut searches) = (self.sinks.len().div_ceil(64), 0);
+        let (survey_period, mut searches, mut bids) = (self.sinks.len().div_ceil(64), 0, 0);
         while let Some(source) = self.waiting.pop() {
             searches += usize::from(self.bid(source, epsilon)?);
+            bids += 1;
             if searches == survey_period {
                 self.market.survey();
                 searches = 0;
             }
         }
+        Ok(bids)
+    }
+
+    /// Keeps the plan, and raises the price of each sink that a source prefers to one of its own by more than `slack`.
+    ///
+    /// This is Bellman and Ford's method. For an optimal plan it comes to rest at prices that prove it so, which spares
+    /// the remaining phases. Otherwise it stops after `steps`.
+    pub(super) fn prove(&mut self, slack: f64, mut steps: usize) -> Result<()> {
+        // Here a source's level is the greatest value of its lots.
+        let mut is_waiting = Buffer::<bool>::zeroed(self.sources.len())?;
+        (0..self.sinks.len()).for_each(|sink| self.wake_holders(sink, &mut is_waiting));
+        while let Some(source) = self.waiting.pop() {
+            let Some(steps_left) = steps.checked_sub(1) else { continue };
+            (steps, is_waiting[source]) = (steps_left, false);
+            let level = self.sources[source].level;
+            for (sink, cost) in self.shortlists[source].entries() {
+                if cost + self.market.price(sink) < level - slack {
+                    self.market.raise(sink, level - cost);
+                    self.wake_holders(sink, &mut is_waiting);
+                }
+            }
+        }
         Ok(())
+    }
+
+    /// Lifts the levels of a sink's sources to their lots' values, and has those that rose wait.
+    fn wake_holders(&mut self, sink: usize, is_waiting: &mut [bool]) {
+        let mut place = self.sinks[sink].first_lot;
+        while let Some(lot) = self.lots.get(place as usize) {
+            let (source, value) = (lot.source as usize, lot.cost + self.market.price(sink));
+            if value > self.sources[source].level {
+                self.sources[source].level = value;
+                if !std::mem::replace(&mut is_waiting[source], true) {
+                    self.waiting.push(source);
+                }
+            }
+            place = lot.next;
+        }
     }
 
     pub(super) fn flows(&self) -> Result<List<Flow>> {

@@ -25,6 +25,11 @@ pub(super) struct Shortlist {
 impl Shortlist {
     pub(super) const EMPTY: Self =
         Self { sinks: [0; SHORTLIST], costs: [f64::INFINITY; SHORTLIST], threshold: f64::NEG_INFINITY };
+
+    /// Each sink, with its cost.
+    pub(super) fn entries(self) -> impl Iterator<Item = (usize, f64)> {
+        self.sinks.into_iter().map(|sink| sink as usize).zip(self.costs)
+    }
 }
 
 /// A good sink for a source.

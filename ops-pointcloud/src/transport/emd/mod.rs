@@ -89,7 +89,7 @@ impl Emd {
     }
 
     /// Limits the solver's phases, each of which narrows the gap about fivefold. Running out is an error that gives the
-    /// bounds reached. There is no limit at first, and the optimum takes about twenty.
+    /// bounds reached. There is no limit at first, and the optimum takes ten to twenty.
     pub fn max_phases(self, max_phases: usize) -> Self {
         Self { max_phases, ..self }
     }

@@ -13,10 +13,16 @@ use crate::transport::Problem;
 
 /// The units that a cloud's mass is cut into, at most.
 const UNITS: u64 = 1 << 60;
+/// The lots that a sink may hold without slowing its bids much.
+const FEW_LOTS: f64 = 32.0;
+/// The first ε, as a share of the range of costs.
+const FIRST_EPSILON: f64 = 1.0 / 32.0;
 /// By how much each phase cuts ε.
 const SCALING: f64 = 5.0;
 /// The least ε, as a share of the values that it is added to. Half of it must still raise a price.
 const RESOLUTION: f64 = 16.0 * f64::EPSILON;
+/// Costs that differ by this share are equal but for the order of their sums.
+const SAME_COST: f64 = 1e-13;
 
 pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
     let Problem { clouds, pair, weights, mut slopes } = problem;
@@ -28,9 +34,13 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
     let sides = [side(0)?, side(1)?];
     drop(weights);
 
-    // A sink should hold few lots, and sources that coincide would all bid for the same sinks.
-    let merit = |side: &Side| (side.masses.len(), -diameter(&[side], options.distance));
-    let is_reversed = merit(&sides[0]) > merit(&sides[1]);
+    // Sources bid least if they are many and spread out. But a bid reads all lots of its sink, so those must be few.
+    let flaws = |sinks: &Side, sources: &Side| {
+        let heaviest = sinks.masses.iter().max().map_or(0.0, |&mass| mass as f64 / total as f64);
+        let bulk = sinks.masses.len() as f64 * diameter(&[sinks], Distance::Euclidean);
+        (FEW_LOTS.max(heaviest * sources.masses.len() as f64), bulk)
+    };
+    let is_reversed = flaws(&sides[0], &sides[1]) < flaws(&sides[1], &sides[0]);
     let roles = if is_reversed { [&sides[1], &sides[0]] } else { [&sides[0], &sides[1]] };
     let (mut flows, gap) = find_flows(options, roles, total)?;
     if is_reversed {
@@ -75,16 +85,25 @@ fn find_flows(options: &Emd, sides: [&Side; 2], total: u64) -> Result<(List<Flow
         if distance == Distance::Squared { 2.0 * largest.sqrt() * among_sinks.sqrt() } else { among_sinks };
     let mut auction =
         Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, range)?;
-    auction.review();
+    // A phase with an ε of this share of a lower bound is sure to be the last, so no smaller one is needed.
+    let tolerance = options.tolerance.unwrap_or(0.0);
+    let enough = tolerance * auction.review().unplaced / total as f64;
     let least_epsilon = |scale: f64| (RESOLUTION * scale).max(f64::MIN_POSITIVE);
-    let (mut epsilon, mut phases) = ((range / SCALING).max(least_epsilon(largest)), 0);
+    let (mut epsilon, mut phases) = ((FIRST_EPSILON * range).max(enough).max(least_epsilon(largest)), 0);
+    let mut last_cost = f64::INFINITY;
     let gap = loop {
-        auction.run_phase(epsilon)?;
+        let bids = auction.run_phase(epsilon)?;
         phases += 1;
-        let review = auction.review();
-        let (cost, gap) = (review.cost / total as f64, review.gap.min(review.cost) / total as f64);
+        let mut review = auction.review();
         let least = least_epsilon(review.scale);
-        if gap <= options.tolerance.unwrap_or(RESOLUTION) * cost || epsilon <= 2.0 * least {
+        // A plan that a whole phase could not improve is probably the best.
+        if (review.cost - last_cost).abs() <= SAME_COST * review.cost {
+            auction.prove(least, 4 * bids)?;
+            review = auction.review();
+        }
+        last_cost = review.cost;
+        let (cost, gap) = (review.cost / total as f64, review.gap.min(review.cost) / total as f64);
+        if gap <= tolerance * cost || review.widest_gap.min(epsilon) <= 2.0 * least {
             break gap;
         }
         ensure!(
@@ -93,7 +112,7 @@ fn find_flows(options: &Emd, sides: [&Side; 2], total: u64) -> Result<(List<Flow
             "after {phases} phases the distance is only known to lie between {} and {cost}",
             cost - gap
         );
-        epsilon = (epsilon / SCALING).max(least);
+        epsilon = (tolerance * (cost - gap)).clamp(epsilon / SCALING, epsilon / 2.0).max(least);
     };
     let mut flows = auction.flows()?;
     drop(auction);
