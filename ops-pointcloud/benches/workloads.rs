@@ -23,31 +23,29 @@ fn main() -> ExitCode {
         Workload::new("emd-8k", |timer| time_exact_emd(timer, surfaces(1, 8192, 1.2)?)),
         Workload::new("sinkhorn-4k", |timer| time_sinkhorn(timer, surfaces(1, 4096, 1.2)?)),
     ];
-    let mut by_name = |name: String, work: Box<dyn Fn(&mut Timer) -> Result<()>>| {
-        workloads.push(Workload::new(name, work).only_by_name());
-    };
-    by_name("emd-100k".into(), Box::new(|timer| time_emd_once(timer, 0.01, surfaces(1, 100_000, 1.2)?)));
+    workloads.extend(further_workloads().into_iter().map(Workload::only_by_name));
+    run_workloads(&workloads)
+}
+
+/// Large and awkward clouds, for which there is no peer.
+fn further_workloads() -> Vec<Workload> {
     let cubes = |n, m| Result::<_>::Ok([cube(n, 1.0, 0)?, cube(m, 1.0, 1)?]);
-    by_name(
-        "emd-100k-cubes".into(),
-        Box::new(move |timer| time_emd_once(timer, 0.01, cubes(100_000, 100_000)?)),
-    );
-    by_name("emd-unequal".into(), Box::new(move |timer| time_exact_emd(timer, cubes(2000, 3001)?)));
+    let mut workloads = vec![
+        Workload::new("emd-100k", |timer| time_emd_once(timer, 0.01, surfaces(1, 100_000, 1.2)?)),
+        Workload::new("emd-100k-cubes", move |timer| time_emd_once(timer, 0.01, cubes(100_000, 100_000)?)),
+        Workload::new("emd-unequal", move |timer| time_exact_emd(timer, cubes(2000, 3001)?)),
+    ];
     for kind in AWKWARD {
-        by_name(
-            format!("emd-2k-{kind}"),
-            Box::new(move |timer| time_emd_once(timer, 0.0, awkward(kind, 2000)?)),
-        );
-        by_name(
-            format!("emd-20k-{kind}"),
-            Box::new(move |timer| time_emd_once(timer, 0.01, awkward(kind, 20_000)?)),
-        );
         for (size, count) in [("100k", MILLION / 10), ("1m", MILLION)] {
             let work = move |timer: &mut Timer| time_chamfer(timer, awkward(kind, count)?);
-            by_name(format!("chamfer-{size}-{kind}"), Box::new(work));
+            workloads.push(Workload::new(format!("chamfer-{size}-{kind}"), work));
+        }
+        for (size, count, tolerance) in [("2k", 2000, 0.0), ("20k", 20_000, 0.01)] {
+            let work = move |timer: &mut Timer| time_emd_once(timer, tolerance, awkward(kind, count)?);
+            workloads.push(Workload::new(format!("emd-{size}-{kind}"), work));
         }
     }
-    run_workloads(&workloads)
+    workloads
 }
 
 fn cube(count: usize, side: f64, seed: u64) -> Result<Tensor> {
