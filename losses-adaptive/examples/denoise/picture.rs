@@ -53,7 +53,7 @@ pub(crate) fn write(path: &Path, panels: &[Panel]) -> Result<()> {
                 file,
                 r#"<g transform="translate({left} {top})">
 <text y="16" font-size="16" font-weight="bold">{title}</text><text y="35" font-size="13">{caption}</text>
-<image y="{HEADING}" width="{SIDE}" height="{SIDE}" style="image-rendering: pixelated" href="data:image/png;base64,{}"/>
+<image y="{HEADING}" width="{SIDE}" height="{SIDE}" image-rendering="optimizeSpeed" href="data:image/png;base64,{}"/>
 </g>"#,
                 BASE64_STANDARD.encode(panel.to_png()?)
             )?;

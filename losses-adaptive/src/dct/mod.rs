@@ -1,15 +1,16 @@
 //! The orthonormal discrete cosine transform along any axes.
 
-mod basis;
 mod fourier;
+mod panel;
+mod plan;
 mod strips;
 
 use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
 use tensor_core::{Axes, Context, Result, Tensor, ensure, with_float};
 
-/// Up to this length, a vectorised product with the basis beats a fast Fourier transform of one line at a time.
-const LONGEST_FOR_BASIS: usize = 640;
-/// Building the basis pays once there is a line for every so many elements of one.
+/// Up to this length, transforming a panel of lines beats a Fourier transform of each, even if the length is prime.
+const LONGEST_IN_PANELS: usize = 640;
+/// Planning for panels pays once there is a line for every so many elements of one.
 const LENGTH_PER_LINE: usize = 8;
 
 /// The orthonormal DCT-II along each of `axes`, as SciPy's `dctn(x, axes=axes, norm="ortho")`.
@@ -66,19 +67,19 @@ impl AnyOrderOp for Dct {
 
     fn forward(self, mut x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
         ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
-        for &axis in self.axes.iter().rev() {
-            let length = x.shape()[axis];
-            ensure!(length > 0, Shape, "axis {axis} of the shape {} must not be empty", x.shape());
-            if length == 1 || x.is_empty() {
-                continue;
-            }
-            x = with_float!(x.dtype(), T => {
-                if length <= LONGEST_FOR_BASIS && x.len() / length >= length / LENGTH_PER_LINE {
-                    strips::transform::<T>(x, axis, self.direction)
-                } else {
-                    fourier::transform::<T>(x, axis, self.direction)
-                }
-            })?;
+        for &axis in &self.axes {
+            ensure!(x.shape()[axis] > 0, Shape, "axis {axis} of the shape {} must not be empty", x.shape());
+        }
+        let suits_panels =
+            |length| length <= LONGEST_IN_PANELS && x.len() / length >= length / LENGTH_PER_LINE;
+        let (in_panels, by_line): (Vec<usize>, Vec<usize>) = (self.axes.iter())
+            .filter(|&&axis| x.shape()[axis] > 1 && !x.is_empty())
+            .partition(|&&axis| suits_panels(x.shape()[axis]));
+        if !in_panels.is_empty() {
+            x = with_float!(x.dtype(), T => strips::transform::<T>(x, &in_panels, self.direction))?;
+        }
+        for axis in by_line {
+            x = with_float!(x.dtype(), T => fourier::transform::<T>(x, axis, self.direction))?;
         }
         Ok((x, self))
     }

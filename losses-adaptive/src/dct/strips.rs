@@ -1,92 +1,148 @@
-//! Bringing the lines along an axis side by side for [`Basis`], one cache-sized strip at a time.
+//! Bringing the lines along each axis side by side into panels, one cache-sized strip at a time.
 
 use tensor_core::cpu::{Matrix, parallel};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
 use super::Direction;
-use super::basis::{Basis, panel_width};
+use super::panel::{Panel, panel_width};
+use super::plan::Plan;
 use crate::blocks::{Blocks, overwrite};
 
-/// Panels in a strip. Its rows are long enough to be prefetched, and their odd length spreads them over the cache.
-const PANELS: usize = 7;
+/// The most panels in a strip. Its rows are then long enough to be prefetched.
+const PANELS: usize = 9;
+/// A slab of about this many bytes stays in the second-level cache while all of its axes are transformed.
+const SLAB_BYTES: usize = 1 << 18;
 
-/// `x` must not be empty, and the axis must have a length of at least 2.
-pub(super) fn transform<T: Float>(x: Tensor, axis: usize, direction: Direction) -> Result<Tensor> {
-    let (length, inner) = (x.shape()[axis], x.shape()[axis + 1..].iter().product());
-    let axis = Strips { basis: Basis::<T>::new(length, direction)?, length, inner };
-    overwrite(x, |source, out| {
-        if 2 * inner > panel_width::<T>() {
-            axis.by_copying(source, out)
-        } else {
-            axis.by_transposing(source, out)
+/// `x` must not be empty. The axes must ascend and have lengths of at least 2.
+pub(super) fn transform<T: Float>(x: Tensor, axes: &[usize], direction: Direction) -> Result<Tensor> {
+    let passes =
+        axes.iter().map(|&axis| Pass::<T>::new(&x.shape()[axis..], direction)).collect::<Result<Vec<_>>>()?;
+    let is_outer = |pass: &Pass<T>| !pass.transposes() && pass.matrix_len() * size_of::<T>() > SLAB_BYTES;
+    let (outer, inner) = passes.split_at(passes.partition_point(is_outer));
+    // Lanes past the last line keep old values, which reach no other lane.
+    let make_scratch = || Buffer::<T>::zeroed(passes.iter().map(Pass::scratch_len).max().unwrap_or(0));
+    overwrite(x, |mut source, out| {
+        if let Some(first) = inner.first() {
+            let slab_len = (SLAB_BYTES / size_of::<T>()).next_multiple_of(first.step_len());
+            let source = source.take();
+            parallel::try_for_each_with(
+                out.chunks_mut(slab_len).enumerate(),
+                make_scratch,
+                |scratch, (slab, out)| {
+                    let mut source = source.map(|x| &x[slab * slab_len..][..out.len()]);
+                    inner.iter().try_for_each(|pass| pass.transform_slab(source.take(), out, scratch))
+                },
+            )?;
         }
+        outer.iter().try_for_each(|pass| {
+            let (blocks, source) = (pass.blocks(out.len()), source.take());
+            parallel::try_for_each_with(
+                blocks.split(Some(out)).enumerate(),
+                make_scratch,
+                |scratch, (block, out)| {
+                    pass.transform_block(blocks, block, source, out, scratch);
+                    Ok(())
+                },
+            )
+        })
     })
 }
 
-/// The transform along the middle axis of an array of shape `[_, length, inner]`.
-struct Strips<T: Float> {
-    basis: Basis<T>,
+/// The transform down the columns of a stack of `length` by `inner` matrices. Without a source, it works in place.
+struct Pass<T: Float> {
+    plan: Plan<T>,
     length: usize,
     inner: usize,
 }
 
-impl<T: Float> Strips<T> {
-    /// Where neighbouring lines already lie side by side, a strip is some columns of one matrix.
-    fn by_copying(&self, source: Option<&[T]>, out: &mut [T]) -> Result<()> {
-        let width = self.inner.next_multiple_of(panel_width::<T>()).min(PANELS * panel_width::<T>());
-        let blocks = Blocks { len: out.len(), row_len: self.inner, height: self.length, width };
-        let jobs = blocks.split(Some(out)).enumerate();
-        parallel::try_for_each_with(
-            jobs,
-            || self.scratch(width),
-            |scratch, (block, mut out)| {
-                let ((rows, columns), (strip, packed)) =
-                    (blocks.extent(block), scratch.split_at_mut(self.length * width));
-                for ((to, out), row) in strip.chunks_mut(width).zip(&out).zip(rows) {
-                    let from = source.map_or(&**out, |x| &x[row * self.inner..][columns.clone()]);
-                    to[..columns.len()].copy_from_slice(from);
-                }
-                self.transform_panels(strip, columns.len(), packed);
-                for (out, from) in out.iter_mut().zip(strip.chunks(width)) {
-                    out.copy_from_slice(&from[..columns.len()]);
-                }
-                Ok(())
-            },
-        )
+impl<T: Float> Pass<T> {
+    /// For the first axis of `shape`.
+    fn new(shape: &[usize], direction: Direction) -> Result<Self> {
+        Ok(Self {
+            plan: Plan::new(shape[0], direction)?,
+            length: shape[0],
+            inner: shape[1..].iter().product(),
+        })
     }
 
-    /// Where few lines or none lie side by side, a strip is the transpose of as many matrices as a panel has lanes.
-    fn by_transposing(&self, source: Option<&[T]>, out: &mut [T]) -> Result<()> {
-        let (lanes, matrix_len) = (panel_width::<T>(), self.length * self.inner);
-        let (width, strip_len) = (self.inner * lanes, matrix_len * lanes);
-        let job_len = (parallel::GRAIN / 4).next_multiple_of(strip_len);
-        parallel::try_for_each_with(
-            out.chunks_mut(job_len).enumerate(),
-            || self.scratch(width),
-            |scratch, (job, out)| {
-                let (strip, packed) = scratch.split_at_mut(strip_len);
-                for (out, start) in out.chunks_mut(strip_len).zip((job * job_len..).step_by(strip_len)) {
-                    let (from, count) =
-                        (source.map_or(&*out, |x| &x[start..][..out.len()]), out.len() / matrix_len);
-                    Matrix::row_major(from, [count, matrix_len])?.transposed().copy_to(strip, lanes)?;
-                    self.transform_panels(strip, width, packed);
-                    Matrix::strided(strip, [count, matrix_len], [1, lanes])?.copy_to(out, matrix_len)?;
-                }
-                Ok(())
-            },
-        )
+    /// Whether too few lines lie side by side. A strip is then the transpose of as many matrices as a panel has lanes,
+    /// and otherwise some columns of one matrix.
+    fn transposes(&self) -> bool {
+        2 * self.inner <= panel_width::<T>()
     }
 
-    /// Room for a strip and one more panel. Lanes past the last line keep old values, which reach no other lane.
-    fn scratch(&self, width: usize) -> Result<Buffer<T>> {
-        Buffer::zeroed(self.length * (width + panel_width::<T>()))
+    fn matrix_len(&self) -> usize {
+        self.length * self.inner
     }
 
-    fn transform_panels(&self, strip: &mut [T], lines: usize, packed: &mut [T]) {
-        let stride = strip.len() / self.length;
+    /// The elements that are best transformed together.
+    fn step_len(&self) -> usize {
+        self.matrix_len() * if self.transposes() { panel_width::<T>() } else { 1 }
+    }
+
+    /// The distance between the rows of a strip. An odd number of panels spreads them over the cache.
+    fn stride(&self) -> usize {
+        let panels = if self.transposes() {
+            self.inner
+        } else {
+            self.inner.div_ceil(panel_width::<T>()).min(PANELS) | 1
+        };
+        panels * panel_width::<T>()
+    }
+
+    /// A strip and one more panel.
+    fn scratch_len(&self) -> usize {
+        self.length * (self.stride() + panel_width::<T>())
+    }
+
+    fn blocks(&self, len: usize) -> Blocks {
+        Blocks { len, row_len: self.inner, height: self.length, width: self.stride() }
+    }
+
+    fn transform_slab(&self, source: Option<&[T]>, out: &mut [T], scratch: &mut [T]) -> Result<()> {
+        if !self.transposes() {
+            let blocks = self.blocks(out.len());
+            for (block, out) in blocks.split(Some(out)).enumerate() {
+                self.transform_block(blocks, block, source, out, scratch);
+            }
+            return Ok(());
+        }
+        let (lanes, matrix_len) = (panel_width::<T>(), self.matrix_len());
+        for (out, start) in out.chunks_mut(self.step_len()).zip((0..).step_by(self.step_len())) {
+            let (from, count) = (source.map_or(&*out, |x| &x[start..][..out.len()]), out.len() / matrix_len);
+            Matrix::row_major(from, [count, matrix_len])?.transposed().copy_to(scratch, lanes)?;
+            self.transform_strip(scratch, self.stride());
+            Matrix::strided(scratch, [count, matrix_len], [1, lanes])?.copy_to(out, matrix_len)?;
+        }
+        Ok(())
+    }
+
+    fn transform_block(
+        &self,
+        blocks: Blocks,
+        block: usize,
+        source: Option<&[T]>,
+        out: Vec<&mut [T]>,
+        scratch: &mut [T],
+    ) {
+        let (rows, columns) = blocks.extent(block);
+        for ((to, out), row) in scratch.chunks_mut(blocks.width).zip(&out).zip(rows) {
+            to[..columns.len()]
+                .copy_from_slice(source.map_or(out, |x| &x[row * self.inner..][columns.clone()]));
+        }
+        self.transform_strip(scratch, columns.len());
+        for (out, from) in out.into_iter().zip(scratch.chunks(blocks.width)) {
+            out.copy_from_slice(&from[..columns.len()]);
+        }
+    }
+
+    fn transform_strip(&self, scratch: &mut [T], lines: usize) {
+        let stride = self.stride();
+        let (strip, spare) = scratch.split_at_mut(self.length * stride);
         with_simd!(simd => for left in (0..lines).step_by(panel_width::<T>()) {
-            self.basis.transform(simd, &mut strip[left..], stride, packed);
+            let mut spare = Panel { data: &mut *spare, stride: panel_width::<T>() };
+            Panel { data: &mut strip[left..], stride }.transform(simd, &self.plan, &mut spare);
         });
     }
 }

@@ -127,12 +127,13 @@ fn masked_padding_changes_nothing_even_if_it_is_nan() -> Result<()> {
 
 #[test]
 fn channels_first_and_last_agree() -> Result<()> {
+    type Make<'a> = dyn Fn(Channels) -> Result<AdaptiveLoss> + 'a;
     let (tape, options) = (Tape::inference(), Options::new().dtype(DType::F64));
     let image = |representation| {
         move |channels| AdaptiveLoss::image([18, 17], channels, ColorSpace::Yuv, representation, options)
     };
     let volume = |channels| AdaptiveLoss::volume([4, 5, 6], channels, options);
-    let kinds: [(&dyn Fn(Channels) -> Result<AdaptiveLoss>, &[usize]); 3] = [
+    let kinds: [(&Make, &[usize]); 3] = [
         (&image(Representation::default()), &[2, 3, 18, 17]),
         (&image(Representation::Dct), &[2, 3, 18, 17]),
         (&volume, &[2, 3, 4, 5, 6]),

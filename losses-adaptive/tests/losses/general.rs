@@ -30,7 +30,7 @@ fn at(dtype: DType, x: f64, alpha: f64) -> Result<[f64; 4]> {
 fn it_is_right_where_the_textbook_formula_cancels_or_overflows() -> Result<()> {
     use DType::{F32, F64};
     let [loss, by_x, by_alpha, by_scale] = [0, 1, 2, 3];
-    let rows: [(DType, f64, f64, &[(usize, f64)]); 13] = [
+    let rows: [(_, _, _, &[(usize, f64)]); 13] = [
         (F32, 1.0, 0.001, &[(by_alpha, 0.0050389)]),
         (F32, 0.01, 0.001, &[(loss, 4.99988e-5)]),
         (F32, 1e-4, 1.0, &[(loss, 5e-9)]),
@@ -68,7 +68,7 @@ fn at_two_the_slope_by_alpha_is_that_of_the_number_below() -> Result<()> {
 
 #[test]
 fn plain_numbers_give_the_named_losses() -> Result<()> {
-    let named: [(f64, fn(f64) -> f64); 6] = [
+    let named: [(_, fn(f64) -> _); 6] = [
         (2.0, |z| z / 2.0),
         (1.0, |z| (1.0 + z).sqrt() - 1.0),
         (0.0, |z| (z / 2.0).ln_1p()),

@@ -54,6 +54,17 @@ fn every_kernel_of_the_dct_runs_on_every_instruction_set() -> Result<()> {
 }
 
 #[test]
+fn several_axes_at_once_equal_one_after_another() -> Result<()> {
+    // The first axis is too large for a slab, and the others are transformed slab by slab.
+    let (tape, x) = (Tape::inference(), normal(0, [24, 40, 52, 2]));
+    let want = (0..3).try_fold(tape.input(x.clone()), dct)?;
+    let got = dct(tape.input(x.clone()), 0..3)?;
+    assert_close(got.value(), want.value(), 1e-13);
+    assert_close(inverse_dct(got, 0..3)?.value(), &x, 1e-13);
+    Ok(())
+}
+
+#[test]
 fn transforms_do_not_depend_on_the_number_of_threads() -> Result<()> {
     let x = normal(0, [40, 50, 60]).to_dtype(DType::F32)?;
     let run =
