@@ -6,6 +6,7 @@ mod dct;
 mod family;
 mod fused;
 mod general;
+mod prefetch;
 mod sample;
 mod wavelet;
 

@@ -8,9 +8,12 @@ use super::Direction;
 use super::panel::{Panel, panel_width};
 use super::plan::Plan;
 use crate::blocks::{Blocks, overwrite};
+use crate::prefetch::prefetch;
 
 /// The most panels in a strip. Its rows are then long enough to be prefetched.
 const PANELS: usize = 9;
+/// How far the prefetching runs ahead of the copying.
+const ROWS_AHEAD: usize = 4;
 /// A slab of about this many bytes stays in the second-level cache while all of its axes are transformed.
 const SLAB_BYTES: usize = 1 << 18;
 
@@ -123,17 +126,21 @@ impl<T: Float> Pass<T> {
         blocks: Blocks,
         block: usize,
         source: Option<&[T]>,
-        out: Vec<&mut [T]>,
+        mut out: Vec<&mut [T]>,
         scratch: &mut [T],
     ) {
         let (rows, columns) = blocks.extent(block);
-        for ((to, out), row) in scratch.chunks_mut(blocks.width).zip(&out).zip(rows) {
-            to[..columns.len()]
-                .copy_from_slice(source.map_or(out, |x| &x[row * self.inner..][columns.clone()]));
+        let input = |row: usize| {
+            source.map_or(&*out[row], |x| &x[(rows.start + row) * self.inner..][columns.clone()])
+        };
+        for (row, to) in scratch.chunks_mut(blocks.width).take(self.length).enumerate() {
+            prefetch(input((row + ROWS_AHEAD).min(self.length - 1)));
+            to[..columns.len()].copy_from_slice(input(row));
         }
         self.transform_strip(scratch, columns.len());
-        for (out, from) in out.into_iter().zip(scratch.chunks(blocks.width)) {
-            out.copy_from_slice(&from[..columns.len()]);
+        for (row, from) in scratch.chunks(blocks.width).take(self.length).enumerate() {
+            prefetch(out[(row + ROWS_AHEAD).min(self.length - 1)]);
+            out[row].copy_from_slice(&from[..columns.len()]);
         }
     }
 

@@ -12,7 +12,7 @@ use super::tile::LARGEST_RATIO;
 use super::{Tile, Wanted};
 
 /// An exponential magnifies its argument's relative error by the argument. This much keeps five digits of an `f32`.
-const LARGEST_EXPONENT: f64 = 20.0;
+const LARGEST_EXPONENT: f64 = 16.0;
 /// The α for which L < 1 puts t and m within the reach of the series, as ∂ρ/∂α needs.
 const SERIES_ALPHAS: [f64; 2] = [-2.0, 4.0];
 /// The α for which u does not underflow before ρ does.
@@ -80,9 +80,9 @@ pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
 /// Whether every lane was in range. The others have a NaN in `power`.
 #[inline(always)]
 fn evaluate_lanes<T: Float>(horner: Horner, tile: &mut Tile<T>, wanted: Wanted) -> bool {
-    tile.take_logarithms();
+    tile.take_logarithms(horner);
     let is_complete =
-        take_powers(tile, if wanted == Wanted::AllSlopes { SERIES_ALPHAS } else { MODERATE_ALPHAS });
+        take_powers(horner, tile, if wanted == Wanted::AllSlopes { SERIES_ALPHAS } else { MODERATE_ALPHAS });
     match wanted {
         Wanted::Values => values(horner, tile),
         Wanted::Slopes => slopes_by_x_and_scale(tile),
@@ -95,7 +95,7 @@ fn evaluate_lanes<T: Float>(horner: Horner, tile: &mut Tile<T>, wanted: Wanted) 
 }
 
 #[inline(always)]
-fn take_powers<T: Float>(tile: &mut Tile<T>, [low, high]: [f64; 2]) -> bool {
+fn take_powers<T: Float>(horner: Horner, tile: &mut Tile<T>, [low, high]: [f64; 2]) -> bool {
     let mut misses = 0u32;
     for i in tile.lanes() {
         let (alpha, gap) = (tile.shape[i], tile.gap[i]);
@@ -104,7 +104,7 @@ fn take_powers<T: Float>(tile: &mut Tile<T>, [low, high]: [f64; 2]) -> bool {
             & (tile.ratio[i] <= T::from_f64(LARGEST_RATIO))
             & (alpha >= T::from_f64(low))
             & (alpha <= T::from_f64(high));
-        let power = math::exp(exponent);
+        let power = horner.exp(exponent);
         tile.power[i] = if is_in_range { power } else { T::nan() };
         misses |= u32::from(!is_in_range);
     }

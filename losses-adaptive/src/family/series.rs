@@ -1,4 +1,7 @@
-//! Divided differences of E(t) = (eᵗ − 1)/t near 0, where their closed forms cancel.
+//! Power series: divided differences of E(t) = (eᵗ − 1)/t near 0, where their closed forms cancel, and a logarithm and
+//! an exponential that take under half the work of the general ones because their range is known.
+
+use std::f64::consts::{LN_2, LOG2_E};
 
 use tensor_core::Float;
 use tensor_core::cpu::simd::prelude::*;
@@ -33,10 +36,39 @@ impl Horner {
         if self.is_fused { sum.mul_add(at, coefficient) } else { sum * at + coefficient }
     }
 
+    /// ln(1 + u), for a finite u ≥ 0.
+    #[inline(always)]
+    pub(super) fn ln_1p<T: Float>(self, u: T) -> T {
+        let (significand, exponent) = (T::one() + u).split_exponent();
+        // Below √2 − 1 the exponent is 0, and u still has the digits that the sum has lost.
+        let f = if u < T::from_f64(0.4) { u } else { significand - T::one() };
+        // ln(1 + f) = 2·atanh s.
+        let s = f / (T::from_f64(2.0) + f);
+        let mut sum = T::from_f64(2.0 / (2 * T::LN_TERMS + 1) as f64);
+        for k in (0..T::LN_TERMS).rev() {
+            sum = self.step(sum, s * s, T::from_f64(2.0 / (2 * k + 1) as f64));
+        }
+        self.step(exponent, T::from_f64(LN_2), s * sum)
+    }
+
+    /// eʸ, for |y| ≤ 80. Its relative error grows with y about as much as rounding y causes.
+    #[inline(always)]
+    pub(super) fn exp<T: Float>(self, y: T) -> T {
+        // Adding this and taking it away rounds to a whole number.
+        let shift = T::from_f64(1.5) / T::epsilon();
+        let n = self.step(y, T::from_f64(LOG2_E), shift) - shift;
+        let rest = self.step(n, T::from_f64(-LN_2), y);
+        self.step(self.leading_terms(rest, T::EXP_TERMS), rest, T::one()) * n.power_of_two()
+    }
+
     /// E(t), for |t| ≤ 1.
     #[inline(always)]
     pub(super) fn value<T: Float>(self, t: T) -> T {
-        let terms = if size_of::<T>() == 4 { 10 } else { 18 };
+        self.leading_terms(t, if size_of::<T>() == 4 { 10 } else { 18 })
+    }
+
+    #[inline(always)]
+    fn leading_terms<T: Float>(self, t: T, terms: usize) -> T {
         let mut sum = T::from_f64(COEFFICIENTS[terms - 1]);
         for k in 2..terms + 1 {
             sum = self.step(sum, t, T::from_f64(COEFFICIENTS[terms - k]));

@@ -6,6 +6,7 @@ use tensor_core::cpu::math;
 use tensor_core::{Float, with_simd};
 
 use super::exact::{Slopes, log_ratio};
+use super::series::Horner;
 use super::tile::LARGEST_RATIO;
 use super::{Tile, Wanted};
 
@@ -60,7 +61,7 @@ fn log_normaliser<T: Float>(df: T) -> (T, T) {
 }
 
 pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
-    let is_complete = with_simd!(_ => evaluate_lanes(tile, wanted));
+    let is_complete = with_simd!(simd => evaluate_lanes(Horner::on(simd), tile, wanted));
     if is_complete {
         return;
     }
@@ -89,9 +90,9 @@ fn is_in_range<T: Float>(ratio: T) -> bool {
 
 /// Whether every lane was in range.
 #[inline(always)]
-fn evaluate_lanes<T: Float>(tile: &mut Tile<T>, wanted: Wanted) -> bool {
+fn evaluate_lanes<T: Float>(horner: Horner, tile: &mut Tile<T>, wanted: Wanted) -> bool {
     let (one, half) = (T::one(), T::from_f64(0.5));
-    tile.take_logarithms();
+    tile.take_logarithms(horner);
     if wanted == Wanted::Values {
         for i in tile.lanes() {
             tile.result[i] = half * (tile.shape[i] + one) * tile.log[i];

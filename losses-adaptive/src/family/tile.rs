@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use tensor_core::Float;
-use tensor_core::cpu::math;
 
 use super::exact::Slopes;
+use super::series::Horner;
 
 /// The columns in a tile. All of its arrays together stay in the first-level cache.
 pub(crate) const TILE: usize = 256;
@@ -90,13 +90,13 @@ impl<T: Float> Tile<T> {
         0..self.width.min(TILE).div_ceil(VECTOR) * VECTOR
     }
 
-    /// Fills `ratio` and `log`, with which both families begin.
+    /// Fills `ratio` and `log`, with which both families begin. Past [`LARGEST_RATIO`], `log` means nothing.
     #[inline(always)]
-    pub(super) fn take_logarithms(&mut self) {
+    pub(super) fn take_logarithms(&mut self, horner: Horner) {
         for i in self.lanes() {
             let r = self.x[i] * self.inverse_scale[i];
             self.ratio[i] = r * r * self.inverse_spread[i];
-            self.log[i] = math::ln_1p(self.ratio[i]);
+            self.log[i] = horner.ln_1p(self.ratio[i]);
         }
     }
 

@@ -12,6 +12,7 @@ use tensor_core::{Float, Result, Tensor, with_simd};
 
 use crate::blocks::{Blocks, overwrite};
 use crate::family::{Formula, TILE, Tile, Wanted};
+use crate::prefetch::prefetch;
 
 /// Rows of a block: enough to repay preparing the columns, and few enough to add in `f32`.
 const MOST_ROWS: usize = 128;
@@ -78,8 +79,9 @@ impl<'a, T: Float> Kernel<'a, T> {
                 |scratch, (block, mut out)| {
                     for (within, rows) in self.tiles(block) {
                         self.load_columns(&mut scratch.tile, block, &within, Wanted::Values);
-                        for (range, out) in rows.zip(&mut out) {
-                            let out = &mut out[within.start..][..range.len()];
+                        for (row, range) in rows.enumerate() {
+                            self.prefetch_next_row(source, &range);
+                            let out = piece(&mut out, row, &within);
                             self.evaluate(
                                 scratch,
                                 source.map_or(out, |x| &x[range.clone()]),
@@ -109,6 +111,7 @@ impl<'a, T: Float> Kernel<'a, T> {
                 for (within, rows) in self.tiles(block) {
                     self.load_columns(&mut scratch.tile, block, &within, Wanted::Values);
                     for range in rows {
+                        self.prefetch_next_row(Some(x), &range);
                         self.evaluate(scratch, &x[range.clone()], range, Wanted::Values);
                         with_simd!(_ => add_values(&mut sums, scratch));
                     }
@@ -155,10 +158,8 @@ impl<'a, T: Float> Kernel<'a, T> {
                     let zeros = [T::zero(); TILE];
                     let mut sums = ColumnSums { weight: zeros, by_shape: zeros, by_scale: zeros };
                     for (row, range) in rows.enumerate() {
-                        let out = by_x
-                            .get_mut(row)
-                            .map(|out| &mut out[within.start..][..range.len()])
-                            .unwrap_or_default();
+                        self.prefetch_next_row(source, &range);
+                        let out = piece(&mut by_x, row, &within);
                         self.evaluate(scratch, source.map_or(out, |x| &x[range.clone()]), range, wanted);
                         with_simd!(_ => add_slopes(&mut sums, scratch, out));
                     }
@@ -203,6 +204,11 @@ impl<'a, T: Float> Kernel<'a, T> {
         self.formula.prepare_columns(tile, wanted);
     }
 
+    fn prefetch_next_row(&self, source: Option<&[T]>, range: &Range<usize>) {
+        let next = range.start + self.blocks.row_len..range.end + self.blocks.row_len;
+        [source, self.weights].into_iter().filter_map(|all| all?.get(next.clone())).for_each(prefetch);
+    }
+
     /// Runs the formula on `x`, which is the elements in `range`.
     fn evaluate(
         &self,
@@ -228,6 +234,14 @@ impl<'a, T: Float> Kernel<'a, T> {
         weights[padding].fill(T::zero());
         self.formula.evaluate_row(tile, wanted);
     }
+}
+
+/// A tile's part of one row of a block's output, which is empty if there is no output. It prefetches the next row's.
+fn piece<'a, T>(rows: &'a mut [&mut [T]], row: usize, within: &Range<usize>) -> &'a mut [T] {
+    rows.get(row + 1).and_then(|next| next.get(within.clone())).into_iter().for_each(prefetch);
+    let Some(row) = rows.get_mut(row) else { return &mut [] };
+    let end = within.end.min(row.len());
+    &mut row[within.start..end]
 }
 
 #[inline(always)]
