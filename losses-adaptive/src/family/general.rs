@@ -69,9 +69,11 @@ pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
         if tile.power[i].is_nan() {
             let alpha = Alpha { value: tile.shape[i].as_f64(), gap: tile.gap[i].as_f64() };
             let (x, scale) = (tile.x[i].as_f64(), tile.scale[i].as_f64());
-            match wanted {
-                Wanted::Values => tile.result[i] = T::from_f64(alpha.loss(x, scale)),
-                _ => tile.set_slopes(i, alpha.slopes(x, scale, wanted == Wanted::AllSlopes)),
+            if wanted.value {
+                tile.value[i] = T::from_f64(alpha.loss(x, scale));
+            }
+            if wanted.slopes {
+                tile.set_slopes(i, alpha.slopes(x, scale, wanted.by_shape));
             }
         }
     }
@@ -82,14 +84,15 @@ pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
 fn evaluate_lanes<T: Float>(horner: Horner, tile: &mut Tile<T>, wanted: Wanted) -> bool {
     tile.take_logarithms(horner);
     let is_complete =
-        take_powers(horner, tile, if wanted == Wanted::AllSlopes { SERIES_ALPHAS } else { MODERATE_ALPHAS });
-    match wanted {
-        Wanted::Values => values(horner, tile),
-        Wanted::Slopes => slopes_by_x_and_scale(tile),
-        Wanted::AllSlopes => {
-            slopes_by_x_and_scale(tile);
-            slopes_by_alpha(horner, tile);
-        }
+        take_powers(horner, tile, if wanted.by_shape { SERIES_ALPHAS } else { MODERATE_ALPHAS });
+    if wanted.value {
+        values(horner, tile);
+    }
+    if wanted.slopes {
+        slopes_by_x_and_scale(tile);
+    }
+    if wanted.by_shape {
+        slopes_by_alpha(horner, tile);
     }
     is_complete
 }
@@ -125,7 +128,7 @@ fn values<T: Float>(horner: Horner, tile: &mut Tile<T>) {
         let t = half * tile.shape[i] * tile.log[i];
         let near = tile.log[i] * horner.value(t);
         let far = (powers(tile, i).0 - one) * tile.inverse_exponent[i];
-        tile.result[i] = half * tile.gap[i].abs() * if t.abs() < one { near } else { far };
+        tile.value[i] = half * tile.gap[i].abs() * if t.abs() < one { near } else { far };
     }
 }
 
@@ -133,8 +136,8 @@ fn values<T: Float>(horner: Horner, tile: &mut Tile<T>) {
 fn slopes_by_x_and_scale<T: Float>(tile: &mut Tile<T>) {
     for i in tile.lanes() {
         let r = tile.x[i] * tile.inverse_scale[i];
-        tile.result[i] = r * powers(tile, i).1 * tile.inverse_scale[i];
-        tile.by_scale[i] = -r * tile.result[i];
+        tile.by_x[i] = r * powers(tile, i).1 * tile.inverse_scale[i];
+        tile.by_scale[i] = -r * tile.by_x[i];
     }
 }
 

@@ -49,13 +49,13 @@ pub(crate) struct Formula {
 }
 
 /// What a pass over a tile computes.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wanted {
-    Values,
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub value: bool,
     /// The derivatives by x and by the scale.
-    Slopes,
-    /// Those, and the derivative by the shape.
-    AllSlopes,
+    pub slopes: bool,
+    /// The derivative by the shape as well.
+    pub by_shape: bool,
 }
 
 impl Family {
@@ -89,15 +89,17 @@ impl Formula {
             Family::Bounded { low, high } => general::prepare_columns(tile, Some([low, high])),
             Family::StudentsT => students_t::prepare_columns(tile),
         }
-        match self.family {
-            _ if !self.is_likelihood || wanted == Wanted::Slopes => tile.normaliser.fill(T::zero()),
-            Family::StudentsT => students_t::normalise(tile, wanted),
-            _ => partition::normalise(tile, wanted),
+        for (order, is_wanted) in [wanted.value, wanted.by_shape].into_iter().enumerate() {
+            match self.family {
+                _ if !(is_wanted && self.is_likelihood) => tile.normaliser[order].fill(T::zero()),
+                Family::StudentsT => students_t::normalise(tile, order),
+                _ => partition::normalise(tile, order),
+            }
         }
-        with_simd!(_ => prepare_scales(tile, self.scale, self.is_likelihood && wanted == Wanted::Values));
+        with_simd!(_ => prepare_scales(tile, self.scale, self.is_likelihood && wanted.value));
     }
 
-    /// Computes ρ, or its derivatives, for the residuals in `x`.
+    /// Computes ρ and its derivatives for the residuals in `x`.
     pub(crate) fn evaluate_row<T: Float>(self, tile: &mut Tile<T>, wanted: Wanted) {
         match self.family {
             Family::StudentsT => students_t::evaluate_row(tile, wanted),
@@ -121,7 +123,7 @@ fn prepare_scales<T: Float>(tile: &mut Tile<T>, scale: Scale, adds_logarithm: bo
     }
     if adds_logarithm {
         for i in tile.lanes() {
-            tile.normaliser[i] += math::ln(tile.scale[i]);
+            tile.normaliser[0][i] += math::ln(tile.scale[i]);
         }
     }
 }

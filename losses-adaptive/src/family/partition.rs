@@ -10,7 +10,7 @@ use tensor_core::{Float, with_simd};
 
 use super::chebyshev::Chebyshev;
 use super::exact::{Alpha, LEAST_GAP};
-use super::{TILE, Tile, Wanted};
+use super::{TILE, Tile};
 
 /// Octaves from [`LEAST_GAP`] to 1.
 const OCTAVES: usize = 52;
@@ -95,12 +95,11 @@ pub(crate) fn log_partition(alpha: Alpha, order: usize) -> f64 {
     Panel::get(side as usize * OCTAVES + octave).fine[order].at(4.0 * significand - 3.0)
 }
 
-pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
-    let order = usize::from(wanted != Wanted::Values);
+pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, order: usize) {
     if size_of::<T>() == size_of::<f64>() {
         for i in tile.lanes() {
             let alpha = Alpha { value: tile.shape[i].as_f64(), gap: tile.gap[i].as_f64() };
-            tile.normaliser[i] = T::from_f64(log_partition(alpha, order));
+            tile.normaliser[order][i] = T::from_f64(log_partition(alpha, order));
         }
         return;
     }
@@ -116,7 +115,7 @@ pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
         }
         for i in tile.lanes() {
             let cubic = &Panel::get(cells[i] as usize / CELLS).cells[order][cells[i] as usize % CELLS];
-            tile.normaliser[i] = T::from_f64(cubic.at(places[i]).into());
+            tile.normaliser[order][i] = T::from_f64(cubic.at(places[i]).into());
         }
     });
 }
@@ -133,12 +132,12 @@ mod tests {
             let mut tile = Tile::<f32>::new();
             tile.set_width(1);
             (tile.shape, tile.gap) = ([alpha.value as f32; TILE], [alpha.gap as f32; TILE]);
-            for (order, wanted) in [Wanted::Values, Wanted::AllSlopes].into_iter().enumerate() {
-                normalise(&mut tile, wanted);
+            for order in 0..2 {
+                normalise(&mut tile, order);
                 let (want, place) = (integrate(alpha)[order], (alpha.value, order));
                 assert!((log_partition(alpha, order) - want).abs() < 1e-10, "{place:?}");
                 assert!(
-                    (f64::from(tile.normaliser[0]) - want).abs() < 3e-7 * want.abs().max(1.0),
+                    (f64::from(tile.normaliser[order][0]) - want).abs() < 3e-7 * want.abs().max(1.0),
                     "{place:?}"
                 );
             }

@@ -29,10 +29,10 @@ pub(super) fn prepare_columns<T: Float>(tile: &mut Tile<T>) {
     });
 }
 
-pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
+pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, order: usize) {
     with_simd!(_ => for i in tile.lanes() {
         let (value, slope) = log_normaliser(tile.shape[i]);
-        tile.normaliser[i] = if wanted == Wanted::Values { value } else { slope };
+        tile.normaliser[order][i] = if order == 0 { value } else { slope };
     });
 }
 
@@ -72,13 +72,8 @@ pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
             // (ν + 1)·u/(1 + u), without forming u.
             let pull = -(df + 1.0) * libm::expm1(-log);
             let by_x = if x == 0.0 { 0.0 } else { pull / x };
-            match wanted {
-                Wanted::Values => tile.result[i] = T::from_f64(0.5 * (df + 1.0) * log),
-                _ => tile.set_slopes(
-                    i,
-                    Slopes { by_x, by_shape: 0.5 * (df * log - pull), by_scale: -pull / scale },
-                ),
-            }
+            tile.value[i] = T::from_f64(0.5 * (df + 1.0) * log);
+            tile.set_slopes(i, Slopes { by_x, by_shape: 0.5 * (df * log - pull), by_scale: -pull / scale });
         }
     }
 }
@@ -93,15 +88,16 @@ fn is_in_range<T: Float>(ratio: T) -> bool {
 fn evaluate_lanes<T: Float>(horner: Horner, tile: &mut Tile<T>, wanted: Wanted) -> bool {
     let (one, half) = (T::one(), T::from_f64(0.5));
     tile.take_logarithms(horner);
-    if wanted == Wanted::Values {
+    if wanted.value {
         for i in tile.lanes() {
-            tile.result[i] = half * (tile.shape[i] + one) * tile.log[i];
+            tile.value[i] = half * (tile.shape[i] + one) * tile.log[i];
         }
-    } else {
+    }
+    if wanted.slopes {
         for i in tile.lanes() {
             let (df, ratio, inverse_scale) = (tile.shape[i], tile.ratio[i], tile.inverse_scale[i]);
             let weight = (df + one) / (one + ratio);
-            tile.result[i] = weight * tile.inverse_spread[i] * (tile.x[i] * inverse_scale) * inverse_scale;
+            tile.by_x[i] = weight * tile.inverse_spread[i] * (tile.x[i] * inverse_scale) * inverse_scale;
             tile.by_scale[i] = -weight * ratio * inverse_scale;
             tile.by_shape[i] = half * (df * tile.log[i] - weight * ratio);
         }

@@ -31,8 +31,8 @@ pub(crate) struct Tile<T> {
     /// The derivative of c by the scale input.
     pub scale_slope: [T; TILE],
     pub inverse_scale: [T; TILE],
-    /// What the likelihood adds to ρ or, in a backward pass, to its derivative by the shape.
-    pub normaliser: [T; TILE],
+    /// What the likelihood adds to ρ, and to its derivative by the shape.
+    pub normaliser: [[T; TILE]; 2],
     /// α − 2, more exact than a rounded α could give it.
     pub(super) gap: [T; TILE],
     /// 1/|α − 2| or 1/ν.
@@ -47,8 +47,10 @@ pub(crate) struct Tile<T> {
     pub(super) log: [T; TILE],
     /// A power of 1 + u.
     pub(super) power: [T; TILE],
-    /// ρ or, in a backward pass, ∂ρ/∂x.
-    pub result: [T; TILE],
+    /// ρ.
+    pub value: [T; TILE],
+    /// ∂ρ/∂x.
+    pub by_x: [T; TILE],
     /// The derivative of ρ by α or ln ν.
     pub by_shape: [T; TILE],
     /// ∂ρ/∂c.
@@ -65,7 +67,7 @@ impl<T: Float> Tile<T> {
             scale: zeros,
             scale_slope: zeros,
             inverse_scale: zeros,
-            normaliser: zeros,
+            normaliser: [zeros; 2],
             gap: zeros,
             inverse_spread: zeros,
             inverse_exponent: zeros,
@@ -73,7 +75,8 @@ impl<T: Float> Tile<T> {
             ratio: zeros,
             log: zeros,
             power: zeros,
-            result: zeros,
+            value: zeros,
+            by_x: zeros,
             by_shape: zeros,
             by_scale: zeros,
             width: 0,
@@ -101,7 +104,7 @@ impl<T: Float> Tile<T> {
     }
 
     pub(super) fn set_slopes(&mut self, lane: usize, slopes: Slopes) {
-        self.result[lane] = T::from_f64(slopes.by_x);
+        self.by_x[lane] = T::from_f64(slopes.by_x);
         self.by_shape[lane] = T::from_f64(slopes.by_shape);
         self.by_scale[lane] = T::from_f64(slopes.by_scale);
     }

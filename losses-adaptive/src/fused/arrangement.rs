@@ -4,7 +4,7 @@ use tensor_core::{Result, Shape, Tensor};
 
 /// An order of the residuals' axes in which those that share the latents come first.
 #[derive(Clone)]
-pub(super) struct Arrangement {
+pub(crate) struct Arrangement {
     residuals: Shape,
     /// The latents' shapes, broadcast against each other.
     latents: Shape,
@@ -33,7 +33,7 @@ impl Arrangement {
     }
 
     /// A latent's value for each column, or its only value.
-    pub(super) fn columns(&self, latent: Tensor) -> Result<Tensor> {
+    pub(super) fn columns(&self, latent: &Tensor) -> Result<Tensor> {
         if latent.len() == 1 { latent.contiguous() } else { latent.expand(&self.latents)?.contiguous() }
     }
 

@@ -19,6 +19,8 @@ const MOST_ROWS: usize = 128;
 /// Elements that make a job.
 const JOB: usize = 1 << 14;
 
+const VALUES: Wanted = Wanted { value: true, slopes: false, by_shape: false };
+
 pub(super) struct Kernel<'a, T> {
     formula: Formula,
     blocks: Blocks,
@@ -72,106 +74,96 @@ impl<'a, T: Float> Kernel<'a, T> {
 
     /// The loss of each element.
     pub(super) fn values(&self, x: Tensor) -> Result<Tensor> {
-        overwrite(x, |source, out| {
-            parallel::try_for_each_with(
-                self.blocks.split(Some(out)).enumerate(),
-                Scratch::new,
-                |scratch, (block, mut out)| {
-                    for (within, rows) in self.tiles(block) {
-                        self.load_columns(&mut scratch.tile, block, &within, Wanted::Values);
-                        for (row, range) in rows.enumerate() {
-                            self.prefetch_next_row(source, &range);
-                            let out = piece(&mut out, row, &within);
-                            self.evaluate(
-                                scratch,
-                                source.map_or(out, |x| &x[range.clone()]),
-                                range,
-                                Wanted::Values,
-                            );
-                            let Tile { result, normaliser, .. } = &scratch.tile;
-                            with_simd!(_ => for ((out, &loss), &normaliser) in out.iter_mut().zip(result).zip(normaliser) {
-                                *out = loss + normaliser;
-                            });
-                        }
-                    }
-                    Ok(())
-                },
-            )
-        })
+        overwrite(x, |source, out| self.run(VALUES, source, Some(out), [None, None]).map(drop))
     }
 
     /// The weighted sum of the losses.
     pub(super) fn sum(&self, x: &[T]) -> Result<f64> {
-        let mut totals = vec![0.0; self.blocks.count()];
-        parallel::try_for_each_with(
-            totals.iter_mut().enumerate(),
-            Scratch::new,
-            |scratch, (block, total)| {
-                let mut sums = [0.0; TILE];
-                for (within, rows) in self.tiles(block) {
-                    self.load_columns(&mut scratch.tile, block, &within, Wanted::Values);
-                    for range in rows {
-                        self.prefetch_next_row(Some(x), &range);
-                        self.evaluate(scratch, &x[range.clone()], range, Wanted::Values);
-                        with_simd!(_ => add_values(&mut sums, scratch));
-                    }
-                }
-                *total = sums.iter().sum();
-                Ok(())
-            },
-        )?;
-        Ok(totals.iter().sum())
+        self.run(VALUES, Some(x), None, [None, None])
     }
 
-    /// Those gradients of the weighted sum that are needed. A latent's is some partial sums for each column.
-    pub(super) fn gradients(&self, x: Tensor, needs: [bool; 3]) -> Result<[Option<Tensor>; 3]> {
-        let len = self.blocks.down() * self.blocks.row_len;
+    /// Those gradients of the weighted sum that are needed, and that sum if `with_sum` is set. A latent's gradient is
+    /// some partial sums for each column.
+    pub(super) fn gradients(
+        &self,
+        x: Tensor,
+        needs: [bool; 3],
+        with_sum: bool,
+    ) -> Result<([Option<Tensor>; 3], f64)> {
+        let wanted = Wanted { value: with_sum, slopes: true, by_shape: needs[1] };
+        let len = self.partial_sums().len;
         let sums = |input: usize| needs[input].then(|| Buffer::dirty(len)).transpose();
-        let (mut by_shape, mut by_scale) = (sums(1)?, sums(2)?);
+        let (mut by_shape, mut by_scale, mut total) = (sums(1)?, sums(2)?, 0.0);
         let sums = [by_shape.as_deref_mut(), by_scale.as_deref_mut()];
         let by_x = if needs[0] {
-            Some(overwrite(x, |source, out| self.differentiate(source, Some(out), sums))?)
+            Some(overwrite(x, |source, out| {
+                self.run(wanted, source, Some(out), sums).map(|sum| total = sum)
+            })?)
         } else {
-            self.differentiate(Some(x.as_slice()?), None, sums)?;
+            total = self.run(wanted, Some(x.as_slice()?), None, sums)?;
             None
         };
         let tensor = |sums: Option<Buffer<T>>| sums.map(|sums| Tensor::from_buffer(sums, [len])).transpose();
-        Ok([by_x, tensor(by_shape)?, tensor(by_scale)?])
+        Ok(([by_x, tensor(by_shape)?, tensor(by_scale)?], total))
     }
 
-    /// Without a `source`, the residuals are in `by_x`.
-    fn differentiate(
+    /// The layout of a latent's partial sums: one row for each band of blocks.
+    fn partial_sums(&self) -> Blocks {
+        Blocks { len: self.blocks.down() * self.blocks.row_len, height: 1, ..self.blocks }
+    }
+
+    /// Gives the weighted sum of the losses, if their values are wanted. `out` gets the gradient of the residuals if
+    /// slopes are wanted, and else the losses. Without a `source`, the residuals are in `out`.
+    fn run(
         &self,
+        wanted: Wanted,
         source: Option<&[T]>,
-        by_x: Option<&mut [T]>,
-        [by_shape, by_scale]: [Option<&mut [T]>; 2],
-    ) -> Result<()> {
-        let wanted = if by_shape.is_some() { Wanted::AllSlopes } else { Wanted::Slopes };
-        let sums = Blocks { len: self.blocks.down() * self.blocks.row_len, height: 1, ..self.blocks };
-        let jobs = self.blocks.split(by_x).zip(sums.split(by_shape).zip(sums.split(by_scale))).enumerate();
-        parallel::try_for_each_with(
-            jobs,
-            Scratch::new,
-            |scratch, (block, (mut by_x, (mut by_shape, mut by_scale)))| {
-                for (within, rows) in self.tiles(block) {
-                    self.load_columns(&mut scratch.tile, block, &within, wanted);
-                    let zeros = [T::zero(); TILE];
-                    let mut sums = ColumnSums { weight: zeros, by_shape: zeros, by_scale: zeros };
-                    for (row, range) in rows.enumerate() {
-                        self.prefetch_next_row(source, &range);
-                        let out = piece(&mut by_x, row, &within);
-                        self.evaluate(scratch, source.map_or(out, |x| &x[range.clone()]), range, wanted);
-                        with_simd!(_ => add_slopes(&mut sums, scratch, out));
-                    }
-                    with_simd!(_ => apply_chain_rule(&mut sums, &scratch.tile, self.formula.is_likelihood));
-                    for (out, sums) in [(&mut by_shape, &sums.by_shape), (&mut by_scale, &sums.by_scale)] {
-                        out.iter_mut()
-                            .for_each(|out| out[within.clone()].copy_from_slice(&sums[..within.len()]));
-                    }
+        out: Option<&mut [T]>,
+        sums: [Option<&mut [T]>; 2],
+    ) -> Result<f64> {
+        let mut totals = vec![0.0; self.blocks.count()];
+        let [by_shape, by_scale] = sums.map(|sums| self.partial_sums().split(sums));
+        let outputs = self.blocks.split(out).zip(by_shape.zip(by_scale));
+        let jobs = outputs.zip(&mut totals).enumerate();
+        parallel::try_for_each_with(jobs, Scratch::new, |scratch, (block, ((mut out, sums), total))| {
+            *total = self.run_block(wanted, block, source, &mut out, sums.into(), scratch);
+            Ok(())
+        })?;
+        Ok(totals.iter().sum())
+    }
+
+    fn run_block(
+        &self,
+        wanted: Wanted,
+        block: usize,
+        source: Option<&[T]>,
+        out: &mut [&mut [T]],
+        [mut by_shape, mut by_scale]: [Vec<&mut [T]>; 2],
+        scratch: &mut Scratch<T>,
+    ) -> f64 {
+        let (mut totals, zeros) = ([0.0; TILE], [T::zero(); TILE]);
+        for (within, rows) in self.tiles(block) {
+            self.load_columns(&mut scratch.tile, block, &within, wanted);
+            let mut sums = ColumnSums { weight: zeros, by_shape: zeros, by_scale: zeros };
+            for (row, range) in rows.enumerate() {
+                self.prefetch_next_row(source, &range);
+                let out = piece(out, row, &within);
+                self.evaluate(scratch, source.map_or(out, |x| &x[range.clone()]), range, wanted);
+                if wanted.value {
+                    with_simd!(_ => add_values(&mut totals, scratch, if wanted.slopes { &mut [] } else { out }));
                 }
-                Ok(())
-            },
-        )
+                if wanted.slopes {
+                    with_simd!(_ => add_slopes(&mut sums, scratch, out));
+                }
+            }
+            if wanted.slopes {
+                with_simd!(_ => apply_chain_rule(&mut sums, &scratch.tile, self.formula.is_likelihood));
+            }
+            for (out, sums) in [(&mut by_shape, &sums.by_shape), (&mut by_scale, &sums.by_scale)] {
+                out.iter_mut().for_each(|out| out[within.clone()].copy_from_slice(&sums[..within.len()]));
+            }
+        }
+        totals.iter().sum()
     }
 
     /// Each tile of a block: its columns within the block, and where the elements of each of its rows are.
@@ -245,9 +237,12 @@ fn piece<'a, T>(rows: &'a mut [&mut [T]], row: usize, within: &Range<usize>) -> 
 }
 
 #[inline(always)]
-fn add_values<T: Float>(sums: &mut [f64; TILE], Scratch { tile, weights }: &Scratch<T>) {
+fn add_values<T: Float>(sums: &mut [f64; TILE], Scratch { tile, weights }: &Scratch<T>, losses: &mut [T]) {
     for i in tile.lanes() {
-        sums[i] += (weights[i] * (tile.result[i] + tile.normaliser[i])).as_f64();
+        sums[i] += (weights[i] * (tile.value[i] + tile.normaliser[0][i])).as_f64();
+    }
+    for ((loss, &value), &normaliser) in losses.iter_mut().zip(&tile.value).zip(&tile.normaliser[0]) {
+        *loss = value + normaliser;
     }
 }
 
@@ -258,7 +253,7 @@ fn add_slopes<T: Float>(sums: &mut ColumnSums<T>, Scratch { tile, weights }: &Sc
         sums.by_shape[i] += weights[i] * tile.by_shape[i];
         sums.by_scale[i] += weights[i] * tile.by_scale[i];
     }
-    for ((by_x, &slope), &weight) in by_x.iter_mut().zip(&tile.result).zip(weights) {
+    for ((by_x, &slope), &weight) in by_x.iter_mut().zip(&tile.by_x).zip(weights) {
         *by_x = weight * slope;
     }
 }
@@ -268,7 +263,7 @@ fn add_slopes<T: Float>(sums: &mut ColumnSums<T>, Scratch { tile, weights }: &Sc
 fn apply_chain_rule<T: Float>(sums: &mut ColumnSums<T>, tile: &Tile<T>, is_likelihood: bool) {
     for i in tile.lanes() {
         let of_log_scale = if is_likelihood { sums.weight[i] * tile.inverse_scale[i] } else { T::zero() };
-        sums.by_shape[i] = (sums.by_shape[i] + sums.weight[i] * tile.normaliser[i]) * tile.shape_slope[i];
+        sums.by_shape[i] = (sums.by_shape[i] + sums.weight[i] * tile.normaliser[1][i]) * tile.shape_slope[i];
         sums.by_scale[i] = (sums.by_scale[i] + of_log_scale) * tile.scale_slope[i];
     }
 }

@@ -1,17 +1,21 @@
 //! The one op behind every loss here: from residuals and latents to the loss, its weighting and its sum in one pass.
 //!
-//! It saves the residuals and nothing else of their size. The backward pass computes all else again, which is faster
-//! than reading it from memory, and writes the residuals' gradient over them.
+//! It saves one tensor of the residuals' size. Usually that is the residuals: the backward pass computes all else
+//! again, and writes their gradient over them. But a sum's cotangent is only a factor, so its forward pass can compute
+//! the gradients along the way and save those, which it does where the latents' gradients are small.
 
 mod arrangement;
 mod cpu;
 
 use autograd::{Backward, Fixed, Forward, One, Op, Saved};
-use tensor_core::{Result, Shape, Tensor, with_float};
+use tensor_core::{Result, Tensor, with_float};
 
 use crate::family::Formula;
 use arrangement::Arrangement;
 use cpu::Kernel;
+
+/// The latents count as small if each pair serves at least this many residuals.
+const MANY_ROWS: usize = 16;
 
 /// Its inputs are the residuals, and the shape and scale inputs of the formula, which broadcast to the residuals.
 #[derive(Clone, Saved)]
@@ -25,12 +29,12 @@ pub(crate) struct RobustLoss {
 }
 
 #[derive(Clone, Saved)]
-pub(crate) struct RobustLossSaved {
-    op: RobustLoss,
-    #[saved(skip)]
-    arrangement: Arrangement,
+pub(crate) enum RobustLossSaved {
+    Nothing,
     /// The residuals, as arranged, and the two inputs of the formula.
-    inputs: Option<[Tensor; 3]>,
+    Inputs(RobustLoss, #[saved(skip)] Arrangement, [Tensor; 3]),
+    /// The gradients for a cotangent of 1.
+    Gradients([Option<Tensor>; 3]),
 }
 
 impl RobustLoss {
@@ -40,6 +44,28 @@ impl RobustLoss {
 
     pub(crate) fn summed(formula: Formula, factor: f64, weights: Option<Tensor>) -> Self {
         Self { formula, sum_factor: Some(factor), weights }
+    }
+
+    /// The gradients of `factor`·Σ weight·loss, and that sum if `with_sum` is set.
+    fn gradients(
+        self,
+        arrangement: &Arrangement,
+        [x, shape, scale]: [Tensor; 3],
+        factor: f64,
+        needs: [bool; 3],
+        with_sum: bool,
+    ) -> Result<([Option<Tensor>; 3], f64)> {
+        let columns = [arrangement.columns(&shape)?, arrangement.columns(&scale)?];
+        let weights = self.weights.map(|weights| arrangement.arrange(weights)).transpose()?;
+        let ([by_x, by_shape, by_scale], sum) = with_float!(x.dtype(), T => {
+            Kernel::<T>::new(self.formula, x.len(), &columns, weights.as_ref(), factor)?.gradients(x, needs, with_sum)
+        })?;
+        let gradients = [
+            by_x.map(|gradient| arrangement.restore(gradient)).transpose()?,
+            by_shape.map(|sums| arrangement.gather(sums, shape.shape())).transpose()?,
+            by_scale.map(|sums| arrangement.gather(sums, scale.shape())).transpose()?,
+        ];
+        Ok((gradients, sum))
     }
 }
 
@@ -53,9 +79,17 @@ impl Op for RobustLoss {
         x.ensure_like(&shape).and(x.ensure_like(&scale))?;
         let arrangement = Arrangement::new(x.shape(), &shape.shape().broadcast(scale.shape())?);
         let x = arrangement.arrange(x)?;
-        let inputs = cx.needs_any().then(|| [x.clone(), shape.clone(), scale.clone()]);
-        let columns = [arrangement.columns(shape)?, arrangement.columns(scale)?];
+        if let Some(factor) = self.sum_factor
+            && cx.needs_any()
+            && x.len() / MANY_ROWS >= shape.len().max(scale.len()).max(1)
+        {
+            let (inputs, needs) = ([x, shape.clone(), scale], [0, 1, 2].map(|input| cx.needs(input)));
+            let (gradients, sum) = self.gradients(&arrangement, inputs, factor, needs, true)?;
+            return Ok((shape.scalar_like(sum)?, RobustLossSaved::Gradients(gradients)));
+        }
+        let columns = [arrangement.columns(&shape)?, arrangement.columns(&scale)?];
         let weights = self.weights.clone().map(|weights| arrangement.arrange(weights)).transpose()?;
+        let inputs = cx.needs_any().then(|| [x.clone(), shape, scale]);
         let loss = with_float!(x.dtype(), T => {
             let kernel = Kernel::<T>::new(self.formula, x.len(), &columns, weights.as_ref(), 1.0)?;
             match self.sum_factor {
@@ -63,39 +97,43 @@ impl Op for RobustLoss {
                 None => arrangement.restore(kernel.values(x)?),
             }
         })?;
-        Ok((loss, RobustLossSaved { op: self, arrangement, inputs }))
+        Ok((
+            loss,
+            inputs.map_or(RobustLossSaved::Nothing, |inputs| {
+                RobustLossSaved::Inputs(self, arrangement, inputs)
+            }),
+        ))
     }
 
     fn backward(saved: RobustLossSaved, cotangent: Tensor, cx: &mut Backward) -> Result<[Option<Tensor>; 3]> {
-        let RobustLossSaved { op, arrangement, inputs } = saved;
-        let [x, shape, scale] = cx.saved(inputs)?;
-        let input_shapes: [Shape; 2] = [shape.shape().clone(), scale.shape().clone()];
-        let columns = [arrangement.columns(shape)?, arrangement.columns(scale)?];
-        let (factor, weights) = match uniform_value(&cotangent)? {
-            Some(value) => (value * op.sum_factor.unwrap_or(1.0), op.weights),
-            None => (1.0, Some(cotangent)),
-        };
-        let weights = weights.map(|weights| arrangement.arrange(weights)).transpose()?;
-        let needs = [0, 1, 2].map(|input| cx.needs(input));
-        let [by_x, by_shape, by_scale] = with_float!(x.dtype(), T => {
-            Kernel::<T>::new(op.formula, x.len(), &columns, weights.as_ref(), factor)?.gradients(x, needs)
-        })?;
-        Ok([
-            by_x.map(|gradient| arrangement.restore(gradient)).transpose()?,
-            by_shape.map(|sums| arrangement.gather(sums, &input_shapes[0])).transpose()?,
-            by_scale.map(|sums| arrangement.gather(sums, &input_shapes[1])).transpose()?,
-        ])
+        match saved {
+            RobustLossSaved::Nothing => cx.saved(None),
+            RobustLossSaved::Gradients(mut gradients) => {
+                let factor: f64 = cotangent.item()?;
+                if factor != 1.0 {
+                    for gradient in &mut gradients {
+                        *gradient = gradient.take().map(|gradient| gradient * factor).transpose()?;
+                    }
+                }
+                Ok(gradients)
+            }
+            RobustLossSaved::Inputs(mut op, arrangement, inputs) => {
+                let uniform = uniform_value(&cotangent)?;
+                if uniform.is_none() {
+                    op.weights = Some(cotangent);
+                }
+                let factor = uniform.unwrap_or(1.0) * op.sum_factor.unwrap_or(1.0);
+                let needs = [0, 1, 2].map(|input| cx.needs(input));
+                Ok(op.gradients(&arrangement, inputs, factor, needs, false)?.0)
+            }
+        }
     }
 }
 
 /// The value of a tensor that is one element broadcast, as the cotangent of a sum or a mean is.
 fn uniform_value(tensor: &Tensor) -> Result<Option<f64>> {
-    if !tensor
-        .shape()
-        .iter()
-        .zip(tensor.strides())
-        .all(|(&length, &stride)| length == 1 || (length > 1 && stride == 0))
-    {
+    let is_constant = |(&length, &stride): (&usize, &isize)| length == 1 || (length > 1 && stride == 0);
+    if !tensor.shape().iter().zip(tensor.strides()).all(is_constant) {
         return Ok(None);
     }
     (0..tensor.rank()).try_fold(tensor.clone(), |rest, _| rest.select(0, 0))?.item().map(Some)

@@ -98,6 +98,8 @@ fn gradients_hold_for_every_kind_of_loss() -> Result<()> {
         check.run(x.clone(), |[x]| plain.weighted_mean(x, &weights))?;
         GradientCheck::new().run(x.clone(), |[x]| plain.rho(x))?;
         GradientCheck::new().with_params(&image).run(x, |[x]| image.forward(x))?;
+        // With this many rows, the forward pass computes the gradients.
+        check.run([normal(0, [2, 3, 9, 4])], |[x]| plain.weighted_mean(x, &weights.narrow(2, ..1)?))?;
         let volume = perturbed(AdaptiveLoss::volume([3, SHARED, 2], Channels::Last(2), options));
         GradientCheck::new().with_params(&volume).run([normal(0, [1, 3, 4, 2, 2])], |[x]| volume.sum(x))?;
     }

@@ -45,6 +45,7 @@ fn every_op_survives_running_out_of_memory() -> Result<()> {
         sweep_op_allocations([normal(0, [2, 4, 3, 20, 1])], |[x]| volume.mean(x))?,
         sweep_op_allocations([normal(0, [1, 17, 18, 3])], |[x]| image.forward(x))?,
         sweep_op_allocations([normal(0, [3, 5])], |[x]| shared.weighted_mean(x, &positive))?,
+        sweep_op_allocations([normal(0, [3, 50])], |[x]| shared.weighted_mean(x, &positive))?,
         sweep_op_allocations([normal(0, [700, 2])], |[x]| dct(x, 0))?,
         sweep_op_allocations([positive.clone()], |[alpha]| log_partition(alpha))?,
         sweep_op_allocations([normal(0, [2, 3, 4]), positive.clone()], |[x, c]| {
