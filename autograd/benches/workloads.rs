@@ -31,8 +31,7 @@ fn small_ops(timer: &mut Timer) -> Result<()> {
         let y = (0..1000).try_fold(w.clone(), |y, _| (y * &w + &w)?.tanh())?;
         y.sum()?.backward()?.of(&w)
     })?;
-    for (w, got) in weights.to_dtype(DType::F64)?.to_vec::<f64>()?.into_iter().zip(gradient.to_vec::<f32>()?)
-    {
+    for (w, got) in weights.to_dtype(DType::F64)?.to_vec::<f64>()?.into_iter().zip(gradient.to_vec::<f32>()?) {
         let (_, slope) = (0..1000).fold((w, 1.0), |(y, slope): (f64, f64), _| {
             let next = (y * w + w).tanh();
             (next, (1.0 - next * next) * (slope * w + y + 1.0))

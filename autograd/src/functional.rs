@@ -71,10 +71,7 @@ pub fn grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x
 }
 
 /// The function's result, and its [`grad`].
-pub fn value_and_grad<'t, A: Arguments<'t>>(
-    function: impl FnOnce(A) -> Result<Var<'t>>,
-    x: A,
-) -> Result<(Var<'t>, A)> {
+pub fn value_and_grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x: A) -> Result<(Var<'t>, A)> {
     differentiate(function, x, |y, arguments| {
         ensure!(
             y.value().len() == 1,
@@ -90,8 +87,7 @@ pub fn value_and_grad<'t, A: Arguments<'t>>(
 /// argument's. It takes one backward pass for each element of the result.
 pub fn jacobian<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x: A) -> Result<A> {
     let rows = |y: &Var<'t>, arguments: &[&Var<'t>]| {
-        let shape =
-            |argument: &Var| y.shape().iter().chain(argument.shape().iter()).copied().collect::<Shape>();
+        let shape = |argument: &Var| y.shape().iter().chain(argument.shape().iter()).copied().collect::<Shape>();
         // The results are allocated first, so that one that is too large fails before any pass has run.
         let (count, mut results) = (y.value().len(), Vec::new());
         for argument in arguments {
@@ -101,9 +97,8 @@ pub fn jacobian<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>
         for row in 0..count {
             let unit = Tensor::scalar(row as i64)?.one_hot(count, y.dtype())?.reshape(y.shape())?;
             let gradients = y.vjp(unit.to_device(y.device())?, arguments)?;
-            let place = |(result, gradient): (Var<'t>, Var<'t>)| {
-                result.slice_add([row.into()], gradient.flatten(0, -1))
-            };
+            let place =
+                |(result, gradient): (Var<'t>, Var<'t>)| result.slice_add([row.into()], gradient.flatten(0, -1));
             results = results.into_iter().zip(gradients).map(place).collect::<Result<_>>()?;
         }
         results.into_iter().zip(arguments).map(|(result, argument)| result.reshape(shape(argument))).collect()
@@ -124,11 +119,7 @@ pub fn hessian_vector_product<'t>(
 ) -> Result<Var<'t>> {
     let vector = vector.into_var(&x)?;
     let (expected, got) = (x.shape(), vector.shape());
-    ensure!(
-        expected == got,
-        Shape,
-        "hessian_vector_product: the vector must have the shape {expected}, got {got}"
-    );
+    ensure!(expected == got, Shape, "hessian_vector_product: the vector must have the shape {expected}, got {got}");
     grad(|x| (grad(function, x)? * vector)?.sum(), x)
 }
 
@@ -141,9 +132,7 @@ fn differentiate<'t, A: Arguments<'t>>(
     pull: impl FnOnce(&Var<'t>, &[&Var<'t>]) -> Result<Vec<Var<'t>>>,
 ) -> Result<(Var<'t>, A)> {
     let arguments = arguments.into_vars();
-    let Some(tape) = arguments.first().map(Var::tape) else {
-        bail!(Argument, "the function must have an argument")
-    };
+    let Some(tape) = arguments.first().map(Var::tape) else { bail!(Argument, "the function must have an argument") };
     tape.ensure_not_ended()?;
     let was_recording = tape.is_recording();
     let has_history = arguments.iter().any(Var::wants_gradient);
@@ -165,8 +154,7 @@ fn differentiate<'t, A: Arguments<'t>>(
     let links: Vec<_> = copies.iter().filter_map(Var::link).collect();
     let route = Route::to_links(&tape.graph.borrow(), y.link(), &links);
     let is_constant = !was_recording || !(has_history || route.depends_on_more(y.link()));
-    let derivatives =
-        with_switch(&tape.recording, !is_constant, || pull(&y, &copies.iter().collect::<Vec<_>>()))?;
+    let derivatives = with_switch(&tape.recording, !is_constant, || pull(&y, &copies.iter().collect::<Vec<_>>()))?;
     for link in copies.iter().filter(|copy| copy.leaf().is_some()).filter_map(Var::link) {
         tape.graph.borrow_mut()[link.node].role = Role::Retired;
     }

@@ -13,8 +13,7 @@ harness::leak_scenarios![
         .steps(10, 50)
         .peak_mib(7)
         .variant("SGD", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0)))
-        .variant("SGD with momentum", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0)
-            .momentum(0.9)))
+        .variant("SGD with momentum", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0).momentum(0.9)))
         .variant("Adam", |steps| volume_adaptive(steps, |params| Adam::new(params, 0.01)))
         .variant("AdamW", |steps| volume_adaptive(steps, |params| AdamW::new(params, 0.01)))
         .variant("Adagrad", |steps| volume_adaptive(steps, |params| Adagrad::new(params, 0.01))),

@@ -42,10 +42,7 @@ fn expect_slope_by_alpha(case: &Case, name: &str, got: &Tensor, tolerance: Toler
     for ((want, got), alpha) in want.iter_mut().zip(values(got)?).zip(values(&case.stored("alpha")?)?) {
         if alpha == 2.0 && want.is_infinite() {
             let holds = got.is_finite() && got * want.signum() >= 0.0;
-            case.require(
-                holds,
-                format_args!("`{name}` is {got} at α = 2, where it should stand for {want}"),
-            )?;
+            case.require(holds, format_args!("`{name}` is {got} at α = 2, where it should stand for {want}"))?;
             *want = got;
         }
     }
@@ -131,17 +128,16 @@ fn adaptive(case: &Case, kind: &str) -> Result<()> {
     }
     let gradients = tape.backward_from([(loss, case.input("upstream")?)])?;
     case.expect("grad_x", &gradients.of(&x)?, tolerance)?;
-    latents.iter().try_for_each(|(name, latent)| {
-        case.expect(&format!("grad_{name}"), &gradients.of(latent)?, tolerance)
-    })
+    latents
+        .iter()
+        .try_for_each(|(name, latent)| case.expect(&format!("grad_{name}"), &gradients.of(latent)?, tolerance))
 }
 
 fn options(case: &Case) -> Result<Options> {
     let mut options = match case.text("family") {
         Some("students_t") => Options::students_t(),
         None | Some("general") => {
-            let (low, high): (Option<f64>, Option<f64>) =
-                (case.option("alpha_lo")?, case.option("alpha_hi")?);
+            let (low, high): (Option<f64>, Option<f64>) = (case.option("alpha_lo")?, case.option("alpha_hi")?);
             Options::new().alpha_between(low.unwrap_or(0.001), high.unwrap_or(1.999))
         }
         Some(other) => bail!(Format, "the family `{other}` is unknown"),

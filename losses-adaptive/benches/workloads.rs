@@ -14,9 +14,7 @@ fn main() -> ExitCode {
         mean_loss(timer, &robust, &[batch, depth, width, height, 1])
     };
     harness::run_workloads(&[
-        Workload::new("adaptive", |timer| {
-            mean_loss(timer, &AdaptiveLoss::new([65536], Options::new())?, &[64, 65536])
-        }),
+        Workload::new("adaptive", |timer| mean_loss(timer, &AdaptiveLoss::new([65536], Options::new())?, &[64, 65536])),
         Workload::new("adaptive-volume", move |timer| volume(timer, 2, [96, 112, 96])),
         Workload::new("adaptive-mni", move |timer| volume(timer, 1, [197, 233, 189])).only_by_name(),
         Workload::new("dct-128", |timer| cosine_transform(timer, [128, 128, 128])),
@@ -53,8 +51,7 @@ fn cosine_transform(timer: &mut Timer, sides: [usize; 3]) -> Result<()> {
     let (mut got, mut want) = (coefficients, x.to_dtype(DType::F64)?);
     for (frequency, side) in [5, 62, 111].into_iter().zip(sides).rev() {
         let angle = PI * frequency as f64 / side as f64;
-        let basis =
-            Tensor::from_fn([side], |j| (2.0 / side as f64).sqrt() * (angle * (j as f64 + 0.5)).cos())?;
+        let basis = Tensor::from_fn([side], |j| (2.0 / side as f64).sqrt() * (angle * (j as f64 + 0.5)).cos())?;
         (got, want) = (got.select(-1, frequency)?, (want * basis)?.sum_over(-1)?);
     }
     ensure_close("a coefficient", got.item()?, want.item()?)

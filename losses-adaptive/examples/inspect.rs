@@ -48,8 +48,7 @@ fn summarise(path: &Path) -> Result<Summary> {
         let shape = voxels.shape().to_vec();
         let batch = common::with_channels_last(voxels)?.unsqueeze(0)?;
         // All latents start equal, so one pair serves for every coefficient.
-        let robust =
-            AdaptiveLoss::volume([SHARED; 3], Channels::Last(SHARED), Options::new().dtype(DType::F64))?;
+        let robust = AdaptiveLoss::volume([SHARED; 3], Channels::Last(SHARED), Options::new().dtype(DType::F64))?;
         let sum = batch.sum()?.item()?;
         Ok(Summary { shape, sum, nll: robust.mean(Tape::inference().input(batch))?.item()? })
     };

@@ -37,7 +37,6 @@ fn main() -> Result<()> {
 }
 
 fn equation(line: &Linear) -> Result<String> {
-    let at =
-        |x: f32| line.forward(Tape::inference().input(Tensor::from_vec(vec![x], [1, 1])?))?.item::<f32>();
+    let at = |x: f32| line.forward(Tape::inference().input(Tensor::from_vec(vec![x], [1, 1])?))?.item::<f32>();
     Ok(format!("y = {:.3} x + {:.3}", at(1.0)? - at(0.0)?, at(0.0)?))
 }

@@ -47,10 +47,7 @@ impl Blocks {
                 let height = band.len().div_ceil(self.row_len);
                 let mut lists: Vec<_> = (0..self.across()).map(|_| Vec::with_capacity(height)).collect();
                 for row in band.chunks_mut(self.row_len) {
-                    lists
-                        .iter_mut()
-                        .zip(row.chunks_mut(self.width))
-                        .for_each(|(list, piece)| list.push(piece));
+                    lists.iter_mut().zip(row.chunks_mut(self.width)).for_each(|(list, piece)| list.push(piece));
                 }
                 pending = lists.into_iter();
             }

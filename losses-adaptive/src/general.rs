@@ -35,11 +35,7 @@ pub fn general_loss<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand
 ///
 /// # Errors
 /// Those of [`general_loss`], and a negative α, for which there is no such density.
-pub fn negative_log_likelihood<'t>(
-    x: Var<'t>,
-    alpha: impl Operand<'t>,
-    scale: impl Operand<'t>,
-) -> Result<Var<'t>> {
+pub fn negative_log_likelihood<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand<'t>) -> Result<Var<'t>> {
     evaluate(alpha.into_var(&x), scale.into_var(&x), x, true).context("negative_log_likelihood")
 }
 
@@ -51,12 +47,7 @@ pub fn log_partition(alpha: Var<'_>) -> Result<Var<'_>> {
     apply(LogPartition, alpha)
 }
 
-fn evaluate<'t>(
-    alpha: Result<Var<'t>>,
-    scale: Result<Var<'t>>,
-    x: Var<'t>,
-    is_likelihood: bool,
-) -> Result<Var<'t>> {
+fn evaluate<'t>(alpha: Result<Var<'t>>, scale: Result<Var<'t>>, x: Var<'t>, is_likelihood: bool) -> Result<Var<'t>> {
     let (alpha, scale) = (alpha?, scale?);
     ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
     ensure_valid_alpha(alpha.value(), is_likelihood)?;
@@ -70,11 +61,7 @@ fn evaluate<'t>(
 pub(crate) fn ensure_valid_alpha(alpha: &Tensor, is_likelihood: bool) -> Result<()> {
     let least = least(alpha)?;
     ensure!(!least.is_nan(), Argument, "alpha must be a number, got NaN");
-    ensure!(
-        least >= 0.0 || !is_likelihood,
-        Argument,
-        "alpha must not be negative in a distribution, got {least}"
-    );
+    ensure!(least >= 0.0 || !is_likelihood, Argument, "alpha must not be negative in a distribution, got {least}");
     Ok(())
 }
 
@@ -103,7 +90,6 @@ impl Op for LogPartition {
     }
 
     fn backward(alpha: Tensor, cotangent: Tensor, _: &mut Backward) -> Result<Tensor> {
-        alpha
-            .zip_map(cotangent, |alpha, cotangent| cotangent * partition::log_partition(Alpha::new(alpha), 1))
+        alpha.zip_map(cotangent, |alpha, cotangent| cotangent * partition::log_partition(Alpha::new(alpha), 1))
     }
 }

@@ -54,8 +54,7 @@ fn sample_with(alpha: &Tensor, scale: &Tensor, random: &RandomStream) -> Result<
 /// Rejection from α = 0, a Cauchy distribution, whose exp(−ρ) lies above all others. At least 45% are accepted.
 fn draw(alpha: Alpha, random: &RandomStream) -> f64 {
     // The middles of 2⁵² equal parts, so never 0 or 1.
-    let uniform =
-        |high: u32, low: u32| ((u64::from(high) << 20 | u64::from(low) >> 12) as f64 + 0.5) * f64::EPSILON;
+    let uniform = |high: u32, low: u32| ((u64::from(high) << 20 | u64::from(low) >> 12) as f64 + 0.5) * f64::EPSILON;
     let mut attempt = 0;
     loop {
         let [a, b, c, d] = random.block(attempt);

@@ -14,8 +14,7 @@ const CDF_9_7: Filters = [
     &[0.852698679009, 0.377402855613, -0.110624404418, -0.023849465020, 0.037828455507],
     &[0.788485616406, -0.418092273222, -0.040689417609, 0.064538882629],
 ];
-const LE_GALL_5_3: Filters =
-    [&[0.75 * SQRT_2, 0.25 * SQRT_2, -0.125 * SQRT_2], &[FRAC_1_SQRT_2, -0.5 * FRAC_1_SQRT_2]];
+const LE_GALL_5_3: Filters = [&[0.75 * SQRT_2, 0.25 * SQRT_2, -0.125 * SQRT_2], &[FRAC_1_SQRT_2, -0.5 * FRAC_1_SQRT_2]];
 
 /// A wavelet family and the depth of the decomposition. The default is five levels of CDF 9/7.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,11 +52,7 @@ impl Wavelet {
         let side = height.min(width);
         ensure!(side > 0, Shape, "the sides of an image must not be empty, got {height}×{width}");
         let most = (usize::BITS - (side - 1).leading_zeros()) as usize;
-        ensure!(
-            levels <= most,
-            Argument,
-            "a side of {side} allows at most {most} wavelet levels, got {levels}"
-        );
+        ensure!(levels <= most, Argument, "a side of {side} allows at most {most} wavelet levels, got {levels}");
         Ok(())
     }
 }

@@ -86,8 +86,7 @@ impl Init {
             Self::Uniform { low: -bound, high: bound }
         };
         let normal = |deviation| Self::Normal { mean: 0.0, deviation };
-        let xavier =
-            |gain: f64| fans(shape).map(|(fan_in, fan_out)| gain * (2.0 / (fan_in + fan_out)).sqrt());
+        let xavier = |gain: f64| fans(shape).map(|(fan_in, fan_out)| gain * (2.0 / (fan_in + fan_out)).sqrt());
         let kaiming = |gain: f64| fans(shape).map(|(fan_in, _)| gain / fan_in.sqrt());
         match self {
             Self::Constant(value) => Tensor::full(shape, value, dtype),

@@ -42,12 +42,7 @@ pub fn cosine(rate: f64, lowest: f64, steps: usize) -> Result<impl Fn(usize) -> 
 }
 
 /// Like [`cosine`], but starts again after `period` steps. Each period is `growth` times as long as the last.
-pub fn cosine_with_restarts(
-    rate: f64,
-    lowest: f64,
-    period: usize,
-    growth: usize,
-) -> Result<impl Fn(usize) -> f64> {
+pub fn cosine_with_restarts(rate: f64, lowest: f64, period: usize, growth: usize) -> Result<impl Fn(usize) -> f64> {
     ensure!(
         period > 0 && growth > 0,
         Argument,
@@ -89,11 +84,7 @@ pub struct Plateau {
 impl Plateau {
     /// Multiplies the rate by `factor` once more than `patience` losses in a row were no better than the best.
     pub fn new(factor: f64, patience: usize) -> Result<Self> {
-        ensure!(
-            0.0 < factor && factor < 1.0,
-            Argument,
-            "plateau: the factor must be between 0 and 1, got {factor}"
-        );
+        ensure!(0.0 < factor && factor < 1.0, Argument, "plateau: the factor must be between 0 and 1, got {factor}");
         Ok(Self { factor, patience, threshold: 1e-4, lowest_rate: 0.0, best: None, stalls: 0 })
     }
 

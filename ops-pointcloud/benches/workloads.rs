@@ -9,14 +9,11 @@ use tensor_core::{DType, Keep, RandomStream, ensure};
 
 const MILLION: usize = 1_000_000;
 /// What an untrained network emits, and the ordinary case to compare with.
-const AWKWARD: [&str; 6] =
-    ["ordinary", "collapsed", "nearly-collapsed", "duplicated", "collinear", "far-apart"];
+const AWKWARD: [&str; 6] = ["ordinary", "collapsed", "nearly-collapsed", "duplicated", "collinear", "far-apart"];
 
 fn main() -> ExitCode {
     let mut workloads = vec![
-        Workload::new("chamfer-small", |timer| {
-            time_chamfer(timer, [cube(1024, 20.0, 0)?, cube(2048, 10.0, 1)?])
-        }),
+        Workload::new("chamfer-small", |timer| time_chamfer(timer, [cube(1024, 20.0, 0)?, cube(2048, 10.0, 1)?])),
         Workload::new("chamfer-batch", |timer| time_chamfer(timer, surfaces(32, 2048, 1.2)?)),
         Workload::new("chamfer-1m", |timer| time_chamfer(timer, surfaces(1, MILLION, 1.02)?)),
         Workload::new("emd-2k", |timer| time_exact_emd(timer, surfaces(1, 2048, 1.2)?)),
@@ -100,8 +97,7 @@ fn time_chamfer(timer: &mut Timer, [x, y]: [Tensor; 2]) -> Result<()> {
         total += distances.mean()?.item::<f64>()?;
         for query in 0..8 {
             let gaps = (targets.select(0, 0)? - queries.select(0, 0)?.select(0, query)?)?;
-            let (found, least) =
-                (distances.select(0, 0)?.select(0, query)?, gaps.square()?.sum_over(-1)?.min()?);
+            let (found, least) = (distances.select(0, 0)?.select(0, query)?, gaps.square()?.sum_over(-1)?.min()?);
             ensure_close("a nearest distance", found.item()?, least.item()?)?;
         }
     }

@@ -90,8 +90,7 @@ fn run(options: &Options) -> Result<()> {
     }
     std::fs::create_dir_all(&options.output).context(options.output.display())?;
     let holds_out = clouds.len() >= 2 * HELD_OUT;
-    let (shown, trained) =
-        (&clouds[..HELD_OUT.min(clouds.len())], &clouds[if holds_out { HELD_OUT } else { 0 }..]);
+    let (shown, trained) = (&clouds[..HELD_OUT.min(clouds.len())], &clouds[if holds_out { HELD_OUT } else { 0 }..]);
 
     let model = Autoencoder::new(&mut random)?;
     train(Adam::new(&model, 2e-3), options.steps, options.seed, |tape| {

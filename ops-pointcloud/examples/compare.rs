@@ -81,9 +81,7 @@ fn run(options: &Options) -> Result<()> {
         counts[1]
     )?;
     writeln!(out, "e is a point's distance to the nearest point of the other cloud.\n")?;
-    scores.iter().try_for_each(|(name, value, convention)| {
-        Ok(writeln!(out, "{name:<15}{value:>13.6e}  {convention}")?)
-    })
+    scores.iter().try_for_each(|(name, value, convention)| Ok(writeln!(out, "{name:<15}{value:>13.6e}  {convention}")?))
 }
 
 fn score<'t>(options: &Options, metrics: &Metrics<'t>, a: Var<'t>, b: Var<'t>) -> Result<Vec<Score>> {
@@ -92,41 +90,25 @@ fn score<'t>(options: &Options, metrics: &Metrics<'t>, a: Var<'t>, b: Var<'t>) -
     let (threshold, alpha) = (options.threshold.unwrap_or(0.01 * size), options.alpha);
     let shares = metrics.f_score(threshold)?;
     let mut scores = vec![
-        (
-            "chamfer",
-            metrics.cd_l2()?.item()?,
-            "mean e² from A plus mean e² from B (CD-L2, as in PyTorch3D)".into(),
-        ),
+        ("chamfer", metrics.cd_l2()?.item()?, "mean e² from A plus mean e² from B (CD-L2, as in PyTorch3D)".into()),
         ("cd_l1", metrics.cd_l1()?.item()?, "mean e from A and mean e from B, averaged".into()),
         ("hausdorff", metrics.hausdorff()?.item()?, "the largest e of either cloud".into()),
         ("threshold", threshold, "τ, which is compared with e and not with e²".into()),
         ("precision", shares.precision.item()?, "the share of A with e < τ".into()),
         ("recall", shares.recall.item()?, "the share of B with e < τ".into()),
         ("fscore", shares.f_score.item()?, "the harmonic mean of precision and recall".into()),
-        (
-            "dcd",
-            metrics.density_aware(alpha, 1.0)?.item()?,
-            format!("density-aware Chamfer, α = {alpha} and λ = 1"),
-        ),
+        ("dcd", metrics.density_aware(alpha, 1.0)?.item()?, format!("density-aware Chamfer, α = {alpha} and λ = 1")),
     ];
     if options.emd || options.exact_emd {
         let emd = if options.exact_emd { Emd::exact() } else { Emd::approximate() };
         let plan = emd.solve(a.clone(), b.clone())?.plans.remove(0);
-        scores.push((
-            "emd",
-            plan.upper,
-            "the mean Euclidean distance moved, each cloud having the mass 1".into(),
-        ));
+        scores.push(("emd", plan.upper, "the mean Euclidean distance moved, each cloud having the mass 1".into()));
         scores.push(("emd_lower", plan.lower, "no way of moving A onto B costs less".into()));
     }
     if options.sinkhorn {
         let blur = options.blur.unwrap_or(0.05 * size);
         let divergence = Sinkhorn::converged().blur(blur).solve(a, b)?;
-        scores.push((
-            "sinkhorn",
-            divergence.value.item()?,
-            format!("debiased, cost ½|x − y|², blur {blur:.3e}"),
-        ));
+        scores.push(("sinkhorn", divergence.value.item()?, format!("debiased, cost ½|x − y|², blur {blur:.3e}")));
         let error = divergence.convergence[0].marginal_error;
         scores.push(("sinkhorn_error", error, "the L1 error of its plans' marginals".into()));
     }
@@ -142,8 +124,7 @@ fn write_coloured(path: &Path, mut cloud: Cloud, distances: &Tensor) -> Result<(
         let (from, to, share) = (PALETTE[stretch], PALETTE[stretch + 1], place - stretch as f64);
         [0, 1, 2].map(|channel| (from[channel] + share * (to[channel] - from[channel])) as u8)
     };
-    cloud.colours =
-        Some(Tensor::from_vec(distances.iter().flat_map(colour).collect(), [distances.len(), 3])?);
+    cloud.colours = Some(Tensor::from_vec(distances.iter().flat_map(colour).collect(), [distances.len(), 3])?);
     files::write(path, &cloud)?;
     eprintln!("{}: red is a distance of {reddest:.3e} or more", path.display());
     Ok(())

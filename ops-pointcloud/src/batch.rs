@@ -133,10 +133,7 @@ impl Clouds {
     pub(crate) fn ensure_finite(&self, name: &str) -> Result<()> {
         for cloud in 0..self.count() {
             if let Some(point) = self.first_non_finite(cloud)? {
-                bail!(
-                    Argument,
-                    "coordinates must be finite, but point {point} of cloud {cloud} of {name} is not"
-                );
+                bail!(Argument, "coordinates must be finite, but point {point} of cloud {cloud} of {name} is not");
             }
         }
         Ok(())

@@ -163,12 +163,7 @@ impl Chamfer {
         let (inputs, clouds) = check_pair(x, y)?;
         let count = clouds[0].count();
         let weights = self.weights.clone().unwrap_or_else(|| vec![1.0; count]);
-        ensure!(
-            weights.len() == count,
-            Shape,
-            "each of the {count} pairs needs a weight, got {}",
-            weights.len()
-        );
+        ensure!(weights.len() == count, Shape, "each of the {count} pairs needs a weight, got {}", weights.len());
         if let Some(weight) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(weight)) {
             bail!(Argument, "a weight must be finite and not negative, got {weight}");
         }
@@ -197,11 +192,7 @@ impl<'t> Paired<'_, 't> {
     ) -> Result<WithNormals<R>> {
         let unit = |normals: Var<'t>, clouds: &Clouds| {
             let (shape, expected) = (normals.shape(), clouds.values.shape());
-            ensure!(
-                shape == expected,
-                Shape,
-                "normals must have their cloud's shape {expected}, got {shape}"
-            );
+            ensure!(shape == expected, Shape, "normals must have their cloud's shape {expected}, got {shape}");
             normals.value().ensure_like(&clouds.values)?;
             let normals = normals.keep_where(&clouds.mask()?, 0.0)?;
             normals.clone() / normals.norm_over(tensor_core::Keep(-1))?.maximum(SHORTEST_NORMAL)

@@ -37,9 +37,7 @@ impl Rows {
         ensure!(device.kind() == DeviceKind::Cpu, Device, "there is no kernel for {device}");
         features.ensure_same_device(indices)?;
         let indices = indices.contiguous()?;
-        if let Some(index) =
-            indices.as_slice::<i64>()?.iter().find(|index| !(-1..size as i64).contains(index))
-        {
+        if let Some(index) = indices.as_slice::<i64>()?.iter().find(|index| !(-1..size as i64).contains(index)) {
             bail!(Index, "an index must be −1 or lie in 0..{size}, got {index}");
         }
         Ok(Self { indices, features: shape.clone(), is_transposed: false })
@@ -55,17 +53,14 @@ impl Rows {
             let indices = self.indices.as_slice::<i64>()?;
             let (input, indices) = (input.chunks(input.len() / count), indices.chunks(indices.len() / count));
             let per_cloud = output.len() / count;
-            parallel::for_each(
-                output.chunks_mut(per_cloud).zip(input).zip(indices),
-                |((output, input), indices)| {
-                    for (place, &index) in indices.iter().enumerate() {
-                        let Ok(row) = usize::try_from(index) else { continue };
-                        let (from, to) = if self.is_transposed { (place, row) } else { (row, place) };
-                        let rows = output[to * width..][..width].iter_mut().zip(&input[from * width..]);
-                        rows.for_each(|(total, &value)| *total += value);
-                    }
-                },
-            );
+            parallel::for_each(output.chunks_mut(per_cloud).zip(input).zip(indices), |((output, input), indices)| {
+                for (place, &index) in indices.iter().enumerate() {
+                    let Ok(row) = usize::try_from(index) else { continue };
+                    let (from, to) = if self.is_transposed { (place, row) } else { (row, place) };
+                    let rows = output[to * width..][..width].iter_mut().zip(&input[from * width..]);
+                    rows.for_each(|(total, &value)| *total += value);
+                }
+            });
         }
         Tensor::from_buffer(output, shape)
     }

@@ -38,8 +38,7 @@ pub fn group<'t>(centres: Var<'t>, points: Var<'t>, indices: &Tensor, empty: Emp
             }
             _ => indices.clone(),
         };
-        let features =
-            Tensor::zeros(shape.replace_axis(last, &[points_shape[last] - shape[last]]), centres.dtype())?;
+        let features = Tensor::zeros(shape.replace_axis(last, &[points_shape[last] - shape[last]]), centres.dtype())?;
         let features = centres.tape().input(features);
         let offsets = (gather(points, &indices)? - Var::cat([centres, features], -1)?.unsqueeze(-2))?;
         offsets.keep_where(&indices.greater_equal(0)?.unsqueeze(-1)?, 0.0)
@@ -82,8 +81,7 @@ pub fn to_unit_ball(clouds: impl Into<Batch<Tensor>>) -> Result<UnitBall> {
         let clouds = clouds.check()?;
         clouds.ensure_none_empty("the input")?;
         clouds.ensure_finite("the input")?;
-        let (mask, dtype, values) =
-            (clouds.mask()?, clouds.values.dtype(), clouds.values.to_dtype(DType::F64)?);
+        let (mask, dtype, values) = (clouds.mask()?, clouds.values.dtype(), clouds.values.to_dtype(DType::F64)?);
         // Measured from the first point, a collapsed cloud is exactly 0.
         let first = values.narrow(-2, ..clouds.size.min(1))?;
         let offsets = (values - &first)?.keep_where(&mask, 0.0)?;

@@ -87,8 +87,7 @@ impl<'t> Metrics<'t> {
         let share = |side: usize| {
             let (clouds, e) = (&self.clouds[side], self.neighbours[side].distances.value());
             let is_near = (e.less(threshold)? & clouds.mask()?.squeeze(-1)?)?;
-            is_near.to_dtype(e.dtype())?.sum_over(-1)?
-                / clouds.per_cloud(0, |pair| clouds.lengths[pair] as f64)?
+            is_near.to_dtype(e.dtype())?.sum_over(-1)? / clouds.per_cloud(0, |pair| clouds.lengths[pair] as f64)?
         };
         let (precision, recall) = (share(0)?, share(1)?);
         let harmonic_mean = |p: f64, r: f64| if p + r > 0.0 { 2.0 * p * r / (p + r) } else { 0.0 };
@@ -114,8 +113,7 @@ impl<'t> Metrics<'t> {
 
     /// (n_q/n_t)/(c^λ + 10⁻⁶) for each query, and 0 for padding.
     fn density_weights(&self, side: usize, lambda: f64) -> Result<Tensor> {
-        let (queries, targets, indices) =
-            (&self.clouds[side], &self.clouds[1 - side], &self.neighbours[side].indices);
+        let (queries, targets, indices) = (&self.clouds[side], &self.clouds[1 - side], &self.neighbours[side].indices);
         let mut weights = Tensor::zeros(indices.shape(), DType::F64)?;
         for (pair, weights) in weights.as_slice_mut::<f64>()?.chunks_mut(queries.size.max(1)).enumerate() {
             let indices = &indices.as_slice::<i64>()?[pair * queries.size..][..queries.lengths[pair]];

@@ -29,10 +29,7 @@ fn train(timer: &mut Timer, shape: &[usize], depth: usize) -> Result<()> {
     let x = random.normal(shape, DType::F32)?;
     let mut inner = || -> Result<Sequential> {
         let conv = Conv::new(half, half, &kernel, ConvOptions::new().padding(1), &mut random)?.without_bias();
-        Ok(Sequential::new()
-            .then(GroupNorm::new(half / 2, half)?)
-            .then(Activation::LeakyRelu(0.01))
-            .then(conv))
+        Ok(Sequential::new().then(GroupNorm::new(half / 2, half)?).then(Activation::LeakyRelu(0.01)).then(conv))
     };
     let model = (0..depth).map(|_| Ok(Additive::new(inner()?, inner()?))).collect::<Result<Sequence>>()?;
     let input_gradient = |model: &Sequence| -> Result<_> {
@@ -45,10 +42,7 @@ fn train(timer: &mut Timer, shape: &[usize], depth: usize) -> Result<()> {
     timer.time(|| optimizer.step(input_gradient(&model)?.1))?;
 
     let (got, want) = (input_gradient(&model)?.0, input_gradient(&model.plain(true))?.0);
-    let error = got
-        .zip(want)
-        .map(|(got, want)| ((got - &want)?.norm()? / want.norm()?)?.item::<f64>())
-        .transpose()?;
+    let error = got.zip(want).map(|(got, want)| ((got - &want)?.norm()? / want.norm()?)?.item::<f64>()).transpose()?;
     ensure!(error.is_some_and(|error| error < 1e-2), Check, "the gradient is off the plain one by {error:?}");
     Ok(())
 }

@@ -77,8 +77,7 @@ fn surprise<'t>(flow: &Sequence, x: Var<'t>) -> Result<Var<'t>> {
 
 fn moons(count: usize, random: &mut RandomStream) -> Result<Tensor> {
     let point = |index: usize| {
-        let ((sin, cos), side) =
-            ((PI * random.next_f64()).sin_cos(), if index.is_multiple_of(2) { 1.0 } else { -1.0 });
+        let ((sin, cos), side) = ((PI * random.next_f64()).sin_cos(), if index.is_multiple_of(2) { 1.0 } else { -1.0 });
         [side * (cos - 0.5), side * (sin - 0.25)]
     };
     let points = Tensor::from_vec((0..count).flat_map(point).collect(), [count, 2])?;

@@ -46,26 +46,14 @@ pub trait Invertible: Layer {
     fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>>;
 
     /// The output and its log-determinant. By default this is an error, since only flows need it.
-    fn forward_with_log_determinant<'t>(
-        &self,
-        x: Var<'t>,
-        conditions: &[Var<'t>],
-    ) -> Result<(Var<'t>, Var<'t>)> {
+    fn forward_with_log_determinant<'t>(&self, x: Var<'t>, conditions: &[Var<'t>]) -> Result<(Var<'t>, Var<'t>)> {
         let _ = (x, conditions);
-        bail!(
-            Argument,
-            "`{}` has no log-determinant; implement `forward_with_log_determinant`",
-            type_name::<Self>()
-        )
+        bail!(Argument, "`{}` has no log-determinant; implement `forward_with_log_determinant`", type_name::<Self>())
     }
 
     /// The inverse and its own log-determinant, which is minus the forward one at that x. By default the layer runs
     /// in both directions for this.
-    fn inverse_with_log_determinant<'t>(
-        &self,
-        y: Var<'t>,
-        conditions: &[Var<'t>],
-    ) -> Result<(Var<'t>, Var<'t>)> {
+    fn inverse_with_log_determinant<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<(Var<'t>, Var<'t>)> {
         let x = self.inverse(y, conditions)?;
         let (_, log_determinant) = self.forward_with_log_determinant(x.clone(), conditions)?;
         Ok((x, (-log_determinant)?))

@@ -88,8 +88,7 @@ impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let indices: Vec<String> = self.path.iter().map(usize::to_string).collect();
         let layer = (!indices.is_empty()).then(|| format!("layer {}", indices.join(".")));
-        let half =
-            if let Step::Half(half) = &self.step { Some(["F", "G"][half.target].to_owned()) } else { None };
+        let half = if let Step::Half(half) = &self.step { Some(["F", "G"][half.target].to_owned()) } else { None };
         f.write_str(&layer.into_iter().chain(half).collect::<Vec<_>>().join(", "))
     }
 }
@@ -104,12 +103,7 @@ pub(crate) fn in_order(mut stages: Vec<Stage>, call: Call) -> Vec<Stage> {
 }
 
 /// Runs stages as ordinary ops, which keep all that their gradients need.
-pub(crate) fn run_plain<'t>(
-    stages: Vec<Stage>,
-    x: Var<'t>,
-    conditions: &[Var<'t>],
-    call: Call,
-) -> Result<Mapped<'t>> {
+pub(crate) fn run_plain<'t>(stages: Vec<Stage>, x: Var<'t>, conditions: &[Var<'t>], call: Call) -> Result<Mapped<'t>> {
     ensure_float(x.value())?;
     let (mut state, mut total) = (State::whole(x), None);
     for stage in in_order(stages, call) {

@@ -14,10 +14,7 @@ pub(crate) struct Split {
 impl Split {
     /// The axis and the length of the first part.
     fn resolve(self, shape: &Shape) -> Result<(usize, usize)> {
-        let axis = self
-            .axis
-            .resolve(shape.len())
-            .map_err(|error| error.context(format_args!("the shape {shape}")))?;
+        let axis = self.axis.resolve(shape.len()).map_err(|error| error.context(format_args!("the shape {shape}")))?;
         let (length, index) = (shape[axis], self.index.unwrap_or(shape[axis] / 2));
         ensure!(
             self.index.is_some() || length.is_multiple_of(2),

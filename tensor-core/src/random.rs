@@ -121,11 +121,7 @@ impl RandomStream {
     }
 
     /// Fills a tensor with two values from each block. A failure does not move the stream.
-    fn draw<T: Element>(
-        &mut self,
-        shape: Shape,
-        values: impl Fn([u64; 2]) -> [T; 2] + Sync,
-    ) -> Result<Tensor> {
+    fn draw<T: Element>(&mut self, shape: Shape, values: impl Fn([u64; 2]) -> [T; 2] + Sync) -> Result<Tensor> {
         const JOB: usize = parallel::GRAIN / 8;
         let mut out = T::output_buffer(shape.element_count()?)?;
         let draw = self.next_draw();

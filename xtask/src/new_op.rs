@@ -48,11 +48,7 @@ pub(crate) fn run(Options { name, path }: &Options) -> Result<()> {
         Argument,
         "a name is a lower-case letter and then up to 49 lower-case letters, digits, `-` and `_`, got {name:?}"
     );
-    ensure!(
-        !RESERVED.split_whitespace().any(|word| word == library),
-        Argument,
-        "the name `{name}` is reserved"
-    );
+    ensure!(!RESERVED.split_whitespace().any(|word| word == library), Argument, "the name `{name}` is reserved");
 
     let folder = path.clone().unwrap_or_else(|| workspace_root().join(name));
     let is_free = fs::symlink_metadata(&folder).is_err()
@@ -73,9 +69,7 @@ pub(crate) fn run(Options { name, path }: &Options) -> Result<()> {
     println!("Made tapeworks-{name} in {}. Try it:", folder.display());
     match workspace_manifest {
         Some(manifest) => {
-            write_atomically(workspace_root().join("Cargo.toml"), |file| {
-                Ok(file.write_all(manifest.as_bytes())?)
-            })?;
+            write_atomically(workspace_root().join("Cargo.toml"), |file| Ok(file.write_all(manifest.as_bytes())?))?;
             println!("    cargo test -p tapeworks-{name}\n    cargo xtask leaktest {name}");
         }
         None => println!("    cargo test, in that folder; it runs the leak scenario too"),

@@ -47,9 +47,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
                 Status::Passed(dtypes) => (&mut passed, format!("ok in {dtypes}")),
                 Status::Skipped(reason) => (&mut skipped, format!("skipped: {reason}")),
                 Status::Failed(reason) => (&mut failed, format!("FAILED: {reason}")),
-                Status::Unknown => {
-                    (&mut failed, "FAILED: no crate knows a case with this metadata".to_owned())
-                }
+                Status::Unknown => (&mut failed, "FAILED: no crate knows a case with this metadata".to_owned()),
             };
             *count += 1;
             terminal.line(format_args!("{}: {verdict}", format!("{} {case}", file.display()).trim_end()))?;

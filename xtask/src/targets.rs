@@ -47,8 +47,7 @@ impl Scope {
         ensure!(output.status.success(), Io, "the `{name}` targets did not build");
 
         let lines = output.stdout.split(|&byte| byte == b'\n');
-        let mut artifacts: Vec<Artifact> =
-            lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+        let mut artifacts: Vec<Artifact> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
         artifacts.retain(|artifact| artifact.target.name == name);
         artifacts.sort_by(|a, b| a.manifest_path.cmp(&b.manifest_path));
         Ok(artifacts.into_iter().map(|artifact| Target(artifact.executable)).collect())
@@ -81,11 +80,8 @@ impl Target {
     pub(crate) fn ask(&self, request: &Request, mut listen: impl FnMut(Message)) -> Result<()> {
         let request = serde_json::to_string(request).map_err(std::io::Error::from)?;
         let mut command = Command::new(&self.0);
-        let mut child = command
-            .env(REQUEST_VARIABLE, request)
-            .stdout(Stdio::piped())
-            .spawn()
-            .context(self.0.display())?;
+        let mut child =
+            command.env(REQUEST_VARIABLE, request).stdout(Stdio::piped()).spawn().context(self.0.display())?;
         for line in BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n') {
             let line = line?;
             match serde_json::from_slice(&line) {

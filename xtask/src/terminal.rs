@@ -17,8 +17,8 @@ impl Terminal {
     const TICKS: usize = 1000;
 
     pub(crate) fn new(tasks: usize) -> Self {
-        let style = ProgressStyle::with_template("{bar:40} {percent:>3}% {elapsed} {msg}")
-            .expect("the template is valid");
+        let style =
+            ProgressStyle::with_template("{bar:40} {percent:>3}% {elapsed} {msg}").expect("the template is valid");
         Self { bar: ProgressBar::new((tasks * Self::TICKS) as u64).with_style(style) }
     }
 

@@ -43,16 +43,8 @@ fn each_planted_leak_fails_and_names_its_meter() {
 fn lazy_set_up_passes_and_json_is_one_object_a_line() {
     let (status, out, error) = xtask(&["leaktest", "lazy-set-up", "--json", "--steps", "150"]);
     let line: Value = serde_json::from_str(&out).expect(&error);
-    let keys = [
-        "end_bytes",
-        "growth_bytes",
-        "heap_growth_bytes",
-        "name",
-        "passed",
-        "peak_bytes",
-        "rss_growth_bytes",
-        "steps",
-    ];
+    let keys =
+        ["end_bytes", "growth_bytes", "heap_growth_bytes", "name", "passed", "peak_bytes", "rss_growth_bytes", "steps"];
     assert!(line.as_object().unwrap().keys().eq(keys), "{line}");
     assert_eq!((status, &line["passed"], &line["steps"]), (Some(0), &true.into(), &150.into()));
 
@@ -73,8 +65,7 @@ fn reference_goes_by_metadata_and_fails_on_a_mismatch_an_unknown_case_or_none() 
     let (status, out) = verdict(&Contents::default());
     assert!(status == Some(1) && out.contains("no crate knows"), "{out}");
 
-    let fixture =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../ops-nn/tests/fixtures/activations.safetensors");
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../ops-nn/tests/fixtures/activations.safetensors");
     let mut contents = safetensors::read(fixture).unwrap();
     let (status, out) = verdict(&contents);
     assert!(status == Some(0) && out.contains("relu: ok in f64, f32"), "{out}");
@@ -103,9 +94,7 @@ fn a_new_op_crate_outside_the_checkout_passes_its_tests() {
 #[test]
 fn a_bad_name_or_an_occupied_folder_is_refused_and_nothing_is_written() {
     let folder = tempfile::tempdir().unwrap();
-    for name in
-        ["", "Ops", "9lives", "../escape", "two words", "a\"b", "née", "fn", "autograd", "tensor-core"]
-    {
+    for name in ["", "Ops", "9lives", "../escape", "two words", "a\"b", "née", "fn", "autograd", "tensor-core"] {
         let (status, _, error) = xtask(&["new-op", name, "--path", text(folder.path())]);
         assert!(status == Some(1) && error.contains("name"), "{name:?}: {error}");
     }

@@ -79,11 +79,7 @@ fn repeated_sum(steps: &mut Steps) -> Result<()> {
     };
     for _ in steps {
         let (few, many) = parallel::with_threads(1, || -> Result<_> { Ok((peak(10)?, peak(1000)?)) })?;
-        ensure!(
-            few.abs_diff(many) < MIB / 8,
-            Check,
-            "the peak is {few} bytes for 10 terms and {many} for 1000"
-        );
+        ensure!(few.abs_diff(many) < MIB / 8, Check, "the peak is {few} bytes for 10 terms and {many} for 1000");
     }
     Ok(())
 }
@@ -104,11 +100,7 @@ fn rnn_state(steps: &mut Steps) -> Result<()> {
         state = h.detach()?;
         let gradients = h.square()?.mean()?.backward()?;
         let norm = gradients.norm()?;
-        ensure!(
-            gradients.len() == 2 && norm > 0.0 && norm.is_finite(),
-            Check,
-            "the gradients' norm is {norm}"
-        );
+        ensure!(gradients.len() == 2 && norm > 0.0 && norm.is_finite(), Check, "the gradients' norm is {norm}");
     }
     Ok(())
 }
@@ -149,13 +141,11 @@ fn checkpoint_unused(steps: &mut Steps) -> Result<()> {
         let y = (0..8).try_fold(inputs.remove(0), |x, _| x.tanh())?;
         Ok(vec![y.clone(), y.exp()?])
     }
-    let (_, slope) =
-        (0..64).fold((0.5f64, 1.0), |(x, slope), _| (x.tanh(), slope * (1.0 - x.tanh().powi(2))));
+    let (_, slope) = (0..64).fold((0.5f64, 1.0), |(x, slope), _| (x.tanh(), slope * (1.0 - x.tanh().powi(2))));
     for _ in steps {
         let tape = Tape::new();
         let x = tape.watch(Tensor::full([MIB_OF_F32], 0.5, DType::F32)?);
-        let y = (0..8)
-            .try_fold(x.clone(), |x, _| Ok::<_, Error>(checkpoint_many(vec![x], segment)?.swap_remove(0)))?;
+        let y = (0..8).try_fold(x.clone(), |x, _| Ok::<_, Error>(checkpoint_many(vec![x], segment)?.swap_remove(0)))?;
         ensure_all_near(&y.sum()?.backward()?.of(&x)?, slope)?;
     }
     Ok(())
@@ -179,9 +169,8 @@ fn deep_chain(steps: &mut Steps, runs_backward: bool) -> Result<()> {
     let account = Account::new(Device::CPU);
     for _ in steps {
         std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new()
-                .stack_size(256 << 10)
-                .spawn_scoped(scope, || account.run(chain))?;
+            let thread =
+                std::thread::Builder::new().stack_size(256 << 10).spawn_scoped(scope, || account.run(chain))?;
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })?;
     }
@@ -197,8 +186,7 @@ fn kept_row(steps: &mut Steps) -> Result<()> {
         ensure_all_near(&row, step.index as f64 + 1.0)?;
         ring[step.index % RING_ROWS] = Some(row);
     }
-    let rise =
-        at_set_up.zip(Steps::resident_bytes()).map_or(0, |(before, after)| after.saturating_sub(before));
+    let rise = at_set_up.zip(Steps::resident_bytes()).map_or(0, |(before, after)| after.saturating_sub(before));
     ensure!(rise < 16 * MIB, Check, "RSS: it ended {rise} bytes above its level at set-up");
     Ok(())
 }

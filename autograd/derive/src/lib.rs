@@ -12,8 +12,7 @@ use syn::{Data, DeriveInput, Field, Fields, Ident, LitStr, Member, Path, parse_m
 pub fn derive_saved(input: TokenStream) -> TokenStream {
     let visitor = format_ident!("visitor");
     let parameter = quote!(#visitor: &mut dyn ::core::ops::FnMut(&::autograd::Tensor));
-    let visit =
-        |field: &Ident, _: &str| quote_spanned!(field.span() => ::autograd::Saved::visit(#field, #visitor););
+    let visit = |field: &Ident, _: &str| quote_spanned!(field.span() => ::autograd::Saved::visit(#field, #visitor););
     derive(parse_macro_input!(input), parse_quote!(::autograd::Saved), "saved", &parameter, visit)
 }
 
@@ -25,7 +24,8 @@ pub fn derive_saved(input: TokenStream) -> TokenStream {
 pub fn derive_module(input: TokenStream) -> TokenStream {
     let visitor = format_ident!("visitor");
     let parameter = quote!(#visitor: &mut dyn ::core::ops::FnMut(&str, &::autograd::Param));
-    let visit = |field: &Ident, name: &str| quote_spanned!(field.span() => ::autograd::visit_child(#name, #field, #visitor););
+    let visit =
+        |field: &Ident, name: &str| quote_spanned!(field.span() => ::autograd::visit_child(#name, #field, #visitor););
     derive(parse_macro_input!(input), parse_quote!(::autograd::Module), "module", &parameter, visit)
 }
 
@@ -50,11 +50,9 @@ fn derive(
     };
     let arms: syn::Result<Tokens> = match &input.data {
         Data::Struct(data) => arm(quote!(Self), &data.fields),
-        Data::Enum(data) => data
-            .variants
-            .iter()
-            .map(|syn::Variant { ident, fields, .. }| arm(quote!(Self::#ident), fields))
-            .collect(),
+        Data::Enum(data) => {
+            data.variants.iter().map(|syn::Variant { ident, fields, .. }| arm(quote!(Self::#ident), fields)).collect()
+        }
         Data::Union(_) => Err(syn::Error::new(input.ident.span(), "a union cannot be visited")),
     };
     let arms = match arms {

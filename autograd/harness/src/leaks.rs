@@ -86,11 +86,7 @@ impl Scenario {
     }
 
     /// Gives one of several loops. Each runs in full, and the worst figures are reported.
-    pub fn variant(
-        mut self,
-        name: impl Into<String>,
-        work: impl Fn(&mut Steps) -> Result<()> + 'static,
-    ) -> Self {
+    pub fn variant(mut self, name: impl Into<String>, work: impl Fn(&mut Steps) -> Result<()> + 'static) -> Self {
         self.variants.push((name.into(), Box::new(work)));
         self
     }
@@ -108,9 +104,9 @@ impl Scenario {
             outcome.failures.extend(failures.iter().map(|failure| format!("{failure}{label}")));
         }
         let cached = Account::process(device).usage().cached;
-        outcome.failures.extend(
-            (cached > CACHE_LIMIT).then(|| format!("ledger: the cache holds {cached} bytes, past its limit")),
-        );
+        outcome
+            .failures
+            .extend((cached > CACHE_LIMIT).then(|| format!("ledger: the cache holds {cached} bytes, past its limit")));
         outcome.failures.extend(self.variants.is_empty().then(|| "the scenario has no loop".to_owned()));
         outcome.figures.passed = outcome.failures.is_empty();
         outcome
@@ -122,15 +118,13 @@ impl LeakOutcome {
     fn absorb(&mut self, report: &LeakReport) -> Vec<String> {
         let figures = &mut self.figures;
         figures.steps = report.steps;
-        figures.growth_bytes =
-            std::cmp::max_by_key(figures.growth_bytes, report.growth_bytes, |bytes| bytes.abs());
+        figures.growth_bytes = std::cmp::max_by_key(figures.growth_bytes, report.growth_bytes, |bytes| bytes.abs());
         figures.end_bytes = figures.end_bytes.max(report.end_bytes);
         figures.peak_bytes = figures.peak_bytes.max(report.peak_bytes);
         figures.heap_growth_bytes = figures.heap_growth_bytes.max(report.heap_growth_bytes);
         figures.rss_growth_bytes = figures.rss_growth_bytes.max(report.rss_growth_bytes);
         if self.readings.is_empty() || (self.failures.is_empty() && !report.passed()) {
-            self.readings =
-                report.readings.iter().map(|at| [at.step, at.ledger, at.heap.unwrap_or(0)]).collect();
+            self.readings = report.readings.iter().map(|at| [at.step, at.ledger, at.heap.unwrap_or(0)]).collect();
         }
         report.failures.iter().map(ToString::to_string).collect()
     }
@@ -140,17 +134,14 @@ impl LeakOutcome {
 pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {
-            let entry = |scenario: &Scenario| Entry {
-                name: scenario.name.to_owned(),
-                only_by_name: scenario.only_by_name,
-            };
+            let entry =
+                |scenario: &Scenario| Entry { name: scenario.name.to_owned(), only_by_name: scenario.only_by_name };
             scenarios.iter().for_each(|scenario| Message::Entry(entry(scenario)).send());
             Ok(())
         }
         Request::Run { name, steps, device } => {
             let scenario = protocol::find(scenarios, |scenario| scenario.name, &name)?;
-            let check =
-                steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(send_progress);
+            let check = steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(send_progress);
             prepare_process()?;
             Message::Leak(scenario.measure(&check, device.parse()?)).send();
             Ok(())
@@ -162,12 +153,8 @@ pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
         let mut counts = [0, 0];
         for scenario in scenarios.iter().filter(|scenario| !scenario.only_by_name) {
             let LeakOutcome { figures, failures, .. } = scenario.measure(&scenario.check, Device::CPU);
-            let verdict =
-                if figures.passed { "ok".to_owned() } else { format!("FAILED: {}", failures.join("; ")) };
-            println!(
-                "leak scenario {}, with a peak of {} bytes: {verdict}",
-                figures.name, figures.peak_bytes
-            );
+            let verdict = if figures.passed { "ok".to_owned() } else { format!("FAILED: {}", failures.join("; ")) };
+            println!("leak scenario {}, with a peak of {} bytes: {verdict}", figures.name, figures.peak_bytes);
             counts[usize::from(!figures.passed)] += 1;
         }
         Ok(counts)

@@ -130,8 +130,7 @@ pub(crate) fn serve(
 ) -> ExitCode {
     let has_passed = match std::env::var(REQUEST_VARIABLE) {
         Ok(request) => {
-            let request =
-                serde_json::from_str(&request).map_err(|error| Error::new(ErrorKind::Argument, error));
+            let request = serde_json::from_str(&request).map_err(|error| Error::new(ErrorKind::Argument, error));
             request.and_then(answer).map(|()| true)
         }
         // Test runners ask each binary for its tests first.
@@ -160,11 +159,8 @@ pub fn reference_files(path: &Path) -> Result<Vec<PathBuf>> {
     }
     let mut files = Vec::new();
     for entry in std::fs::read_dir(path).context(path.display())? {
-        let (path, kind) =
-            entry.and_then(|entry| Ok((entry.path(), entry.file_type()?))).context(path.display())?;
-        if kind.is_dir()
-            || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors"))
-        {
+        let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?))).context(path.display())?;
+        if kind.is_dir() || path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("safetensors")) {
             files.extend(reference_files(&path)?);
         }
     }

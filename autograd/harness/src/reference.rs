@@ -86,9 +86,7 @@ impl Case<'_> {
         let text = self.text(key);
         let value = serde_json::from_str(text.unwrap_or("null"))
             .or_else(|error| serde_json::from_value(text.into()).or(Err(error)));
-        value.map_err(|error| {
-            Error::new(ErrorKind::Format, format!("the option `{key}` is {text:?}: {error}"))
-        })
+        value.map_err(|error| Error::new(ErrorKind::Format, format!("the option `{key}` is {text:?}: {error}")))
     }
 
     /// Whether the file has this tensor.
@@ -106,9 +104,7 @@ impl Case<'_> {
     /// A tensor on the case's device and, if it holds floats, in the case's dtype.
     pub fn input(&self, name: &str) -> Result<Tensor> {
         let stored = self.stored(name)?;
-        stored
-            .to_dtype(if stored.dtype().is_float() { self.dtype } else { stored.dtype() })?
-            .to_device(self.device)
+        stored.to_dtype(if stored.dtype().is_float() { self.dtype } else { stored.dtype() })?.to_device(self.device)
     }
 
     /// Compares a result with the stored tensor of this name.
@@ -124,10 +120,8 @@ impl Case<'_> {
         )?;
         let values = |tensor: &Tensor| tensor.to_device(Device::CPU)?.to_dtype(DType::F64)?.to_vec::<f64>();
         let (got, want) = (values(got)?, values(want)?);
-        let largest = want
-            .iter()
-            .filter(|want| want.is_finite())
-            .fold(0.0, |largest: f64, want| largest.max(want.abs()));
+        let largest =
+            want.iter().filter(|want| want.is_finite()).fold(0.0, |largest: f64, want| largest.max(want.abs()));
         for (index, (&got, &want)) in got.iter().zip(&want).enumerate() {
             let allowed = match tolerance {
                 _ if !want.is_finite() => 0.0,
@@ -137,11 +131,7 @@ impl Case<'_> {
                 Tolerance::OfLargest(share) => share * if largest < 1e-12 { 1.0 } else { largest },
             };
             let is_close = got == want || (got - want).abs() <= allowed || (got.is_nan() && want.is_nan());
-            ensure!(
-                is_close,
-                Check,
-                "element {index} of `{what}` is {got:e}, not {want:e} within {allowed:.1e}"
-            );
+            ensure!(is_close, Check, "element {index} of `{what}` is {got:e}, not {want:e} within {allowed:.1e}");
         }
         Ok(())
     }
@@ -160,12 +150,8 @@ impl Case<'_> {
 /// Without a request from xtask it runs the files in `fixtures`, all of which it must know.
 pub fn run_reference(fixtures: impl AsRef<Path>, runner: impl Fn(&Case) -> Result<Verdict>) -> ExitCode {
     let answer = |request| {
-        let Request::Compare { file, device } = request else {
-            bail!(Argument, "a `reference` target only compares")
-        };
-        run_file(&file, device.parse()?, &runner)
-            .into_iter()
-            .for_each(|outcome| Message::Case(outcome).send());
+        let Request::Compare { file, device } = request else { bail!(Argument, "a `reference` target only compares") };
+        run_file(&file, device.parse()?, &runner).into_iter().for_each(|outcome| Message::Case(outcome).send());
         Ok(())
     };
     protocol::serve(answer, || {
@@ -191,20 +177,15 @@ fn run_file(file: &Path, device: Device, runner: &dyn Fn(&Case) -> Result<Verdic
         Err(error) => return vec![outcome("", Status::Failed(error.to_string()))],
     };
     let listed = contents.metadata.get("cases").map_or("", String::as_str);
-    let mut names: Vec<String> = serde_json::from_str(listed)
-        .unwrap_or_else(|_| listed.split(',').map(|name| name.trim().to_owned()).collect());
+    let mut names: Vec<String> =
+        serde_json::from_str(listed).unwrap_or_else(|_| listed.split(',').map(|name| name.trim().to_owned()).collect());
     if names.is_empty() {
         names.push(String::new());
     }
     names.iter().map(|name| outcome(name, run_case(&contents, name, device, runner))).collect()
 }
 
-fn run_case(
-    contents: &Contents,
-    name: &str,
-    device: Device,
-    runner: &dyn Fn(&Case) -> Result<Verdict>,
-) -> Status {
+fn run_case(contents: &Contents, name: &str, device: Device, runner: &dyn Fn(&Case) -> Result<Verdict>) -> Status {
     let (mut status, mut passed) = (Status::Unknown, Vec::new());
     for dtype in [DType::F64, DType::F32] {
         let case = Case { contents, name, dtype, device, comparisons: 0.into() };

@@ -43,9 +43,7 @@ impl Workload {
     fn measure(&self, device: Device) -> Result<Timing> {
         let mut timer = Timer { device, measured: None };
         (self.work)(&mut timer).context(&self.name)?;
-        let Some((ms, peak_bytes)) = timer.measured else {
-            bail!(Argument, "{}: nothing was timed", self.name)
-        };
+        let Some((ms, peak_bytes)) = timer.measured else { bail!(Argument, "{}: nothing was timed", self.name) };
         Ok(Timing { workload: self.name.clone(), ms, peak_bytes })
     }
 }
@@ -63,12 +61,7 @@ impl Timer {
         self.record(1, Duration::ZERO, step)
     }
 
-    fn record<R>(
-        &mut self,
-        fewest: usize,
-        duration: Duration,
-        mut step: impl FnMut() -> Result<R>,
-    ) -> Result<R> {
+    fn record<R>(&mut self, fewest: usize, duration: Duration, mut step: impl FnMut() -> Result<R>) -> Result<R> {
         let account = Account::process(self.device);
         account.reset_peak();
         let (first, mut times, mut last) = (Instant::now(), Vec::new(), None);
@@ -92,10 +85,8 @@ impl Timer {
 pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {
-            let entry = |workload: &Workload| Entry {
-                name: workload.name.clone(),
-                only_by_name: workload.only_by_name,
-            };
+            let entry =
+                |workload: &Workload| Entry { name: workload.name.clone(), only_by_name: workload.only_by_name };
             workloads.iter().for_each(|workload| Message::Entry(entry(workload)).send());
             Ok(())
         }
@@ -107,8 +98,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
         Request::Compare { .. } => bail!(Argument, "a `workloads` target has no reference cases"),
     };
     protocol::serve(answer, || {
-        let names: Vec<String> =
-            std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+        let names: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
         let is_chosen = |workload: &&Workload| {
             if names.is_empty() { !workload.only_by_name } else { names.contains(&workload.name) }
         };

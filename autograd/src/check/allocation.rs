@@ -44,8 +44,7 @@ pub fn sweep_allocations<M>(
         request += 1;
         let mut has_refused = false;
         for refusal in [Refusal::Only(request), Refusal::From(request)] {
-            let (account, place) =
-                (Account::new(Device::CPU), format!("allocation sweep, refusing {refusal:?}"));
+            let (account, place) = (Account::new(Device::CPU), format!("allocation sweep, refusing {refusal:?}"));
             has_refused |= account.run(|| attempt(&account, refusal)).context(&place)?;
             let live = account.usage().live;
             ensure!(live == 0, Check, "{place}: {live} bytes were live after everything was dropped");

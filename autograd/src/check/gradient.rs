@@ -95,21 +95,13 @@ impl GradientCheck {
             .chain(self.params.iter().map(Param::value))
             .filter(|x| x.dtype().is_float())
             .peekable();
-        ensure!(
-            floats.peek().is_some(),
-            Argument,
-            "gradient check: there is no float input or param to check"
-        );
+        ensure!(floats.peek().is_some(), Argument, "gradient check: there is no float input or param to check");
         ensure!(
             floats.all(|x| x.dtype() == DType::F64),
             DType,
             "gradient check: float inputs and params must be f64, got f32"
         );
-        ensure!(
-            self.order > 0 && self.step > 0.0,
-            Argument,
-            "gradient check: the order and the step must be positive"
-        );
+        ensure!(self.order > 0 && self.step > 0.0, Argument, "gradient check: the order and the step must be positive");
         for order in 1..=self.order {
             Trial { check: self, function: &function, inputs: &inputs, order }.run()?;
         }
@@ -119,8 +111,7 @@ impl GradientCheck {
 
 /// The same values with awkward strides: the axes lie in reverse order, and each runs backward with gaps.
 pub fn scrambled(x: &Tensor) -> Result<Tensor> {
-    let mut roomy =
-        Tensor::ones(x.shape().iter().rev().map(|length| 2 * length).collect::<Vec<_>>(), x.dtype())?;
+    let mut roomy = Tensor::ones(x.shape().iter().rev().map(|length| 2 * length).collect::<Vec<_>>(), x.dtype())?;
     let every_other = vec![SliceItem::Slice { start: 0, end: None, step: -2 }; x.rank()];
     roomy.slice_assign(&every_other, x.permute((0..x.rank()).rev())?)?;
     roomy.slice(every_other)?.permute((0..x.rank()).rev())?.to_device(x.device())
@@ -140,20 +131,13 @@ impl Trial<'_> {
             self.inputs.iter().cloned().chain(self.check.params.iter().map(Param::value)).collect();
         let (plain, strided) = (self.gradients(false, None)?, self.gradients(true, None)?);
         let mut random = RandomStream::new(self.check.seed).derive(1);
-        for (subject, value) in
-            subjects.iter().enumerate().filter(|(_, x)| x.dtype().is_float() && !x.is_empty())
-        {
-            let mut variants =
-                vec![("", plain[subject].clone()), (" with strided inputs", strided[subject].clone())];
+        for (subject, value) in subjects.iter().enumerate().filter(|(_, x)| x.dtype().is_float() && !x.is_empty()) {
+            let mut variants = vec![("", plain[subject].clone()), (" with strided inputs", strided[subject].clone())];
             if self.order == 1 && subject < self.inputs.len() {
-                variants.push((
-                    " as the only one wanted",
-                    self.gradients(false, Some(subject))?.swap_remove(subject),
-                ));
+                variants.push((" as the only one wanted", self.gradients(false, Some(subject))?.swap_remove(subject)));
             }
             for (place, direction) in directions(value, &mut random)? {
-                let moved =
-                    |sign: f64| self.objective_at(subject, (value + &direction * (sign * self.check.step))?);
+                let moved = |sign: f64| self.objective_at(subject, (value + &direction * (sign * self.check.step))?);
                 let ((above, size), (below, _)) = (moved(1.0)?, moved(-1.0)?);
                 let expected = (above - below) / (2.0 * self.check.step);
                 for (variant, gradient) in &variants {
@@ -200,11 +184,7 @@ impl Trial<'_> {
         let tape = Tape::seeded(self.check.seed, 0);
         let arrange = |x: &Tensor| if is_strided { scrambled(x) } else { Ok(x.clone()) };
         let leaf = |(index, x)| {
-            Ok(if only.is_none_or(|only| only == index) {
-                tape.watch(arrange(x)?)
-            } else {
-                tape.input(arrange(x)?)
-            })
+            Ok(if only.is_none_or(|only| only == index) { tape.watch(arrange(x)?) } else { tape.input(arrange(x)?) })
         };
         let inputs: Vec<Var> = self.inputs.iter().enumerate().map(leaf).collect::<Result<_>>()?;
         let seeds = self.seeds(&inputs)?.into_iter().map(|(y, cotangent)| Ok((y, arrange(&cotangent)?)));

@@ -101,14 +101,7 @@ pub struct LeakReport {
 
 impl Default for LeakCheck {
     fn default() -> Self {
-        Self {
-            warm_up: 10,
-            steps: 100,
-            peak_bound: None,
-            heap_allowance: 4 * MIB,
-            progress: None,
-            device: Device::CPU,
-        }
+        Self { warm_up: 10, steps: 100, peak_bound: None, heap_allowance: 4 * MIB, progress: None, device: Device::CPU }
     }
 }
 
@@ -171,12 +164,10 @@ impl LeakCheck {
         let usage = account.usage();
         (report.end_bytes, report.peak_bytes) = (usage.live, usage.peak);
         if usage.live > 0 {
-            report
-                .fail(Meter::Ledger, format!("{} bytes were live after everything was dropped", usage.live));
+            report.fail(Meter::Ledger, format!("{} bytes were live after everything was dropped", usage.live));
         }
         if let Some(bound) = self.peak_bound.filter(|&bound| usage.peak > bound) {
-            report
-                .fail(Meter::Ledger, format!("the peak of {} bytes passes the bound of {bound}", usage.peak));
+            report.fail(Meter::Ledger, format!("the peak of {} bytes passes the bound of {bound}", usage.peak));
         }
         Ok(report)
     }

@@ -116,11 +116,8 @@ impl Steps {
         if is_floor {
             let least = |old: Option<usize>, new: Option<usize>| old.into_iter().chain(new).min();
             let rss = heap.and_then(|_| heap::resident_bytes());
-            self.floor = Floor {
-                ledger: usage.live,
-                heap: least(self.floor.heap, heap),
-                rss: least(self.floor.rss, rss),
-            };
+            self.floor =
+                Floor { ledger: usage.live, heap: least(self.floor.heap, heap), rss: least(self.floor.rss, rss) };
         }
     }
 
@@ -150,10 +147,8 @@ impl Steps {
                 memory::set_cache_limit(cache_limit);
                 let peak = heap::take_peak();
                 if peak > most_bytes {
-                    self.report.fail(
-                        Meter::HeapPeak,
-                        format!("a step took the heap to {peak} bytes, past {most_bytes}"),
-                    );
+                    self.report
+                        .fail(Meter::HeapPeak, format!("a step took the heap to {peak} bytes, past {most_bytes}"));
                 }
                 Phase::Done
             }
@@ -179,10 +174,7 @@ impl Steps {
         let findings = [(Meter::Ledger, ledger), (Meter::Heap, heap), (Meter::Rss, rss)];
         if let Some((meter, bytes)) = findings.into_iter().find_map(|(meter, bytes)| Some((meter, bytes?))) {
             let rate = bytes as f64 / count as f64;
-            report.fail(
-                meter,
-                format!("grew by {bytes} bytes in {count} steps, which is {rate:.1} bytes a step"),
-            );
+            report.fail(meter, format!("grew by {bytes} bytes in {count} steps, which is {rate:.1} bytes a step"));
         }
         false
     }

@@ -67,10 +67,7 @@ pub trait Module: Send + Sync {
     /// Converts every float param and buffer. An error leaves all as they were.
     fn set_dtype(&self, dtype: DType) -> Result<()> {
         ensure!(dtype.is_float(), DType, "set_dtype: the dtype must be f32 or f64, got {dtype}");
-        replace_all(
-            distinct(self),
-            |_, old| if old.dtype().is_float() { old.to_dtype(dtype) } else { Ok(old) },
-        )
+        replace_all(distinct(self), |_, old| if old.dtype().is_float() { old.to_dtype(dtype) } else { Ok(old) })
     }
 
     /// Moves every param and buffer. An error leaves all as they were.
@@ -102,20 +99,14 @@ pub trait Module: Send + Sync {
 
     /// The elements of [`Module::params`] in one vector, for optimisers that want that.
     fn to_flat(&self) -> Result<Tensor> {
-        let parts: Result<Vec<Tensor>> =
-            self.params().iter().map(|param| param.value().reshape([INFER])).collect();
+        let parts: Result<Vec<Tensor>> = self.params().iter().map(|param| param.value().reshape([INFER])).collect();
         Tensor::cat(&parts?, 0).context("to_flat")
     }
 
     /// The reverse of [`Module::to_flat`]. An error changes nothing.
     fn set_from_flat(&self, flat: &Tensor) -> Result<()> {
         let (params, count) = (self.params(), self.param_count());
-        ensure!(
-            flat.shape() == [count],
-            Shape,
-            "set_from_flat: the shape must be [{count}], got {}",
-            flat.shape()
-        );
+        ensure!(flat.shape() == [count], Shape, "set_from_flat: the shape must be [{count}], got {}", flat.shape());
         let parts = flat.split(0, &params.iter().map(|param| param.value().len()).collect::<Vec<_>>())?;
         replace_all(params, |index, old| {
             old.ensure_like(flat).context("set_from_flat")?;

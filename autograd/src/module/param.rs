@@ -73,12 +73,7 @@ impl Param {
         let value = value.compact()?;
         let mut own = self.lock();
         let (expected, got) = (Signature::of(&own), Signature::of(&value));
-        ensure!(
-            expected == got,
-            Argument,
-            "set: the param made at {} is {expected}, got {got}",
-            self.origin()
-        );
+        ensure!(expected == got, Argument, "set: the param made at {} is {expected}, got {got}", self.origin());
         *own = value;
         Ok(())
     }

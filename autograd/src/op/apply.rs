@@ -69,9 +69,7 @@ impl<'t> Forward<'t> {
 
     #[inline]
     fn begin(inputs: &[Var<'t>]) -> Result<Self> {
-        let Some((Var { tape, .. }, others)) = inputs.split_first() else {
-            bail!(Argument, "there must be an input")
-        };
+        let Some((Var { tape, .. }, others)) = inputs.split_first() else { bail!(Argument, "there must be an input") };
         others.iter().try_for_each(|input| input.ensure_on(tape))?;
         let had_nan = tape.detects_nan.get() && first_with_nan(inputs.iter().map(Var::value))?.is_some();
         Ok(Self { tape, edges: SmallVec::new(), captured: Vec::new(), had_nan })
@@ -96,8 +94,7 @@ impl<'t> Forward<'t> {
         if !self.captured.is_empty() {
             let mut seen = HashSet::new();
             let distinct = self.captured.drain(..).filter(|read| seen.insert(read.param.id()));
-            self.edges
-                .extend(distinct.map(|read| tape.leaf_edge(Role::Param(read.param), &read.value, None)));
+            self.edges.extend(distinct.map(|read| tape.leaf_edge(Role::Param(read.param), &read.value, None)));
         }
         let mut bytes = 0usize;
         record.visit(&mut |saved| bytes = bytes.saturating_add(saved.storage_bytes()));

@@ -57,8 +57,7 @@ pub trait Op: Sized + 'static {
     const NAME: &'static str;
 
     /// What the error for a missing second derivative advises.
-    const SECOND_DERIVATIVE_ADVICE: &'static str =
-        "write it with basic ops, or implement `Op::backward_recorded`";
+    const SECOND_DERIVATIVE_ADVICE: &'static str = "write it with basic ops, or implement `Op::backward_recorded`";
 
     /// How many inputs there are: [`One`], [`Fixed<N>`] or [`Many`].
     type In: Arity;
@@ -98,10 +97,7 @@ pub trait Op: Sized + 'static {
         cotangents: Maybe<Self::Out, Var<'t>>,
         cx: &mut Backward<'t>,
     ) -> Result<Maybe<Self::In, Var<'t>>> {
-        cx.forbid_second_derivative(NoSecondDerivative {
-            op: Self::NAME,
-            advice: Self::SECOND_DERIVATIVE_ADVICE,
-        });
+        cx.forbid_second_derivative(NoSecondDerivative { op: Self::NAME, advice: Self::SECOND_DERIVATIVE_ADVICE });
         let cotangents = Self::Out::map_maybe(cotangents, |cotangent| cx.depend_on(cotangent));
         let gradients = Self::backward(saved, cotangents, cx)?;
         Ok(Self::In::map_maybe(gradients, |gradient| cx.tape.input(gradient)))

@@ -37,10 +37,7 @@ impl AnyOrderOp for Sub {
     }
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
-        Ok([
-            unbroadcast(cx, 0, || Ok(dy.clone()))?,
-            unbroadcast(cx, 1, || Ok(dy))?.map(Neg::neg).transpose()?,
-        ])
+        Ok([unbroadcast(cx, 0, || Ok(dy.clone()))?, unbroadcast(cx, 1, || Ok(dy))?.map(Neg::neg).transpose()?])
     }
 }
 
@@ -70,11 +67,7 @@ impl AnyOrderOp for Mul {
         Ok(((a * b)?, saved))
     }
 
-    fn backward<'t>(
-        Factors { a, b }: Factors,
-        dy: Var<'t>,
-        cx: &mut Backward<'t>,
-    ) -> Result<[Option<Var<'t>>; 2]> {
+    fn backward<'t>(Factors { a, b }: Factors, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         if !cx.needs(1) {
             // With no second use, the cotangent's buffer can be reused.
             return Ok([unbroadcast(cx, 0, || dy * cx.input(1, b))?, None]);
@@ -125,10 +118,7 @@ impl AnyOrderOp for LogAddExp {
 
     fn backward<'t>([a, b]: [Tensor; 2], dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let gap = (cx.input(0, a)? - cx.input(1, b))?;
-        Ok([
-            unbroadcast(cx, 0, || &dy * gap.clone().sigmoid())?,
-            unbroadcast(cx, 1, || dy * (-gap)?.sigmoid())?,
-        ])
+        Ok([unbroadcast(cx, 0, || &dy * gap.clone().sigmoid())?, unbroadcast(cx, 1, || dy * (-gap)?.sigmoid())?])
     }
 }
 

@@ -120,11 +120,7 @@ impl AnyOrderOp for QuadraticSlope {
         Ok((product?, (self, saved)))
     }
 
-    fn backward<'t>(
-        (slope, [dy, y]): Self::Saved,
-        dz: Var<'t>,
-        cx: &mut Backward<'t>,
-    ) -> Result<[Option<Var<'t>>; 2]> {
+    fn backward<'t>((slope, [dy, y]): Self::Saved, dz: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let y = cx.input(1, y)?;
         let by_dy = cx.needs(0).then(|| apply(slope, [dz.clone(), y.clone()])).transpose()?;
         let by_y = cx.needs(1).then(|| (dz * cx.input(0, dy))? * (slope.linear - (y * 2.0)?)).transpose()?;

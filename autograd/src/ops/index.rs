@@ -104,11 +104,7 @@ impl<const IS_SLICES: bool> AnyOrderOp for AddAt<IS_SLICES> {
 
     fn forward(self, [x, values]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, Places)> {
         let Places { axis, indices } = &self.0;
-        let sum = if IS_SLICES {
-            x.index_add(*axis, indices, &values)
-        } else {
-            x.scatter_add(*axis, indices, &values)
-        };
+        let sum = if IS_SLICES { x.index_add(*axis, indices, &values) } else { x.scatter_add(*axis, indices, &values) };
         Ok((sum?, self.0))
     }
 

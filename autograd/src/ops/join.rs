@@ -45,11 +45,7 @@ impl AnyOrderOp for Cat {
         Ok((Tensor::cat(&parts, self.0)?, (self.0, parts.iter().map(|part| part.shape()[self.0]).collect())))
     }
 
-    fn backward<'t>(
-        (axis, lengths): Self::Saved,
-        dy: Var<'t>,
-        _: &mut Backward<'t>,
-    ) -> Result<Vec<Option<Var<'t>>>> {
+    fn backward<'t>((axis, lengths): Self::Saved, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Vec<Option<Var<'t>>>> {
         Ok(dy.split(axis, &lengths)?.into_iter().map(Some).collect())
     }
 }

@@ -9,11 +9,7 @@ impl<'t> Var<'t> {
     /// The x with `self · x = right`, as [`Tensor::solve`].
     pub fn solve(self, right: impl Operand<'t>) -> Result<Self> {
         let right = right.into_var(&self)?;
-        if right.rank() == 1 {
-            self.solve(right.unsqueeze(1)?)?.squeeze(-1)
-        } else {
-            apply(Solve, [self, right])
-        }
+        if right.rank() == 1 { self.solve(right.unsqueeze(1)?)?.squeeze(-1) } else { apply(Solve, [self, right]) }
     }
 
     /// The lower triangular L with L·Lᵀ = `self`, as [`Tensor::cholesky`]. The gradient is symmetric.

@@ -28,11 +28,7 @@ impl<'t> Var<'t> {
     pub fn outer(self, other: impl Operand<'t>) -> Result<Self> {
         let other = other.into_var(&self)?;
         let (left, right) = (self.shape(), other.shape());
-        ensure!(
-            left.len() == 1 && right.len() == 1,
-            Shape,
-            "outer: it takes two vectors, got {left} and {right}"
-        );
+        ensure!(left.len() == 1 && right.len() == 1, Shape, "outer: it takes two vectors, got {left} and {right}");
         self.unsqueeze(1)?.matmul(other.unsqueeze(0)).context("outer")
     }
 
@@ -94,7 +90,6 @@ fn contract<'t>(left: Var<'t>, right: Var<'t>, shape: &Shape) -> Result<Var<'t>>
     // If the whole batch is summed, it can be part of one product's depth, and no product per item is stored.
     let batch = |x: &Var| Shape::from(&x.shape()[..x.rank() - 2]);
     let is_one_product = shape.len() <= 2 && left.rank() > 2 && batch(&left) == batch(&right);
-    let (left, right) =
-        if is_one_product { (left.flatten(0, -2)?, right.flatten(0, -2)?) } else { (left, right) };
+    let (left, right) = if is_one_product { (left.flatten(0, -2)?, right.flatten(0, -2)?) } else { (left, right) };
     left.transpose(-1, -2)?.matmul(right)?.sum_to(shape)
 }

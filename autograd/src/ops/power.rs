@@ -24,11 +24,8 @@ impl AnyOrderOp for Pow {
         let (a, b) = (cx.input(0, a)?, cx.input(1, b)?);
         let da = unbroadcast(cx, 0, || {
             // Where b = 0 any finite power serves, unless the slope is to be differentiated by b.
-            let is_flat = if b.wants_gradient() {
-                b.value().equal(0)? & a.value().equal(0)
-            } else {
-                b.value().equal(0)
-            };
+            let is_flat =
+                if b.wants_gradient() { b.value().equal(0)? & a.value().equal(0) } else { b.value().equal(0) };
             &dy * (a.clone().pow((&b - 1)?.masked_fill(&is_flat?, 0.0))? * &b)
         })?;
         let db = unbroadcast(cx, 1, || {

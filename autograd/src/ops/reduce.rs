@@ -75,8 +75,7 @@ fn product<'t>(x: Var<'t>, axes: &Reduction) -> Result<Var<'t>> {
         // The sum of nothing is 0, and keeps the result on the tape.
         return if x.wants_gradient() { x.sum_over(axes)? + constant } else { Ok(constant) };
     }
-    let mut rows =
-        x.permute(axes.axes().chain(axes.other_axes()))?.reshape([count, shape.element_count()?])?;
+    let mut rows = x.permute(axes.axes().chain(axes.other_axes()))?.reshape([count, shape.element_count()?])?;
     while count > 1 {
         let half = count / 2;
         let products = (rows.clone().narrow(0, ..half)? * rows.clone().narrow(0, half..2 * half))?;

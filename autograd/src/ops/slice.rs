@@ -80,11 +80,7 @@ impl AnyOrderOp for Slice {
         Ok((copy_if_small(x.slice(&self.0)?)?, self.0))
     }
 
-    fn backward<'t>(
-        items: Vec<SliceItem>,
-        dy: Var<'t>,
-        cx: &mut Backward<'t>,
-    ) -> Result<[Option<Var<'t>>; 1]> {
+    fn backward<'t>(items: Vec<SliceItem>, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 1]> {
         cx.accumulate(0, |total| total.slice_add(items, dy))?;
         Ok([None])
     }
@@ -103,11 +99,7 @@ impl<const ADD: bool> AnyOrderOp for WriteSlice<ADD> {
         Ok((whole, self.0))
     }
 
-    fn backward<'t>(
-        items: Vec<SliceItem>,
-        dy: Var<'t>,
-        cx: &mut Backward<'t>,
-    ) -> Result<[Option<Var<'t>>; 2]> {
+    fn backward<'t>(items: Vec<SliceItem>, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let values = unbroadcast(cx, 1, || dy.clone().slice(&items))?;
         Ok([cx.needs(0).then(|| if ADD { Ok(dy) } else { dy.slice_assign(items, 0.0) }).transpose()?, values])
     }

@@ -37,10 +37,7 @@ impl Var<'_> {
     /// Swaps two axes.
     pub fn transpose(self, first: impl Axis, second: impl Axis) -> Result<Self> {
         let mut order: Vec<usize> = (0..self.rank()).collect();
-        order.swap(
-            first.resolve(self.rank()).context("transpose")?,
-            second.resolve(self.rank()).context("transpose")?,
-        );
+        order.swap(first.resolve(self.rank()).context("transpose")?, second.resolve(self.rank()).context("transpose")?);
         apply(Permute(order), self)
     }
 

@@ -50,29 +50,21 @@ impl<'t> Backward<'t> {
     /// that was filled by need can be passed as it is.
     #[inline]
     pub fn input(&self, input: usize, saved: impl Into<Option<Tensor>>) -> Result<Var<'t>> {
-        let Some(Input { link, .. }) = self.inputs.get(input) else {
-            bail!(Index, "the op has no input {input}")
-        };
+        let Some(Input { link, .. }) = self.inputs.get(input) else { bail!(Index, "the op has no input {input}") };
         self.revive(*link, saved.into())
     }
 
     /// Like [`Backward::input`], for a saved output.
     #[inline]
     pub fn output(&self, output: usize, saved: impl Into<Option<Tensor>>) -> Result<Var<'t>> {
-        ensure!(
-            output < self.tape.graph.borrow()[self.node].outputs.len(),
-            Index,
-            "the op has no output {output}"
-        );
+        ensure!(output < self.tape.graph.borrow()[self.node].outputs.len(), Index, "the op has no output {output}");
         self.revive(Some(Link { node: self.node, output }), saved.into())
     }
 
     /// Unwraps state that the forward pass saved by need. `None` is an error, since the op then saved too little.
     #[inline]
     pub fn saved<S>(&self, state: Option<S>) -> Result<S> {
-        let Some(state) = state else {
-            bail!(Gradient, "the forward pass did not save what this gradient needs")
-        };
+        let Some(state) = state else { bail!(Gradient, "the forward pass did not save what this gradient needs") };
         Ok(state)
     }
 
@@ -106,15 +98,7 @@ impl<'t> Backward<'t> {
 
     pub(super) fn new(tape: &'t Tape, pass: Pass<'t>) -> Self {
         let detects_nan = tape.detects_nan.get();
-        Self {
-            tape,
-            pass,
-            detects_nan,
-            node: 0,
-            inputs: SmallVec::new(),
-            captured: HashMap::new(),
-            barrier: None,
-        }
+        Self { tape, pass, detects_nan, node: 0, inputs: SmallVec::new(), captured: HashMap::new(), barrier: None }
     }
 
     /// Turns to `node`, and gives its op unless it is a leaf or none of its gradients is wanted.
@@ -182,10 +166,7 @@ impl<'t> Backward<'t> {
     }
 
     /// Takes what the op returned.
-    pub(crate) fn deliver_all(
-        &mut self,
-        gradients: &mut dyn ExactSizeIterator<Item = Option<Var<'t>>>,
-    ) -> Result<()> {
+    pub(crate) fn deliver_all(&mut self, gradients: &mut dyn ExactSizeIterator<Item = Option<Var<'t>>>) -> Result<()> {
         let (given, expected) = (gradients.len(), self.inputs.len());
         ensure!(given == expected, Gradient, "the op gave {given} gradients for {expected} inputs");
         for (input, gradient) in gradients.enumerate() {
@@ -209,11 +190,7 @@ impl<'t> Backward<'t> {
             let graph = self.tape.graph.borrow();
             let expected = &graph[link.node].outputs[link.output];
             if !expected.matches(&gradient.value) {
-                bail!(
-                    Gradient,
-                    "the op gave {} for {receiver}, which is {expected}",
-                    Signature::of(&gradient.value)
-                );
+                bail!(Gradient, "the op gave {} for {receiver}, which is {expected}", Signature::of(&gradient.value));
             }
         }
         if self.detects_nan && first_with_nan([&gradient.value])?.is_some() {

@@ -79,8 +79,7 @@ impl<'t> Pass<'t> {
     /// Whether a gradient along `link` is of any use.
     #[inline]
     pub(super) fn wants(&self, graph: &Graph, link: Link) -> bool {
-        !matches!(graph[link.node].role, Role::Retired)
-            && self.route.as_ref().is_none_or(|route| route.includes(link))
+        !matches!(graph[link.node].role, Role::Retired) && self.route.as_ref().is_none_or(|route| route.includes(link))
     }
 
     /// The sum of the cotangents that `link` has received so far.
@@ -111,8 +110,7 @@ impl<'t> Pass<'t> {
         cotangent.ensure_on(self.tape)?;
         let (expected, got) = (Signature::of(&output.value), Signature::of(&cotangent.value));
         ensure!(expected == got, Gradient, "the cotangent must be {expected} like its output, got {got}");
-        let cotangent =
-            if self.aftermath == Aftermath::Record { cotangent } else { cotangent.stop_gradient() };
+        let cotangent = if self.aftermath == Aftermath::Record { cotangent } else { cotangent.stop_gradient() };
         let link = output.link().filter(|&link| self.wants(&self.tape.graph.borrow(), link));
         link.map_or(Ok(()), |link| self.add(link, cotangent))
     }

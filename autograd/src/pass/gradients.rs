@@ -155,11 +155,7 @@ impl Gradients {
     pub fn clip_norm(self, most: f64) -> Result<Gradients> {
         ensure!(most >= 0.0, Argument, "clip_norm: the largest norm must not be negative, got {most}");
         let norm = self.norm()?;
-        ensure!(
-            norm.is_finite(),
-            Numerical,
-            "clip_norm: the norm is {norm}; `Tape::detect_nan` finds the op at fault"
-        );
+        ensure!(norm.is_finite(), Numerical, "clip_norm: the norm is {norm}; `Tape::detect_nan` finds the op at fault");
         let factor = most / (norm + 1e-6);
         if factor < 1.0 { self.scale(factor) } else { Ok(self) }
     }
@@ -174,11 +170,7 @@ impl Gradients {
     }
 
     fn map(self, function: impl Fn(Tensor) -> Result<Tensor>) -> Result<Self> {
-        self.0
-            .into_iter()
-            .map(|(owner, gradient)| Ok((owner, function(gradient)?)))
-            .collect::<Result<_>>()
-            .map(Self)
+        self.0.into_iter().map(|(owner, gradient)| Ok((owner, function(gradient)?))).collect::<Result<_>>().map(Self)
     }
 }
 

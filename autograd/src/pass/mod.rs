@@ -52,23 +52,14 @@ impl<'t> Var<'t> {
             }
             for (index, input) in inputs.iter().enumerate() {
                 input.ensure_on(self.tape)?;
-                ensure!(
-                    input.wants_gradient(),
-                    Gradient,
-                    "input {index} wants no gradient; make it with `tape.watch`"
-                );
+                ensure!(input.wants_gradient(), Gradient, "input {index} wants no gradient; make it with `tape.watch`");
             }
             let targets: Vec<Link> = inputs.iter().filter_map(|input| input.link()).collect();
             let route = Route::to_links(&self.tape.graph.borrow(), self.link(), &targets);
             let aftermath = if self.tape.is_recording() { Aftermath::Record } else { Aftermath::Keep };
-            let found =
-                Pass::new(self.tape, aftermath, Some(route)).cotangents_at(self, cotangent, &targets)?;
+            let found = Pass::new(self.tape, aftermath, Some(route)).cotangents_at(self, cotangent, &targets)?;
             let zeros = |input: &Var| input.value.full_like(0.0).map(|zeros| self.tape.input(zeros));
-            found
-                .into_iter()
-                .zip(inputs)
-                .map(|(found, input)| found.map_or_else(|| zeros(input), Ok))
-                .collect()
+            found.into_iter().zip(inputs).map(|(found, input)| found.map_or_else(|| zeros(input), Ok)).collect()
         };
         run().context("vjp")
     }
@@ -97,10 +88,7 @@ impl Tape {
     /// Like [`Var::backward`] for the sum of Σ cotangent·output over all pairs. It ends the tape.
     ///
     /// It takes the outputs by value, so that they are freed before the pass begins.
-    pub fn backward_from<'t>(
-        &'t self,
-        seeds: impl IntoIterator<Item = (Var<'t>, Tensor)>,
-    ) -> Result<Gradients> {
+    pub fn backward_from<'t>(&'t self, seeds: impl IntoIterator<Item = (Var<'t>, Tensor)>) -> Result<Gradients> {
         let seeds = seeds.into_iter().collect();
         self.ensure_not_ended()
             .and_then(|()| Pass::new(self, Aftermath::End, None).gradients(seeds))

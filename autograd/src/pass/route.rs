@@ -26,11 +26,7 @@ impl Route {
         let nodes = ancestors(graph, root, 0);
         let is_chosen =
             |&&node: &&usize| matches!(&graph[node].role, Role::Param(param) if chosen.contains(&param.id()));
-        Self::trace(
-            graph,
-            &nodes,
-            nodes.iter().filter(is_chosen).map(|&node| Link { node, output: 0 }).collect(),
-        )
+        Self::trace(graph, &nodes, nodes.iter().filter(is_chosen).map(|&node| Link { node, output: 0 }).collect())
     }
 
     pub(super) fn includes(&self, link: Link) -> bool {

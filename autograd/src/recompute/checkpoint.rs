@@ -56,9 +56,8 @@ impl<L: Layer + 'static> Layer for Checkpointed<L> {
 
     fn forward_with<'t>(&self, x: Var<'t>, extras: &[Var<'t>]) -> Result<Var<'t>> {
         let (layer, inputs) = (Arc::clone(&self.0), [x].into_iter().chain(extras.iter().cloned()).collect());
-        let outputs = checkpoint_many(inputs, move |mut inputs| {
-            Ok(vec![layer.forward_with(inputs.remove(0), &inputs)?])
-        });
+        let outputs =
+            checkpoint_many(inputs, move |mut inputs| Ok(vec![layer.forward_with(inputs.remove(0), &inputs)?]));
         Ok(outputs?.swap_remove(0))
     }
 }
@@ -91,12 +90,7 @@ impl Op for Checkpoint {
             .iter()
             .filter(|_| will_replay)
             .map(|output| Ok((output.shape().clone(), Fingerprint::of([output])?)));
-        let saved = CheckpointSaved {
-            function: self.0,
-            inputs: kept,
-            replay,
-            outputs: prints.collect::<Result<_>>()?,
-        };
+        let saved = CheckpointSaved { function: self.0, inputs: kept, replay, outputs: prints.collect::<Result<_>>()? };
         Ok((outputs, saved))
     }
 
@@ -116,10 +110,7 @@ impl Op for Checkpoint {
             let outputs = (saved.function)(inputs)?;
             ensure_repeated(&saved.outputs, &outputs)?;
             tape.backward_from(
-                outputs
-                    .into_iter()
-                    .zip(cotangents)
-                    .filter_map(|(output, cotangent)| Some((output, cotangent?))),
+                outputs.into_iter().zip(cotangents).filter_map(|(output, cotangent)| Some((output, cotangent?))),
             )
         })?;
         // The replayed graph has decided which inputs the used outputs depend on.
@@ -134,11 +125,7 @@ fn ensure_repeated(originals: &[(Shape, Fingerprint)], outputs: &[Var]) -> Resul
     ensure!(before == now, Tape, "the recomputation gave {now} outputs, and the first run {before}; {CURE}");
     for (index, ((shape, original), output)) in originals.iter().zip(outputs).enumerate() {
         let now = output.shape();
-        ensure!(
-            shape == now,
-            Tape,
-            "output {index} was recomputed with the shape {now}, and not {shape}; {CURE}"
-        );
+        ensure!(shape == now, Tape, "output {index} was recomputed with the shape {now}, and not {shape}; {CURE}");
         let (distance, norm) = (original.distance(&Fingerprint::of([output.value()])?), original.norm());
         let tolerance = if output.dtype() == DType::F32 { 1e-5 } else { 1e-10 };
         ensure!(

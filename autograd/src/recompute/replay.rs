@@ -63,15 +63,9 @@ impl Backward<'_> {
     /// `work` recomputes its outputs from [watched](Tape::watch) inputs and ends with [`Tape::backward_from`]. The
     /// params' gradients then join this pass, and the inputs' are returned. For values alone, compute within
     /// [`Tape::unrecorded`] and return [`Gradients::new`].
-    pub fn replay(
-        &mut self,
-        replay: &Replay,
-        work: impl FnOnce(&Tape) -> Result<Gradients>,
-    ) -> Result<Gradients> {
-        let wanted = |read: &Read| Read {
-            wants_gradient: read.wants_gradient && self.needs_param(&read.param),
-            ..read.clone()
-        };
+    pub fn replay(&mut self, replay: &Replay, work: impl FnOnce(&Tape) -> Result<Gradients>) -> Result<Gradients> {
+        let wanted =
+            |read: &Read| Read { wants_gradient: read.wants_gradient && self.needs_param(&read.param), ..read.clone() };
         let snapshot: Snapshot = replay.reads.iter().map(wanted).collect();
         let mut tape = Tape::with_stream(replay.random.clone()).training(replay.is_training);
         tape.detects_nan.set(self.detects_nan);

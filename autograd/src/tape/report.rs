@@ -58,9 +58,7 @@ impl Tape {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} nodes keep {} bytes", self.nodes, self.bytes)?;
-        self.ops
-            .iter()
-            .try_for_each(|line| write!(f, "\n{:>14} bytes in {} × {}", line.bytes, line.nodes, line.op))
+        self.ops.iter().try_for_each(|line| write!(f, "\n{:>14} bytes in {} × {}", line.bytes, line.nodes, line.op))
     }
 }
 

@@ -43,14 +43,9 @@ fn the_gradient_check_catches_subtle_mistakes() -> Result<()> {
 
     let weight = Param::new(normal(0, &[2]));
     GradientCheck::new().with_params(&weight).run([normal(1, &[2])], |[x]| x * &weight)?;
-    let bypassing =
-        GradientCheck::new().with_params(&weight).run([normal(1, &[2])], |[x]| x * weight.value());
+    let bypassing = GradientCheck::new().with_params(&weight).run([normal(1, &[2])], |[x]| x * weight.value());
     assert_error(bypassing, ErrorKind::Check, "the param made at");
-    assert_error(
-        GradientCheck::new().run([Tensor::scalar(1.0f32)?], |[x]| Ok(x)),
-        ErrorKind::DType,
-        "must be f64",
-    );
+    assert_error(GradientCheck::new().run([Tensor::scalar(1.0f32)?], |[x]| Ok(x)), ErrorKind::DType, "must be f64");
     Ok(())
 }
 
@@ -82,8 +77,7 @@ fn the_leak_check_catches_what_the_compiler_cannot() -> Result<()> {
         (|steps| keeping(steps, || Tensor::scalar(1.0f32).map(std::mem::forget)), 4),
     ];
     for (work, bytes) in leaks {
-        let finding =
-            format!("ledger: grew by {} bytes in 100 steps, which is {bytes}.0 bytes a step", 100 * bytes);
+        let finding = format!("ledger: grew by {} bytes in 100 steps, which is {bytes}.0 bytes a step", 100 * bytes);
         assert_error(LeakCheck::new().run(work), ErrorKind::Check, &finding);
     }
     LeakCheck::new().run(|steps| keeping(steps, || loss(&Tape::new())?.backward().map(drop)))
@@ -97,11 +91,7 @@ fn the_leak_check_holds_the_peak_and_the_end_and_needs_every_step() -> Result<()
     let mut survivor = None;
     let escaping = |steps: &mut Steps| level(steps).map(|()| survivor = Some(vector(&[1.0])));
     assert_error(LeakCheck::new().run(escaping), ErrorKind::Check, "8 bytes were live after");
-    assert_error(
-        LeakCheck::new().run(|steps| Ok(steps.take(5).for_each(drop))),
-        ErrorKind::Argument,
-        "every step",
-    );
+    assert_error(LeakCheck::new().run(|steps| Ok(steps.take(5).for_each(drop))), ErrorKind::Argument, "every step");
     Ok(())
 }
 

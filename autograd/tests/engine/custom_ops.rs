@@ -2,9 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use autograd::{
-    Backward, Error, ErrorKind, Fixed, Forward, Many, One, Op, Result, Saved, Tape, Tensor, apply, grad,
-};
+use autograd::{Backward, Error, ErrorKind, Fixed, Forward, Many, One, Op, Result, Saved, Tape, Tensor, apply, grad};
 use tensor_core::DType;
 
 use crate::support::*;
@@ -100,11 +98,7 @@ impl Op for LargerSum {
         Ok(([sum, index.clone()], index.item::<i64>()? as usize))
     }
 
-    fn backward(
-        winner: usize,
-        [dy, _]: [Option<Tensor>; 2],
-        cx: &mut Backward,
-    ) -> Result<[Option<Tensor>; 2]> {
+    fn backward(winner: usize, [dy, _]: [Option<Tensor>; 2], cx: &mut Backward) -> Result<[Option<Tensor>; 2]> {
         let mut gradients = [None, None];
         gradients[winner] = dy.map(|dy| dy.expand(cx.input_shape(winner)?)).transpose()?;
         cx.skip(1 - winner);

@@ -53,10 +53,7 @@ fn the_report_counts_each_storage_once_and_whole() -> Result<()> {
     let _loss = ((&y * &y)?.sum()? + half.sin()?.sum())?;
     let report = tape.report();
     let line = |op| report.ops.iter().find(|line| line.op == op).map(|line| (line.nodes, line.bytes));
-    assert_eq!(
-        [line("exp"), line("sin"), line("mul"), line("sum")],
-        [(1, 800), (1, 800), (1, 0), (2, 0)].map(Some)
-    );
+    assert_eq!([line("exp"), line("sin"), line("mul"), line("sum")], [(1, 800), (1, 800), (1, 0), (2, 0)].map(Some));
     assert!(report.to_string().starts_with("9 nodes keep 1600 bytes\n"), "{report}");
     Ok(())
 }
@@ -66,9 +63,7 @@ fn a_growing_tape_warns_once() -> Result<()> {
     let warnings = |tape: Tape, keeps_losses: bool| {
         let lines = transcript(|| {
             let (x, mut losses) = (tape.watch(normal(0, &[100])), Vec::new());
-            (0..200).try_for_each(|_| {
-                x.clone().exp()?.sum().map(|loss| losses.extend(keeps_losses.then_some(loss)))
-            })
+            (0..200).try_for_each(|_| x.clone().exp()?.sum().map(|loss| losses.extend(keeps_losses.then_some(loss))))
         });
         lines.map(|lines| {
             lines.iter().filter(|line| line.starts_with("WARN") && line.contains("inside the loop")).count()
@@ -94,16 +89,8 @@ fn the_first_op_to_give_a_nan_is_named() -> Result<()> {
     let tape = Tape::new().detect_nan();
     let x = tape.watch(vector(&[0.0, -1.0]));
     assert_error(x.clone().tanh()?.ln(), ErrorKind::Numerical, "ln: this is the first op to give a NaN");
-    assert_error(
-        checkpoint(x.clone(), |x| x.sqrt()),
-        ErrorKind::Numerical,
-        "checkpoint: sqrt: this is the first",
-    );
+    assert_error(checkpoint(x.clone(), |x| x.sqrt()), ErrorKind::Numerical, "checkpoint: sqrt: this is the first");
     assert_error(&x + f64::NAN, ErrorKind::Numerical, "add: an input holds a NaN");
-    assert_error(
-        x.square()?.sqrt()?.sum()?.backward(),
-        ErrorKind::Numerical,
-        "gradient of square: this is the first",
-    );
+    assert_error(x.square()?.sqrt()?.sum()?.backward(), ErrorKind::Numerical, "gradient of square: this is the first");
     Ok(())
 }

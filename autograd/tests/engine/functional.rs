@@ -1,6 +1,5 @@
 use autograd::{
-    ErrorKind, Param, Result, Tape, Tensor, Var, grad, hessian, hessian_vector_product, jacobian,
-    value_and_grad,
+    ErrorKind, Param, Result, Tape, Tensor, Var, grad, hessian, hessian_vector_product, jacobian, value_and_grad,
 };
 
 use crate::support::*;
@@ -52,8 +51,7 @@ fn an_inner_derivative_does_not_follow_a_captured_variable() -> Result<()> {
 fn a_jacobian_has_the_shape_of_the_output_and_then_of_the_input() -> Result<()> {
     let tape = Tape::new();
     let (w, x, unused) = (normal(0, &[2, 3]), normal(1, &[3]), normal(2, &[4]));
-    let [by_w, by_x, by_unused] =
-        jacobian(|[w, x, _]| w.matmul(x), [&w, &x, &unused].map(|x| tape.input(x.clone())))?;
+    let [by_w, by_x, by_unused] = jacobian(|[w, x, _]| w.matmul(x), [&w, &x, &unused].map(|x| tape.input(x.clone())))?;
     assert_eq!(by_w.shape(), [2, 2, 3]);
     assert_values(by_w.detach()?.select(0, 1), &[vec![0.0; 3], x.to_vec()?].concat());
     assert_values(by_x.detach(), &w.to_vec::<f64>()?);

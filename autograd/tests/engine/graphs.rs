@@ -25,8 +25,7 @@ fn run<'t>(program: &Program, mut live: Vec<Var<'t>>, has_checkpoints: bool) -> 
             6 => a / (b.log_sum_exp()?.square()? + 1),
             7 => grad(|x| (x * b)?.sin()?.sum(), a),
             8 if has_checkpoints => {
-                let outputs =
-                    checkpoint_many(vec![a, b], |x| Ok(vec![x[0].clone().cos()?, (&x[0] * &x[1])?.atan()?]));
+                let outputs = checkpoint_many(vec![a, b], |x| Ok(vec![x[0].clone().cos()?, (&x[0] * &x[1])?.atan()?]));
                 Ok(outputs?.swap_remove(second % 2))
             }
             _ if live.len() > 2 => {
@@ -72,15 +71,10 @@ fn gradients_are_bit_identical_on_1_2_and_5_threads() -> Result<()> {
         let tape = Tape::new();
         let leaf = |seed, shape: &[usize]| normal(seed, shape).to_dtype(DType::F32).map(|x| tape.watch(x));
         let [x, w, b] = [leaf(0, &[900, 300])?, leaf(1, &[300, 333])?, leaf(2, &[333])?];
-        let y = checkpoint_many(vec![x.clone(), w.clone()], |inputs| {
-            Ok(vec![inputs[0].clone().matmul(&inputs[1])?])
-        })?
-        .remove(0);
+        let y = checkpoint_many(vec![x.clone(), w.clone()], |inputs| Ok(vec![inputs[0].clone().matmul(&inputs[1])?]))?
+            .remove(0);
         let gradients = (y + &b)?.tanh()?.log_sum_exp_over(1)?.variance()?.backward()?;
-        [x, w, b]
-            .iter()
-            .map(|leaf| Ok(gradients.of(leaf)?.to_vec()?.into_iter().map(f32::to_bits).collect()))
-            .collect()
+        [x, w, b].iter().map(|leaf| Ok(gradients.of(leaf)?.to_vec()?.into_iter().map(f32::to_bits).collect())).collect()
     };
     let on = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(compute);
     let single = on(1)?;

@@ -29,12 +29,7 @@ fn inner(weight: &Param) -> Inner {
 
 fn model() -> Outer<Inner> {
     let (tied, own) = (Param::new(vector(&[1.0, 2.0])), Param::new(vector(&[3.0])));
-    Outer {
-        head: inner(&tied),
-        blocks: vec![(7, inner(&own))],
-        inline: inner(&tied),
-        _note: Default::default(),
-    }
+    Outer { head: inner(&tied), blocks: vec![(7, inner(&own))], inline: inner(&tied), _note: Default::default() }
 }
 
 #[test]
@@ -54,10 +49,7 @@ fn params_go_to_and_from_a_flat_vector_and_a_copy_is_independent() -> Result<()>
     assert_values(second.to_flat(), &[2.0, 4.0, 6.0]);
 
     second.set_dtype(DType::F32)?;
-    assert_eq!(
-        (second.head.weight.value().dtype(), second.head.steps.value().dtype()),
-        (DType::F32, DType::I64)
-    );
+    assert_eq!((second.head.weight.value().dtype(), second.head.steps.value().dtype()), (DType::F32, DType::I64));
     assert_error(first.copy_from(&second), ErrorKind::Argument, "`fc.weight`, which is f64 [2]");
     assert_error(first.set_from_flat(&vector(&[1.0])), ErrorKind::Shape, "must be [3]");
     assert_error(first.head.weight.set(vector(&[1.0])), ErrorKind::Argument, "modules.rs");
@@ -69,8 +61,7 @@ fn params_go_to_and_from_a_flat_vector_and_a_copy_is_independent() -> Result<()>
 fn tied_params_get_one_gradient_and_frozen_ones_none() -> Result<()> {
     let (model, tape) = (model(), Tape::new());
     model.blocks.set_frozen(true);
-    let loss =
-        ((tape.param(&model.head.weight)? * &model.inline.weight)? * &model.blocks[0].1.weight)?.sum()?;
+    let loss = ((tape.param(&model.head.weight)? * &model.inline.weight)? * &model.blocks[0].1.weight)?.sum()?;
     // A change between the passes does not reach the gradient.
     model.head.weight.write()?.add_scaled(&vector(&[1.0]), 100.0)?;
     let gradients = loss.backward()?;
@@ -93,9 +84,8 @@ fn backward_for_chosen_params_leaves_the_others_out() -> Result<()> {
 fn gradients_from_threads_add_scale_clip_and_split() -> Result<()> {
     let (a, b) = (Param::new(vector(&[3.0])), Param::new(vector(&[4.0])));
     let of_square = |param: &Param| Tape::new().param(param)?.square()?.backward();
-    let parts = std::thread::scope(|scope| {
-        [&a, &b, &a, &b].map(|param| scope.spawn(|| of_square(param)).join().unwrap())
-    });
+    let parts =
+        std::thread::scope(|scope| [&a, &b, &a, &b].map(|param| scope.spawn(|| of_square(param)).join().unwrap()));
     let mean = parts.into_iter().try_fold(Gradients::new(), |total, part| total + part?)?.scale(0.5)?;
     assert_eq!(mean.norm()?, 10.0);
     assert_values(mean.clone().clip_norm(20.0)?.of(&a), &[6.0]);

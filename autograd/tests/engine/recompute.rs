@@ -4,9 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use autograd::check::{GradientCheck, scrambled, sweep_op_allocations};
-use autograd::{
-    Checkpointed, ErrorKind, Fingerprint, Layer, Module, Param, Result, Tape, Tensor, Var, checkpoint,
-};
+use autograd::{Checkpointed, ErrorKind, Fingerprint, Layer, Module, Param, Result, Tape, Tensor, Var, checkpoint};
 
 use crate::support::*;
 
@@ -55,23 +53,19 @@ fn nested_checkpoints_give_the_plain_values_gradients_and_buffers() -> Result<()
     let outcome = |wrap: fn(Arc<Stateful>) -> Box<dyn Layer>, is_training: bool| -> Result<Vec<f64>> {
         let (layer, tape) = (Stateful::new(), Tape::seeded(1, 0));
         let (x, condition) = (tape.input(normal(1, &[2, 4])), tape.watch(normal(2, &[4])));
-        let y = tape.with_training(is_training, || {
-            wrap(layer.clone()).forward_with(x, std::slice::from_ref(&condition))
-        })?;
+        let y =
+            tape.with_training(is_training, || wrap(layer.clone()).forward_with(x, std::slice::from_ref(&condition)))?;
         let (values, next_random) = (y.to_vec()?, tape.random().next_f64());
         layer.weight.set(normal(3, &[4, 4]))?;
         let gradients = y.sum()?.backward()?;
-        let (by_weight, by_condition) =
-            (gradients.of(&layer.weight)?.to_vec()?, gradients.of(&condition)?.to_vec()?);
+        let (by_weight, by_condition) = (gradients.of(&layer.weight)?.to_vec()?, gradients.of(&condition)?.to_vec()?);
         Ok([values, vec![next_random], by_weight, by_condition, layer.level.value().to_vec()?].concat())
     };
     for is_training in [true, false] {
         let plain = outcome(|layer| Box::new(Twice(Twice(layer))), is_training)?;
         accounted(|_| {
-            let nested = outcome(
-                |layer| Box::new(Checkpointed::new(Twice(Checkpointed::new(Twice(layer))))),
-                is_training,
-            )?;
+            let nested =
+                outcome(|layer| Box::new(Checkpointed::new(Twice(Checkpointed::new(Twice(layer))))), is_training)?;
             assert_values(Ok(vector(&nested)), &plain);
             Ok(())
         })?;
@@ -101,21 +95,9 @@ fn state_that_bypasses_the_tape_is_an_error_and_not_a_wrong_gradient() {
             checkpoint(x, move |x| function(x, calls.fetch_add(1, Ordering::Relaxed)))
         })
     };
-    assert_error(
-        counted(|x, call| x * (1.0 + 1e-6 * f64::from(call))),
-        ErrorKind::Numerical,
-        "through the tape",
-    );
-    assert_error(
-        counted(|x, call| x.narrow(0, call as usize..)),
-        ErrorKind::Tape,
-        "the shape [1], and not [2]",
-    );
-    assert_error(
-        counted(|x, _| x * &Param::new(vector(&[1.0]))),
-        ErrorKind::Tape,
-        "which the first run did not",
-    );
+    assert_error(counted(|x, call| x * (1.0 + 1e-6 * f64::from(call))), ErrorKind::Numerical, "through the tape");
+    assert_error(counted(|x, call| x.narrow(0, call as usize..)), ErrorKind::Tape, "the shape [1], and not [2]");
+    assert_error(counted(|x, _| x * &Param::new(vector(&[1.0]))), ErrorKind::Tape, "which the first run did not");
     assert_values(counted(|x, _| (x - 1.5)?.sqrt()), &[f64::NAN, 0.5 / 0.5f64.sqrt()]);
 }
 
@@ -126,11 +108,7 @@ fn a_checkpoint_passes_the_checks_and_refuses_a_second_derivative() -> Result<()
     }
     GradientCheck::new().run([normal(0, &[2, 3])], op)?;
     sweep_op_allocations([normal(0, &[2, 3])], op)?;
-    assert_error(
-        GradientCheck::new().order(2).run([normal(0, &[2])], op),
-        ErrorKind::Gradient,
-        "without a checkpoint",
-    );
+    assert_error(GradientCheck::new().order(2).run([normal(0, &[2])], op), ErrorKind::Gradient, "without a checkpoint");
     Ok(())
 }
 

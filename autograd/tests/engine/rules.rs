@@ -64,8 +64,7 @@ fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
 }
 
 fn inputs() -> [Tensor; 2] {
-    [(0, &[2, 3, 4][..]), (1, &[3, 1])]
-        .map(|(seed, shape)| normal(seed, shape).map(|x| 1.1 + 0.6 * x.tanh()).unwrap())
+    [(0, &[2, 3, 4][..]), (1, &[3, 1])].map(|(seed, shape)| normal(seed, shape).map(|x| 1.1 + 0.6 * x.tanh()).unwrap())
 }
 
 /// Ops whose namesake on `Tensor` has another signature.
@@ -141,14 +140,8 @@ fn slopes_at_kinks_follow_pytorch() {
     assert_values(slope(&[2.0, 2.0], |x| x.std()), &[0.0; 2]);
     assert_values(slope(&[0.0], |x| x.pow(0)), &[0.0]);
     assert_values(slope(&[2.0], |x| x.tape().input(vector(&[0.0])).pow(x)), &[0.0]);
-    assert_values(
-        slope(&[-1.0, 4.0], |x| x.clone().sqrt()?.keep_where(&x.value().greater(0)?, x)),
-        &[f64::NAN, 0.25],
-    );
-    assert_values(
-        slope(&[1.0, 2.0], |x| x.gather(0, &Tensor::from_vec(vec![1i64, 1, 1], [3])?)),
-        &[0.0, 3.0],
-    );
+    assert_values(slope(&[-1.0, 4.0], |x| x.clone().sqrt()?.keep_where(&x.value().greater(0)?, x)), &[f64::NAN, 0.25]);
+    assert_values(slope(&[1.0, 2.0], |x| x.gather(0, &Tensor::from_vec(vec![1i64, 1, 1], [3])?)), &[0.0, 3.0]);
     assert_values(slope(&[0.3, 1.6], |x| (x.clone().round()? - &x)?.stop_gradient() + x), &[1.0; 2]);
     assert_values(slope(&[1.5], |x| x.to_dtype(DType::F32)?.square()), &[3.0]);
 }

@@ -29,9 +29,7 @@ pub(crate) fn accounted(work: impl FnOnce(&Account) -> Result<()>) -> Result<()>
 pub(crate) fn assert_values(got: Result<Tensor>, want: &[f64]) {
     let got = got.unwrap().to_dtype(DType::F64).unwrap().to_vec::<f64>().unwrap();
     let is_near = |(got, want): (&f64, &f64)| {
-        got == want
-            || (got - want).abs() <= 1e-12 * want.abs().clamp(1.0, f64::MAX)
-            || (got.is_nan() && want.is_nan())
+        got == want || (got - want).abs() <= 1e-12 * want.abs().clamp(1.0, f64::MAX) || (got.is_nan() && want.is_nan())
     };
     assert!(got.len() == want.len() && got.iter().zip(want).all(is_near), "got {got:?}, want {want:?}");
 }
@@ -39,8 +37,5 @@ pub(crate) fn assert_values(got: Result<Tensor>, want: &[f64]) {
 #[track_caller]
 pub(crate) fn assert_error<T>(result: Result<T>, kind: ErrorKind, cause: &str) {
     let Err(error) = result else { panic!("there was no error about {cause:?}") };
-    assert!(
-        error.kind() == kind && error.to_string().contains(cause),
-        "want {kind:?} and {cause:?}, got {error}"
-    );
+    assert!(error.kind() == kind && error.to_string().contains(cause), "want {kind:?} and {cause:?}, got {error}");
 }

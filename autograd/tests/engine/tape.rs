@@ -52,8 +52,7 @@ fn small_parts_do_not_keep_the_whole() -> Result<()> {
     assert_eq!(x.clone().select(0, 0)?.value().storage_bytes(), 32);
     let quarter = x.clone().narrow(0, ..8)?;
     assert_eq!((quarter.value().storage_bytes(), quarter.detach()?.storage_bytes()), (1024, 256));
-    let gradients =
-        Var::cat([x.clone(), tape.input(normal(1, &[100, 4]))], 0)?.square()?.sum()?.backward()?;
+    let gradients = Var::cat([x.clone(), tape.input(normal(1, &[100, 4]))], 0)?.square()?.sum()?.backward()?;
     assert_eq!(gradients.of(&x)?.storage_bytes(), 1024);
     Ok(())
 }
@@ -85,17 +84,9 @@ fn misuse_is_an_error_that_names_the_cure() -> Result<()> {
     let (tape, other) = (Tape::new(), Tape::new());
     let (x, unused, constant) =
         (tape.watch(vector(&[1.0, 2.0])), tape.watch(vector(&[1.0])), tape.input(vector(&[1.0])));
-    assert_error(
-        &x + other.watch(vector(&[1.0])),
-        ErrorKind::Tape,
-        "add: the `Var`s belong to different tapes",
-    );
+    assert_error(&x + other.watch(vector(&[1.0])), ErrorKind::Tape, "add: the `Var`s belong to different tapes");
     assert_error(&x + vector(&[1.0; 3]), ErrorKind::Shape, "add: the shapes [2] and [3]");
-    assert_error(
-        &x * Tensor::scalar(1.0f32),
-        ErrorKind::DType,
-        "mul: the dtypes must be equal, got f64 and f32",
-    );
+    assert_error(&x * Tensor::scalar(1.0f32), ErrorKind::DType, "mul: the dtypes must be equal, got f64 and f32");
     assert_error(Var::cat([], 0), ErrorKind::Argument, "cat: there must be an input");
     assert_error(x.backward(), ErrorKind::Shape, "the loss must have one element, got the shape [2]");
     assert_error(x.vjp(vector(&[1.0]), &[&x]), ErrorKind::Gradient, "must be f64 [2] on cpu");
@@ -138,10 +129,7 @@ fn random_numbers_follow_seed_step_and_shard() {
         Tape::new(),
         Tape::new(),
     ];
-    assert_eq!(
-        tapes.into_iter().flat_map(draw).map(f64::to_bits).collect::<std::collections::HashSet<_>>().len(),
-        12
-    );
+    assert_eq!(tapes.into_iter().flat_map(draw).map(f64::to_bits).collect::<std::collections::HashSet<_>>().len(), 12);
 }
 
 #[test]

@@ -88,8 +88,7 @@ impl Trial<'_> {
     /// Trains a network to correct the noisy volume toward the target, and gives the corrected volume.
     fn denoise(&self, latents: &dyn Module, loss: impl Fn(Var) -> Result<Var>) -> Result<Tensor> {
         let mut random = self.random.clone();
-        let mut conv =
-            |inputs, outputs| Conv::new(inputs, outputs, [3; 3], ConvOptions::new().padding(1), &mut random);
+        let mut conv = |inputs, outputs| Conv::new(inputs, outputs, [3; 3], ConvOptions::new().padding(1), &mut random);
         let correction = Sequential::new()
             .then(conv(1, FEATURES)?)
             .then(from_fn(relu))

@@ -27,13 +27,10 @@ impl Panel {
 
     fn to_png(&self) -> Result<Vec<u8>> {
         let [width, height] = self.values.shape().to_array()?;
-        let greys =
-            (self.values.transpose(0, 1)?.flip(0)?.clamp(0.0, 1.0)? * 255.0)?.round()?.to_dtype(DType::U8)?;
+        let greys = (self.values.transpose(0, 1)?.flip(0)?.clamp(0.0, 1.0)? * 255.0)?.round()?.to_dtype(DType::U8)?;
         let (greys, mut bytes) = (greys.to_vec::<u8>()?, Vec::new());
         let writer = png::Encoder::new(&mut bytes, width as u32, height as u32).write_header();
-        writer
-            .and_then(|mut writer| writer.write_image_data(&greys).and(writer.finish()))
-            .map_err(io::Error::from)?;
+        writer.and_then(|mut writer| writer.write_image_data(&greys).and(writer.finish())).map_err(io::Error::from)?;
         Ok(bytes)
     }
 }

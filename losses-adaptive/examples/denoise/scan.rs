@@ -41,17 +41,11 @@ impl Scan {
     }
 
     /// Batches of the same random patches of the noisy volume and of the target, with one channel first.
-    pub(crate) fn patches(
-        &self,
-        count: usize,
-        sides: [usize; 3],
-        random: &mut RandomStream,
-    ) -> Result<[Tensor; 2]> {
+    pub(crate) fn patches(&self, count: usize, sides: [usize; 3], random: &mut RandomStream) -> Result<[Tensor; 2]> {
         let (mut noisy, mut target) = (Vec::new(), Vec::new());
         for _ in 0..count {
-            let corner = [0, 1, 2].map(|axis| {
-                (random.next_f64() * (self.clean.shape()[axis] - sides[axis] + 1) as f64) as usize
-            });
+            let corner = [0, 1, 2]
+                .map(|axis| (random.next_f64() * (self.clean.shape()[axis] - sides[axis] + 1) as f64) as usize);
             noisy.push(crop(&self.noisy, corner, sides)?.unsqueeze(0)?);
             target.push(crop(&self.target, corner, sides)?.unsqueeze(0)?);
         }
@@ -100,7 +94,5 @@ fn from_places(sides @ [_, width, height]: [usize; 3], value: impl Fn([f64; 3]) 
 }
 
 fn crop(volume: &Tensor, corner: [usize; 3], sides: [usize; 3]) -> Result<Tensor> {
-    (0..3).try_fold(volume.clone(), |volume, axis| {
-        volume.narrow(axis, corner[axis]..corner[axis] + sides[axis])
-    })
+    (0..3).try_fold(volume.clone(), |volume, axis| volume.narrow(axis, corner[axis]..corner[axis] + sides[axis]))
 }

@@ -9,8 +9,7 @@ use crate::{Wavelet, dct, wavelet_transform};
 pub const SHARED: usize = usize::MAX;
 
 /// From RGB to YUV, row by row.
-const YUV: [f64; 9] =
-    [0.299, 0.587, 0.114, -0.14714119, -0.28886916, 0.43601035, 0.61497538, -0.51496512, -0.10001026];
+const YUV: [f64; 9] = [0.299, 0.587, 0.114, -0.14714119, -0.28886916, 0.43601035, 0.61497538, -0.51496512, -0.10001026];
 /// Gives that matrix the determinant 1, so that likelihoods in the two spaces can be compared.
 const YUV_GAIN: f64 = 1.580227820074;
 
@@ -139,10 +138,8 @@ impl Domain {
         if fits(&self.lengths) {
             return Ok(());
         }
-        let rule = format!(
-            "the residuals must have the shape [{}]",
-            describe(&[&[SHARED], &self.lengths[..]].concat())
-        );
+        let rule =
+            format!("the residuals must have the shape [{}]", describe(&[&[SHARED], &self.lengths[..]].concat()));
         let mut moved = self.lengths.clone();
         let (count, place, other_place, other) = match self.channels {
             None => bail!(Shape, "{rule}, with the batch first, got {shape}"),
@@ -169,8 +166,7 @@ impl Domain {
 fn to_yuv(x: Var<'_>) -> Result<Var<'_>> {
     let shape @ [batch, channels, height, width] = x.shape().to_array()?;
     ensure!(channels == 3, Shape, "YUV needs 3 channels, got {channels}");
-    let matrix =
-        Tensor::from_fn([3, 3], |index| YUV_GAIN * YUV[index])?.to_dtype(x.dtype())?.to_device(x.device())?;
+    let matrix = Tensor::from_fn([3, 3], |index| YUV_GAIN * YUV[index])?.to_dtype(x.dtype())?.to_device(x.device())?;
     x.tape().input(matrix).matmul(x.reshape([batch, 3, height * width])?)?.reshape(shape)
 }
 

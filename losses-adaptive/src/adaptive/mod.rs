@@ -80,8 +80,7 @@ impl AdaptiveLoss {
     /// If the options break one of their rules, or a side is empty.
     #[track_caller]
     pub fn volume(sides: [usize; 3], channels: Channels, options: Options) -> Result<Self> {
-        let domain =
-            Domain::spatial(&sides, channels, ColorSpace::Rgb, Representation::Dct).context("volume loss")?;
+        let domain = Domain::spatial(&sides, channels, ColorSpace::Rgb, Representation::Dct).context("volume loss")?;
         Self::over(domain, options).context("volume loss")
     }
 
@@ -194,17 +193,11 @@ impl AdaptiveLoss {
             let Some(latent) = latent else { return Ok(tape.input(residuals.value().scalar_like(0.0)?)) };
             let latent = tape.param(latent)?;
             let own = latent.dtype();
-            ensure!(
-                own == dtype,
-                DType,
-                "the latents are {own}, got residuals of {dtype}; set `Options::dtype`"
-            );
+            ensure!(own == dtype, DType, "the latents are {own}, got residuals of {dtype}; set `Options::dtype`");
             Ok(latent)
         };
-        let (shape, scale) = (
-            latent(self.latent_alpha.as_ref().or(self.log_df.as_ref()))?,
-            latent(self.latent_scale.as_ref())?,
-        );
+        let (shape, scale) =
+            (latent(self.latent_alpha.as_ref().or(self.log_df.as_ref()))?, latent(self.latent_scale.as_ref())?);
         Ok([self.domain.coefficients(residuals)?, shape, scale])
     }
 
@@ -216,8 +209,7 @@ impl AdaptiveLoss {
         );
         let (shape, own) = (residuals.shape(), weights.shape());
         ensure!(
-            own.len() == shape.len()
-                && own.iter().zip(shape.iter()).all(|(&own, &length)| own == 1 || own == length),
+            own.len() == shape.len() && own.iter().zip(shape.iter()).all(|(&own, &length)| own == 1 || own == length),
             Shape,
             "the weights must have the residuals' shape {shape}, or 1 in place of a length, got {own}"
         );

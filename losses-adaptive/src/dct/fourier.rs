@@ -26,31 +26,27 @@ pub(super) fn transform<T: Float>(x: Tensor, axis: usize, direction: Direction) 
     drop(x);
     let transformed = overwrite::<T>(lines, |source, out| {
         let make_scratch = || Buffer::<f64>::zeroed(length + plan.get_scratch_len());
-        parallel::try_for_each_with(
-            out.chunks_mut(job_len).enumerate(),
-            make_scratch,
-            |scratch, (job, out)| {
-                let (line, scratch) = scratch.split_at_mut(length);
-                for (out, start) in out.chunks_mut(length).zip((job * job_len..).step_by(length)) {
-                    let input = source.map_or(&*out, |x| &x[start..][..length]);
-                    line.iter_mut().zip(input).for_each(|(to, from)| *to = scale * from.as_f64());
-                    if direction == Direction::Forward {
-                        plan.process_dct2_with_scratch(line, scratch);
-                        line[0] *= FRAC_1_SQRT_2;
-                        // Short plans skip the elements of weight 0, which must not hide a NaN.
-                        if line[0].is_nan() {
-                            line.fill(f64::NAN);
-                        }
-                    } else {
-                        // The unnormalised type III halves the first term.
-                        line[0] *= SQRT_2;
-                        plan.process_dct3_with_scratch(line, scratch);
+        parallel::try_for_each_with(out.chunks_mut(job_len).enumerate(), make_scratch, |scratch, (job, out)| {
+            let (line, scratch) = scratch.split_at_mut(length);
+            for (out, start) in out.chunks_mut(length).zip((job * job_len..).step_by(length)) {
+                let input = source.map_or(&*out, |x| &x[start..][..length]);
+                line.iter_mut().zip(input).for_each(|(to, from)| *to = scale * from.as_f64());
+                if direction == Direction::Forward {
+                    plan.process_dct2_with_scratch(line, scratch);
+                    line[0] *= FRAC_1_SQRT_2;
+                    // Short plans skip the elements of weight 0, which must not hide a NaN.
+                    if line[0].is_nan() {
+                        line.fill(f64::NAN);
                     }
-                    out.iter_mut().zip(&*line).for_each(|(to, &from)| *to = T::from_f64(from));
+                } else {
+                    // The unnormalised type III halves the first term.
+                    line[0] *= SQRT_2;
+                    plan.process_dct3_with_scratch(line, scratch);
                 }
-                Ok(())
-            },
-        )
+                out.iter_mut().zip(&*line).for_each(|(to, &from)| *to = T::from_f64(from));
+            }
+            Ok(())
+        })
     })?;
     transformed.move_axis(-1, axis)
 }

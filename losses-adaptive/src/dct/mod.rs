@@ -70,8 +70,7 @@ impl AnyOrderOp for Dct {
         for &axis in &self.axes {
             ensure!(x.shape()[axis] > 0, Shape, "axis {axis} of the shape {} must not be empty", x.shape());
         }
-        let suits_panels =
-            |length| length <= LONGEST_IN_PANELS && x.len() / length >= length / LENGTH_PER_LINE;
+        let suits_panels = |length| length <= LONGEST_IN_PANELS && x.len() / length >= length / LENGTH_PER_LINE;
         let (in_panels, by_line): (Vec<usize>, Vec<usize>) = (self.axes.iter())
             .filter(|&&axis| x.shape()[axis] > 1 && !x.is_empty())
             .partition(|&&axis| suits_panels(x.shape()[axis]));
@@ -85,8 +84,7 @@ impl AnyOrderOp for Dct {
     }
 
     fn backward<'t>(saved: Self, cotangent: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
-        let direction =
-            if saved.direction == Direction::Forward { Direction::Inverse } else { Direction::Forward };
+        let direction = if saved.direction == Direction::Forward { Direction::Inverse } else { Direction::Forward };
         apply(Self { direction, ..saved }, cotangent)
     }
 }

@@ -49,8 +49,7 @@ impl<T: Float> Plan<T> {
     /// `length` must be at least 2.
     pub(super) fn new(length: usize, direction: Direction) -> Result<Self> {
         let cosines = (0..4 * length).map(|k| libm::cos(PI * k as f64 / (2 * length) as f64)).collect();
-        let mut plan =
-            Self { direction, fold: vec![], before: vec![], blocks: vec![], after: vec![], length, cosines };
+        let mut plan = Self { direction, fold: vec![], before: vec![], blocks: vec![], after: vec![], length, cosines };
         let places: Vec<usize> = (0..length).collect();
         plan.split_type_2(&places, &places)?;
         plan.fold = plan.before.drain(..length.div_ceil(2)).collect();
@@ -115,13 +114,7 @@ impl<T: Float> Plan<T> {
     }
 
     /// Adds the block cos(π·frequency(k)·(2j + 1)/(2·`span`)), times the factor that makes the whole orthonormal.
-    fn block(
-        &mut self,
-        inputs: &[usize],
-        outputs: &[usize],
-        span: usize,
-        frequency: fn(usize) -> usize,
-    ) -> Result<()> {
+    fn block(&mut self, inputs: &[usize], outputs: &[usize], span: usize, frequency: fn(usize) -> usize) -> Result<()> {
         let (side, is_forward) = (inputs.len(), self.direction == Direction::Forward);
         let mut entries = Buffer::zeroed(side * side.next_multiple_of(GROUP))?;
         for (k, &place) in outputs.iter().enumerate() {

@@ -19,8 +19,7 @@ const SLAB_BYTES: usize = 1 << 18;
 
 /// `x` must not be empty. The axes must ascend and have lengths of at least 2.
 pub(super) fn transform<T: Float>(x: Tensor, axes: &[usize], direction: Direction) -> Result<Tensor> {
-    let passes =
-        axes.iter().map(|&axis| Pass::<T>::new(&x.shape()[axis..], direction)).collect::<Result<Vec<_>>>()?;
+    let passes = axes.iter().map(|&axis| Pass::<T>::new(&x.shape()[axis..], direction)).collect::<Result<Vec<_>>>()?;
     let is_outer = |pass: &Pass<T>| !pass.transposes() && pass.matrix_len() * size_of::<T>() > SLAB_BYTES;
     let (outer, inner) = passes.split_at(passes.partition_point(is_outer));
     // Lanes past the last line keep old values, which reach no other lane.
@@ -29,25 +28,17 @@ pub(super) fn transform<T: Float>(x: Tensor, axes: &[usize], direction: Directio
         if let Some(first) = inner.first() {
             let slab_len = (SLAB_BYTES / size_of::<T>()).next_multiple_of(first.step_len());
             let source = source.take();
-            parallel::try_for_each_with(
-                out.chunks_mut(slab_len).enumerate(),
-                make_scratch,
-                |scratch, (slab, out)| {
-                    let mut source = source.map(|x| &x[slab * slab_len..][..out.len()]);
-                    inner.iter().try_for_each(|pass| pass.transform_slab(source.take(), out, scratch))
-                },
-            )?;
+            parallel::try_for_each_with(out.chunks_mut(slab_len).enumerate(), make_scratch, |scratch, (slab, out)| {
+                let mut source = source.map(|x| &x[slab * slab_len..][..out.len()]);
+                inner.iter().try_for_each(|pass| pass.transform_slab(source.take(), out, scratch))
+            })?;
         }
         outer.iter().try_for_each(|pass| {
             let (blocks, source) = (pass.blocks(out.len()), source.take());
-            parallel::try_for_each_with(
-                blocks.split(Some(out)).enumerate(),
-                make_scratch,
-                |scratch, (block, out)| {
-                    pass.transform_block(blocks, block, source, out, scratch);
-                    Ok(())
-                },
-            )
+            parallel::try_for_each_with(blocks.split(Some(out)).enumerate(), make_scratch, |scratch, (block, out)| {
+                pass.transform_block(blocks, block, source, out, scratch);
+                Ok(())
+            })
         })
     })
 }
@@ -62,11 +53,7 @@ struct Pass<T: Float> {
 impl<T: Float> Pass<T> {
     /// For the first axis of `shape`.
     fn new(shape: &[usize], direction: Direction) -> Result<Self> {
-        Ok(Self {
-            plan: Plan::new(shape[0], direction)?,
-            length: shape[0],
-            inner: shape[1..].iter().product(),
-        })
+        Ok(Self { plan: Plan::new(shape[0], direction)?, length: shape[0], inner: shape[1..].iter().product() })
     }
 
     /// Whether too few lines lie side by side. A strip is then the transpose of as many matrices as a panel has lanes,
@@ -86,11 +73,8 @@ impl<T: Float> Pass<T> {
 
     /// The distance between the rows of a strip. An odd number of panels spreads them over the cache.
     fn stride(&self) -> usize {
-        let panels = if self.transposes() {
-            self.inner
-        } else {
-            self.inner.div_ceil(panel_width::<T>()).min(PANELS) | 1
-        };
+        let panels =
+            if self.transposes() { self.inner } else { self.inner.div_ceil(panel_width::<T>()).min(PANELS) | 1 };
         panels * panel_width::<T>()
     }
 
@@ -130,9 +114,7 @@ impl<T: Float> Pass<T> {
         scratch: &mut [T],
     ) {
         let (rows, columns) = blocks.extent(block);
-        let input = |row: usize| {
-            source.map_or(&*out[row], |x| &x[(rows.start + row) * self.inner..][columns.clone()])
-        };
+        let input = |row: usize| source.map_or(&*out[row], |x| &x[(rows.start + row) * self.inner..][columns.clone()]);
         for (row, to) in scratch.chunks_mut(blocks.width).take(self.length).enumerate() {
             prefetch(input((row + ROWS_AHEAD).min(self.length - 1)));
             to[..columns.len()].copy_from_slice(input(row));

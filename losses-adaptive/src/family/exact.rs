@@ -49,11 +49,7 @@ impl Alpha {
         }
         let log = log_ratio(x, scale, b);
         let t = if self.value == 0.0 { 0.0 } else { 0.5 * self.value * log };
-        if t.abs() < 1.0 {
-            0.5 * b * log * Horner::PLAIN.value(t)
-        } else {
-            (times_exp(b, t) - b) / self.value
-        }
+        if t.abs() < 1.0 { 0.5 * b * log * Horner::PLAIN.value(t) } else { (times_exp(b, t) - b) / self.value }
     }
 
     pub(super) fn slopes(self, x: f64, scale: f64, needs_shape: bool) -> Slopes {

@@ -83,8 +83,7 @@ pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
 #[inline(always)]
 fn evaluate_lanes<T: Float>(horner: Horner, tile: &mut Tile<T>, wanted: Wanted) -> bool {
     tile.take_logarithms(horner);
-    let is_complete =
-        take_powers(horner, tile, if wanted.by_shape { SERIES_ALPHAS } else { MODERATE_ALPHAS });
+    let is_complete = take_powers(horner, tile, if wanted.by_shape { SERIES_ALPHAS } else { MODERATE_ALPHAS });
     if wanted.value {
         values(horner, tile);
     }
@@ -150,10 +149,8 @@ fn slopes_by_alpha<T: Float>(horner: Horner, tile: &mut Tile<T>) {
         let (t, m) = (half * tile.shape[i] * log, half * gap * log);
         let ((exp_t, exp_m), [value, slope, second]) = (powers(tile, i), horner.differences(t, m));
         let at_t = (exp_t - one) * inverse;
-        let from_t =
-            if t.abs() < one { log * (log * slope - value) } else { (log * exp_t - at_t) * inverse - at_t };
-        let (near_m, far_m) =
-            (log * horner.value(m), (exp_m - one) * tile.inverse_spread[i].copysign(gap) / half);
+        let from_t = if t.abs() < one { log * (log * slope - value) } else { (log * exp_t - at_t) * inverse - at_t };
+        let (near_m, far_m) = (log * horner.value(m), (exp_m - one) * tile.inverse_spread[i].copysign(gap) / half);
         let from_m = if m.abs() < one { near_m } else { far_m };
         let integral = if log < one { log * log * log * second } else { from_t + from_m };
         tile.by_shape[i] = T::from_f64(0.25) * gap.abs() * integral;

@@ -37,8 +37,7 @@ impl Panel {
     #[cold]
     fn compute(side: usize, octave: usize) -> Self {
         let start = LEAST_GAP * (1u64 << octave) as f64;
-        let integrals =
-            Chebyshev::<f64, 14>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
+        let integrals = Chebyshev::<f64, 14>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
         let fine = [0, 1].map(|order| Chebyshev::through(integrals.map(|pair| pair[order])));
         let cell = |order: usize, cell: usize| {
             let in_panel = |node: f64| (node + (2 * cell + 1) as f64) / CELLS as f64 - 1.0;
@@ -136,10 +135,7 @@ mod tests {
                 normalise(&mut tile, order);
                 let (want, place) = (integrate(alpha)[order], (alpha.value, order));
                 assert!((log_partition(alpha, order) - want).abs() < 1e-10, "{place:?}");
-                assert!(
-                    (f64::from(tile.normaliser[order][0]) - want).abs() < 3e-7 * want.abs().max(1.0),
-                    "{place:?}"
-                );
+                assert!((f64::from(tile.normaliser[order][0]) - want).abs() < 3e-7 * want.abs().max(1.0), "{place:?}");
             }
         }
     }

@@ -84,21 +84,14 @@ impl<'a, T: Float> Kernel<'a, T> {
 
     /// Those gradients of the weighted sum that are needed, and that sum if `with_sum` is set. A latent's gradient is
     /// some partial sums for each column.
-    pub(super) fn gradients(
-        &self,
-        x: Tensor,
-        needs: [bool; 3],
-        with_sum: bool,
-    ) -> Result<([Option<Tensor>; 3], f64)> {
+    pub(super) fn gradients(&self, x: Tensor, needs: [bool; 3], with_sum: bool) -> Result<([Option<Tensor>; 3], f64)> {
         let wanted = Wanted { value: with_sum, slopes: true, by_shape: needs[1] };
         let len = self.partial_sums().len;
         let sums = |input: usize| needs[input].then(|| Buffer::dirty(len)).transpose();
         let (mut by_shape, mut by_scale, mut total) = (sums(1)?, sums(2)?, 0.0);
         let sums = [by_shape.as_deref_mut(), by_scale.as_deref_mut()];
         let by_x = if needs[0] {
-            Some(overwrite(x, |source, out| {
-                self.run(wanted, source, Some(out), sums).map(|sum| total = sum)
-            })?)
+            Some(overwrite(x, |source, out| self.run(wanted, source, Some(out), sums).map(|sum| total = sum))?)
         } else {
             total = self.run(wanted, Some(x.as_slice()?), None, sums)?;
             None
@@ -167,10 +160,7 @@ impl<'a, T: Float> Kernel<'a, T> {
     }
 
     /// Each tile of a block: its columns within the block, and where the elements of each of its rows are.
-    fn tiles(
-        &self,
-        block: usize,
-    ) -> impl Iterator<Item = (Range<usize>, impl Iterator<Item = Range<usize>>)> {
+    fn tiles(&self, block: usize) -> impl Iterator<Item = (Range<usize>, impl Iterator<Item = Range<usize>>)> {
         let (Blocks { len, row_len, .. }, (rows, columns)) = (self.blocks, self.blocks.extent(block));
         columns.clone().step_by(TILE).map(move |left| {
             let right = columns.end.min(left + TILE);
@@ -187,10 +177,7 @@ impl<'a, T: Float> Kernel<'a, T> {
             match (from, from.get(first..first + to.len())) {
                 (&[only], _) => to.fill(only),
                 (_, Some(from)) => to.copy_from_slice(from),
-                _ => to
-                    .iter_mut()
-                    .zip(from.iter().cycle().skip(first % from.len()))
-                    .for_each(|(to, &from)| *to = from),
+                _ => to.iter_mut().zip(from.iter().cycle().skip(first % from.len())).for_each(|(to, &from)| *to = from),
             }
         }
         self.formula.prepare_columns(tile, wanted);
@@ -202,13 +189,7 @@ impl<'a, T: Float> Kernel<'a, T> {
     }
 
     /// Runs the formula on `x`, which is the elements in `range`.
-    fn evaluate(
-        &self,
-        Scratch { tile, weights }: &mut Scratch<T>,
-        x: &[T],
-        range: Range<usize>,
-        wanted: Wanted,
-    ) {
+    fn evaluate(&self, Scratch { tile, weights }: &mut Scratch<T>, x: &[T], range: Range<usize>, wanted: Wanted) {
         let (count, padding, factor) = (x.len(), x.len()..tile.lanes().end, self.factor);
         with_simd!(_ => match self.weights {
             None => {

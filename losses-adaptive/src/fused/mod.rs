@@ -97,12 +97,7 @@ impl Op for RobustLoss {
                 None => arrangement.restore(kernel.values(x)?),
             }
         })?;
-        Ok((
-            loss,
-            inputs.map_or(RobustLossSaved::Nothing, |inputs| {
-                RobustLossSaved::Inputs(self, arrangement, inputs)
-            }),
-        ))
+        Ok((loss, inputs.map_or(RobustLossSaved::Nothing, |inputs| RobustLossSaved::Inputs(self, arrangement, inputs))))
     }
 
     fn backward(saved: RobustLossSaved, cotangent: Tensor, cx: &mut Backward) -> Result<[Option<Tensor>; 3]> {

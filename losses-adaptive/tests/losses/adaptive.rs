@@ -21,10 +21,7 @@ fn results(robust: &AdaptiveLoss, x: &Tensor, loss: impl Fn(Var) -> Result<Var>)
     let x = tape.watch(x.clone());
     let loss = loss(x.clone())?;
     let (value, gradients) = (loss.detach(), loss.backward()?);
-    [value, gradients.of(&x)]
-        .into_iter()
-        .chain(robust.params().iter().map(|latent| gradients.of(latent)))
-        .collect()
+    [value, gradients.of(&x)].into_iter().chain(robust.params().iter().map(|latent| gradients.of(latent))).collect()
 }
 
 #[track_caller]
@@ -55,8 +52,7 @@ fn every_layout_of_the_kernel_matches_the_definition() -> Result<()> {
     ];
     for (sample, shape) in layouts {
         let sample = sample.map(|length| if length == 1 { SHARED } else { length });
-        let (robust, x) =
-            (perturbed(AdaptiveLoss::new(sample, Options::new().dtype(DType::F64))), normal(0, shape));
+        let (robust, x) = (perturbed(AdaptiveLoss::new(sample, Options::new().dtype(DType::F64))), normal(0, shape));
         let want = results(&robust, &x, |x| by_definition(&robust, x)?.sum())?;
         assert_all_close(&results(&robust, &x, |x| robust.sum(x))?, &want, 1e-9);
         // A product that nothing else holds is overwritten in place.
@@ -90,8 +86,7 @@ fn gradients_hold_for_every_kind_of_loss() -> Result<()> {
     let wavelet = Representation::Wavelet(Wavelet::cdf_9_7(2).scale_base(0.7));
     for options in families() {
         let plain = perturbed(AdaptiveLoss::new([3, SHARED, 4], options));
-        let image =
-            perturbed(AdaptiveLoss::image([5, 4], Channels::First(3), ColorSpace::Yuv, wavelet, options));
+        let image = perturbed(AdaptiveLoss::image([5, 4], Channels::First(3), ColorSpace::Yuv, wavelet, options));
         let (check, x) = (GradientCheck::new().with_params(&plain), [normal(0, [2, 3, 5, 4])]);
         check.run(x.clone(), |[x]| plain.forward(x))?;
         check.run(x.clone(), |[x]| plain.mean(x))?;
@@ -164,15 +159,10 @@ fn rho_is_the_general_loss_and_trains_no_latent() -> Result<()> {
 
 #[test]
 fn it_starts_where_the_options_say_and_has_latents_only_for_what_it_learns() -> Result<()> {
-    let names =
-        |robust: &AdaptiveLoss| robust.named_params().into_iter().map(|(name, _)| name).collect::<Vec<_>>();
+    let names = |robust: &AdaptiveLoss| robust.named_params().into_iter().map(|(name, _)| name).collect::<Vec<_>>();
     let cases: [(Options, [f64; 2], &[&str]); 5] = [
         (Options::new(), [1.0, 1.0], &["latent_alpha", "latent_scale"]),
-        (
-            Options::new().initial_alpha(1.7).initial_scale(0.05),
-            [1.7, 0.05],
-            &["latent_alpha", "latent_scale"],
-        ),
+        (Options::new().initial_alpha(1.7).initial_scale(0.05), [1.7, 0.05], &["latent_alpha", "latent_scale"]),
         (Options::new().fixed_alpha(2.0), [2.0, 1.0], &["latent_scale"]),
         (Options::new().fixed_alpha(0.0).fixed_scale(3.0), [0.0, 3.0], &[]),
         (Options::students_t().fixed_scale(0.1), [1.0, 0.1], &["log_df"]),
@@ -201,17 +191,13 @@ fn students_t_is_right_for_huge_degrees_of_freedom_and_residuals() -> Result<()>
     }
     // With one degree of freedom the loss is ln(π·(1 + x²)).
     let results = at(0.0, 1e30)?;
-    assert!(
-        (results[0] - (std::f64::consts::PI * 1e60).ln()).abs() < 1e-4
-            && (results[1] / 2e-30 - 1.0).abs() < 1e-6
-    );
+    assert!((results[0] - (std::f64::consts::PI * 1e60).ln()).abs() < 1e-4 && (results[1] / 2e-30 - 1.0).abs() < 1e-6);
     Ok(())
 }
 
 #[test]
 fn it_recovers_the_distribution_that_drew_the_data() -> Result<()> {
-    let (alpha, scale) =
-        (Tensor::from_vec(vec![0.3f32, 1.4], [2])?, Tensor::from_vec(vec![2.0f32, 0.5], [2])?);
+    let (alpha, scale) = (Tensor::from_vec(vec![0.3f32, 1.4], [2])?, Tensor::from_vec(vec![2.0f32, 0.5], [2])?);
     let x = sample(&alpha, &scale.expand([10_000, 2])?, &mut RandomStream::new(0))?;
     let robust = AdaptiveLoss::new([2], Options::new())?;
     let mut optimizer = Adam::new(&robust, 0.1);
@@ -226,17 +212,14 @@ fn it_recovers_the_distribution_that_drew_the_data() -> Result<()> {
 #[test]
 fn nan_spreads_through_its_own_channel_and_an_empty_batch_is_harmless() -> Result<()> {
     for options in families() {
-        let (tape, robust) =
-            (Tape::inference(), AdaptiveLoss::volume([3, 4, 5], Channels::Last(2), options)?);
+        let (tape, robust) = (Tape::inference(), AdaptiveLoss::volume([3, 4, 5], Channels::Last(2), options)?);
         let mut x = normal(0, [1, 3, 4, 5, 2]);
         x.as_slice_mut::<f64>()?[30] = f64::NAN;
         let losses = values(robust.forward(tape.input(x))?.value());
         assert!(losses.chunks(2).all(|channels| channels[0].is_nan() && channels[1].is_finite()));
 
         let empty = normal(0, [0, 3, 4, 5, 2]);
-        assert!(
-            results(&robust, &empty, |x| robust.sum(x))?.iter().flat_map(values).all(|value| value == 0.0)
-        );
+        assert!(results(&robust, &empty, |x| robust.sum(x))?.iter().flat_map(values).all(|value| value == 0.0));
         assert!(robust.mean(tape.input(empty))?.item::<f64>()?.is_nan());
     }
     let robust = AdaptiveLoss::new([1], Options::new())?;

@@ -4,8 +4,8 @@ use std::fmt::Debug;
 
 use autograd::{ErrorKind, Param, Result, Tape, Tensor};
 use losses_adaptive::{
-    AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED, Wavelet, dct, general_loss,
-    log_partition, negative_log_likelihood, sample, wavelet_transform,
+    AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED, Wavelet, dct, general_loss, log_partition,
+    negative_log_likelihood, sample, wavelet_transform,
 };
 use ops_nn::{Adam, Optimizer};
 use tensor_core::{DType, RandomStream};
@@ -25,11 +25,7 @@ fn forgetting_the_latents_names_the_line_that_made_the_loss() -> Result<()> {
     let weight = Param::new(ones(&[1, 3]));
     let (robust, line) = (AdaptiveLoss::new([3], Options::new())?, line!());
     let gradients = || robust.mean(Tape::new().param(&weight)?)?.backward();
-    assert_refused(
-        Adam::new(&weight, 0.1).step(gradients()?),
-        ErrorKind::Gradient,
-        &format!("errors.rs:{line}:"),
-    );
+    assert_refused(Adam::new(&weight, 0.1).step(gradients()?), ErrorKind::Gradient, &format!("errors.rs:{line}:"));
     assert_eq!(weight.value().to_vec::<f32>()?, [1.0; 3]);
     Adam::new((&weight, &robust), 0.1).step(gradients()?)
 }
@@ -74,31 +70,13 @@ fn options_are_checked() {
         assert_refused(AdaptiveLoss::new([2], options), ErrorKind::Argument, words);
     }
     let image = |sides, channels, wavelet| {
-        AdaptiveLoss::image(
-            sides,
-            Channels::Last(channels),
-            ColorSpace::Yuv,
-            Representation::Wavelet(wavelet),
-            options,
-        )
+        AdaptiveLoss::image(sides, Channels::Last(channels), ColorSpace::Yuv, Representation::Wavelet(wavelet), options)
     };
-    assert_refused(
-        image([16, 40], 3, Wavelet::default()),
-        ErrorKind::Argument,
-        "a side of 16 allows at most 4",
-    );
+    assert_refused(image([16, 40], 3, Wavelet::default()), ErrorKind::Argument, "a side of 16 allows at most 4");
     assert_refused(image([32, 32], 1, Wavelet::default()), ErrorKind::Argument, "3 channels, got 1");
     assert_refused(image([32, 32], 3, Wavelet::default().scale_base(0.0)), ErrorKind::Argument, "scale base");
-    assert_refused(
-        AdaptiveLoss::volume([4, 0, 4], Channels::Last(1), options),
-        ErrorKind::Shape,
-        "[4, 0, 4]",
-    );
-    assert_refused(
-        AdaptiveLoss::volume([1 << 30; 3], Channels::Last(1), options),
-        ErrorKind::Limit,
-        "volume loss",
-    );
+    assert_refused(AdaptiveLoss::volume([4, 0, 4], Channels::Last(1), options), ErrorKind::Shape, "[4, 0, 4]");
+    assert_refused(AdaptiveLoss::volume([1 << 30; 3], Channels::Last(1), options), ErrorKind::Limit, "volume loss");
 }
 
 #[test]
@@ -106,13 +84,8 @@ fn residuals_and_weights_are_checked() -> Result<()> {
     use ErrorKind::{Argument, Shape};
     let (tape, options) = (Tape::new(), Options::new());
     let x = |shape: &[usize]| tape.input(ones(shape));
-    let image =
-        AdaptiveLoss::image([4, 6], Channels::Last(3), ColorSpace::Rgb, Representation::Dct, options)?;
-    assert_refused(
-        image.mean(x(&[1, 6, 4, 3])),
-        Shape,
-        "[any, 4, 6, 3], with 3 channels last, got [1, 6, 4, 3]",
-    );
+    let image = AdaptiveLoss::image([4, 6], Channels::Last(3), ColorSpace::Rgb, Representation::Dct, options)?;
+    assert_refused(image.mean(x(&[1, 6, 4, 3])), Shape, "[any, 4, 6, 3], with 3 channels last, got [1, 6, 4, 3]");
     assert_refused(image.mean(x(&[1, 3, 4, 6])), Shape, "which has them first; declare `Channels::First`");
     assert_refused(image.weighted_mean(x(&[1, 4, 6, 3]), &ones(&[1, 4, 6, 1])), Argument, "masked_fill");
     let volume = AdaptiveLoss::volume([SHARED; 3], Channels::First(2), options)?;

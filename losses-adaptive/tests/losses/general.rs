@@ -114,10 +114,8 @@ fn gradients_hold_under_any_broadcast() -> Result<()> {
         [&[2, 3, 4], &[2, 1, 4], &[]],
     ];
     for [x, alpha, scale] in shapes {
-        let (x, alpha, scale) =
-            ((normal(1, x) * 2.0)?, (normal(2, alpha) * 2.0)?, (normal(3, scale).abs()? + 0.5)?);
-        GradientCheck::new()
-            .run([x.clone(), alpha.clone(), scale.clone()], |[x, a, c]| general_loss(x, a, c))?;
+        let (x, alpha, scale) = ((normal(1, x) * 2.0)?, (normal(2, alpha) * 2.0)?, (normal(3, scale).abs()? + 0.5)?);
+        GradientCheck::new().run([x.clone(), alpha.clone(), scale.clone()], |[x, a, c]| general_loss(x, a, c))?;
         GradientCheck::new().run([x, alpha.abs()?, scale], |[x, a, c]| negative_log_likelihood(x, a, c))?;
     }
     GradientCheck::new().run([(normal(4, [6]) * 2.0)?.abs()?], |[alpha]| log_partition(alpha))
@@ -141,9 +139,7 @@ fn the_likelihood_integrates_to_one() -> Result<()> {
 fn nan_and_infinity_stay_in_their_own_element() -> Result<()> {
     let x = Tensor::from_vec(vec![f64::NAN, 1.0, INFINITY], [3])?;
     for dtype in [DType::F32, DType::F64] {
-        for (alpha, limit) in
-            [(-INFINITY, 1.0), (-2.0, 2.0), (0.0, INFINITY), (2.0, INFINITY), (INFINITY, INFINITY)]
-        {
+        for (alpha, limit) in [(-INFINITY, 1.0), (-2.0, 2.0), (0.0, INFINITY), (2.0, INFINITY), (INFINITY, INFINITY)] {
             let results = with_slopes([&x, &x.full_like(alpha)?, &x.full_like(1.0)?], dtype)?;
             assert!(results.iter().all(|result| result[0].is_nan() && result[1].is_finite()), "α = {alpha}");
             assert_eq!(results[0][2], limit);

@@ -33,9 +33,6 @@ fn perturbed(robust: Result<AdaptiveLoss>) -> AdaptiveLoss {
 fn assert_close(got: &Tensor, want: &Tensor, tolerance: f64) {
     assert_eq!(got.shape(), want.shape());
     for (index, (got, want)) in values(got).into_iter().zip(values(want)).enumerate() {
-        assert!(
-            (got - want).abs() <= tolerance * want.abs().max(1.0),
-            "element {index} is {got}, not {want}"
-        );
+        assert!((got - want).abs() <= tolerance * want.abs().max(1.0), "element {index} is {got}, not {want}");
     }
 }

@@ -3,8 +3,8 @@
 use autograd::check::{sweep_allocations, sweep_op_allocations};
 use autograd::{Result, Tape, Tensor};
 use losses_adaptive::{
-    AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED, dct, log_partition,
-    negative_log_likelihood, sample,
+    AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED, dct, log_partition, negative_log_likelihood,
+    sample,
 };
 use tensor_core::memory::Account;
 use tensor_core::{DType, Device, RandomStream};
@@ -33,13 +33,7 @@ fn a_whole_brain_takes_little_beyond_its_inputs_and_gradients() -> Result<()> {
 fn every_op_survives_running_out_of_memory() -> Result<()> {
     let (options, positive) = (Options::new().dtype(DType::F64), normal(1, [3, 1]).abs()?);
     let volume = AdaptiveLoss::volume([4, 3, 20], Channels::Last(1), options)?;
-    let image = AdaptiveLoss::image(
-        [17, 18],
-        Channels::Last(3),
-        ColorSpace::Yuv,
-        Representation::default(),
-        options,
-    )?;
+    let image = AdaptiveLoss::image([17, 18], Channels::Last(3), ColorSpace::Yuv, Representation::default(), options)?;
     let shared = AdaptiveLoss::new([SHARED], Options::students_t().dtype(DType::F64))?;
     let counts = [
         sweep_op_allocations([normal(0, [2, 4, 3, 20, 1])], |[x]| volume.mean(x))?,
@@ -48,9 +42,7 @@ fn every_op_survives_running_out_of_memory() -> Result<()> {
         sweep_op_allocations([normal(0, [3, 50])], |[x]| shared.weighted_mean(x, &positive))?,
         sweep_op_allocations([normal(0, [700, 2])], |[x]| dct(x, 0))?,
         sweep_op_allocations([positive.clone()], |[alpha]| log_partition(alpha))?,
-        sweep_op_allocations([normal(0, [2, 3, 4]), positive.clone()], |[x, c]| {
-            negative_log_likelihood(x, 1.0, c)
-        })?,
+        sweep_op_allocations([normal(0, [2, 3, 4]), positive.clone()], |[x, c]| negative_log_likelihood(x, 1.0, c))?,
         sweep_allocations(
             || Ok(RandomStream::new(0)),
             |random| Ok(vec![sample(&positive, &positive.transpose(0, 1)?, random)?]),

@@ -21,8 +21,7 @@ fn along(x: &Tensor, axis: usize, entry: impl Fn(usize, usize) -> f64) -> Result
 
 fn check_against_definition(shape: &[usize], axis: usize) -> Result<()> {
     let (tape, x, n) = (Tape::inference(), normal(0, shape), shape[axis] as f64);
-    let cosine =
-        |k: usize, j: usize| (PI * k as f64 * (j as f64 + 0.5) / n).cos() * if k == 0 { 1.0 } else { SQRT_2 };
+    let cosine = |k: usize, j: usize| (PI * k as f64 * (j as f64 + 0.5) / n).cos() * if k == 0 { 1.0 } else { SQRT_2 };
     let want = along(&x, axis, |k, j| cosine(k, j) / n.sqrt())?;
     for (dtype, tolerance) in [(DType::F64, 1e-11), (DType::F32, 1e-5)] {
         let shared = x.to_dtype(dtype)?;
@@ -67,8 +66,7 @@ fn several_axes_at_once_equal_one_after_another() -> Result<()> {
 #[test]
 fn transforms_do_not_depend_on_the_number_of_threads() -> Result<()> {
     let x = normal(0, [40, 50, 60]).to_dtype(DType::F32)?;
-    let run =
-        || wavelet_transform(dct(Tape::inference().input(x.clone()), ..)?, Wavelet::default())?.detach();
+    let run = || wavelet_transform(dct(Tape::inference().input(x.clone()), ..)?, Wavelet::default())?.detach();
     assert_eq!(values(&parallel::with_threads(1, run)?), values(&run()?));
     Ok(())
 }
@@ -104,14 +102,12 @@ fn the_dual_filters_undo_a_wavelet_level_on_every_instruction_set() -> Result<()
         &[0.852698679009, 0.377402855613, -0.110624404418, -0.023849465020, 0.037828455507],
         &[0.788485616406, -0.418092273222, -0.040689417609, 0.064538882629],
     ];
-    let le_gall: [&[f64]; 2] =
-        [&[0.75, 0.25, -0.125].map(|tap| tap * SQRT_2), &[1.0, -0.5].map(|tap| tap / SQRT_2)];
+    let le_gall: [&[f64]; 2] = [&[0.75, 0.25, -0.125].map(|tap| tap * SQRT_2), &[1.0, -0.5].map(|tap| tap / SQRT_2)];
     for (wavelet, filters) in [(Wavelet::cdf_9_7(1), cdf), (Wavelet::le_gall_5_3(1), le_gall)] {
         for x in [[2, 2, 3], [1, 37, 50]].map(|shape| normal(0, shape)) {
             for level in simd::levels() {
-                let packed = simd::with_level(level, || {
-                    wavelet_transform(Tape::new().input(x.clone()), wavelet)?.detach()
-                })?;
+                let packed =
+                    simd::with_level(level, || wavelet_transform(Tape::new().input(x.clone()), wavelet)?.detach())?;
                 assert_close(&synthesise(&synthesise(&packed, 1, filters)?, 2, filters)?, &x, 1e-11);
             }
         }

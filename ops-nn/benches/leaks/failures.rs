@@ -121,8 +121,6 @@ fn allocation_failure(steps: &mut Steps) -> Result<()> {
 /// state would take more heap than the steps that it checks.
 fn digest(tensor: Tensor) -> Result<Tensor> {
     let Ok(values) = tensor.as_slice::<f32>() else { return Ok(tensor) };
-    let mix = |hash: i64, value: &f32| {
-        (hash.rotate_left(5) ^ i64::from(value.to_bits())).wrapping_mul(0x100_0000_01B3)
-    };
+    let mix = |hash: i64, value: &f32| (hash.rotate_left(5) ^ i64::from(value.to_bits())).wrapping_mul(0x100_0000_01B3);
     Tensor::scalar(values.iter().fold(0, mix))
 }

@@ -52,8 +52,7 @@ fn loss_sum_on_purpose(steps: &mut Steps) -> Result<()> {
     let (model, mut optimizer) = mlp::with_adam()?;
     for step in steps {
         let tape = mlp::tape(step.index);
-        let total =
-            (1..8).try_fold(mlp::loss(&model, &tape)?, |total, _| total + mlp::loss(&model, &tape))?;
+        let total = (1..8).try_fold(mlp::loss(&model, &tape)?, |total, _| total + mlp::loss(&model, &tape))?;
         let gradients = total.backward()?;
         if step.index == 0 {
             let (batches, mut separate) = (mlp::tape(step.index), Gradients::new());
@@ -123,8 +122,7 @@ fn accumulate(steps: &mut Steps) -> Result<()> {
     let (model, mut optimizer) = mlp::with_adam()?;
     for step in steps {
         let of_batch = |shard| mlp::loss(&model, &mlp::tape(step.index).shard(shard))?.backward();
-        let gradients =
-            (0..8).try_fold(Gradients::new(), |sum, shard| sum + of_batch(shard)?)?.clip_norm(0.1)?;
+        let gradients = (0..8).try_fold(Gradients::new(), |sum, shard| sum + of_batch(shard)?)?.clip_norm(0.1)?;
         ensure!(gradients.norm()? <= 0.1001, Check, "clipping has left a norm of {}", gradients.norm()?);
         optimizer.step(gradients)?;
     }
@@ -166,12 +164,10 @@ fn second_order(steps: &mut Steps) -> Result<()> {
 }
 
 fn thread_churn(steps: &mut Steps) -> Result<()> {
-    let ((model, mut optimizer), account) =
-        (mlp::with_adam()?, Account::current().expect("the check has an account"));
+    let ((model, mut optimizer), account) = (mlp::with_adam()?, Account::current().expect("the check has an account"));
     for step in steps {
         let work = || account.run(|| mlp::loss(&model, &mlp::tape(step.index))?.backward());
-        optimizer
-            .step(thread::scope(|scope| scope.spawn(work).join()).expect("the thread does not panic")?)?;
+        optimizer.step(thread::scope(|scope| scope.spawn(work).join()).expect("the thread does not panic")?)?;
     }
     mlp::ensure_trained(&model)
 }

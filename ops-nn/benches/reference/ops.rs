@@ -97,8 +97,7 @@ fn attention(case: &Case) -> Result<Verdict> {
         attention = attention.mask(case.input("mask")?.to_dtype(DType::Bool)?);
     }
     let tape = Tape::new();
-    let (q, k, v) =
-        (tape.watch(case.input("q")?), tape.watch(case.input("k")?), tape.watch(case.input("v")?));
+    let (q, k, v) = (tape.watch(case.input("q")?), tape.watch(case.input("k")?), tape.watch(case.input("v")?));
     let y = attention.forward(q.clone(), k.clone(), v.clone())?;
     compare(case, y, &[("q", q), ("k", k), ("v", v)], &(), Tolerance::Mixed(case.by_dtype(1e-10, 5e-5)))
 }
@@ -108,11 +107,5 @@ fn multi_head(case: &Case) -> Result<Verdict> {
     let x = tape.watch(case.input("x")?);
     let layer = MultiHeadAttention::new(x.length(-1)?, case.option("heads")?, &mut RandomStream::new(0))?;
     load(case, &layer)?;
-    compare(
-        case,
-        layer.forward(x.clone())?,
-        &[("x", x)],
-        &layer,
-        Tolerance::Mixed(case.by_dtype(1e-10, 5e-5)),
-    )
+    compare(case, layer.forward(x.clone())?, &[("x", x)], &layer, Tolerance::Mixed(case.by_dtype(1e-10, 5e-5)))
 }

@@ -13,16 +13,10 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
             Ok(sgd.momentum(number("momentum")?).dampening(number("dampening")?))
         }),
         "adam" => follow(case, |param, rate, decay| {
-            Ok(Adam::new(param, rate)
-                .weight_decay(decay)
-                .betas(betas()?.0, betas()?.1)
-                .epsilon(number("eps")?))
+            Ok(Adam::new(param, rate).weight_decay(decay).betas(betas()?.0, betas()?.1).epsilon(number("eps")?))
         }),
         "adamw" => follow(case, |param, rate, decay| {
-            Ok(AdamW::new(param, rate)
-                .weight_decay(decay)
-                .betas(betas()?.0, betas()?.1)
-                .epsilon(number("eps")?))
+            Ok(AdamW::new(param, rate).weight_decay(decay).betas(betas()?.0, betas()?.1).epsilon(number("eps")?))
         }),
         "adagrad" => follow(case, |param, rate, decay| {
             let adagrad = Adagrad::new(param, rate).weight_decay(decay).epsilon(number("eps")?);
@@ -31,9 +25,7 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
         "multi_step_lr" => {
             rates(case, schedule::multi_step(number("lr")?, number("gamma")?, case.option("milestones")?))
         }
-        "cosine_lr" => {
-            rates(case, schedule::cosine(number("lr")?, number("eta_min")?, case.option("T_max")?)?)
-        }
+        "cosine_lr" => rates(case, schedule::cosine(number("lr")?, number("eta_min")?, case.option("T_max")?)?),
         _ => Ok(Verdict::Unknown),
     }
 }
@@ -41,8 +33,7 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
 /// Feeds the stored gradients to the optimiser that `make` builds from a param, a rate and a weight decay.
 fn follow<O: Optimizer>(case: &Case, make: impl Fn(&Param, f64, f64) -> Result<O>) -> Result<Verdict> {
     let (param, all_gradients) = (Param::new(case.input("param")?), case.input("grads")?);
-    let (mut optimizer, mut after) =
-        (make(&param, case.option("lr")?, case.option("weight_decay")?)?, Vec::new());
+    let (mut optimizer, mut after) = (make(&param, case.option("lr")?, case.option("weight_decay")?)?, Vec::new());
     for step in 0..all_gradients.length(0)? {
         let mut gradients = Gradients::new();
         gradients.insert(&param, all_gradients.select(0, step)?)?;
@@ -54,10 +45,6 @@ fn follow<O: Optimizer>(case: &Case, make: impl Fn(&Param, f64, f64) -> Result<O
 }
 
 fn rates(case: &Case, schedule: impl Fn(usize) -> f64) -> Result<Verdict> {
-    case.expect(
-        "rates",
-        &Tensor::from_fn(case.stored("rates")?.shape(), schedule)?,
-        Tolerance::Mixed(1e-10),
-    )?;
+    case.expect("rates", &Tensor::from_fn(case.stored("rates")?.shape(), schedule)?, Tolerance::Mixed(1e-10))?;
     Ok(Verdict::Passed)
 }

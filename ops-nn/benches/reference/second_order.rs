@@ -14,8 +14,7 @@ type Network = Vec<(&'static str, Box<dyn Layer>)>;
 
 pub(crate) fn run(case: &Case) -> Result<Verdict> {
     let Some(network) = network(case)? else { return Ok(Verdict::Unknown) };
-    let module: BTreeMap<String, _> =
-        network.iter().map(|(name, layer)| ((*name).to_owned(), layer)).collect();
+    let module: BTreeMap<String, _> = network.iter().map(|(name, layer)| ((*name).to_owned(), layer)).collect();
     load(case, &module)?;
 
     let (tape, tolerance) = (Tape::new(), Tolerance::Mixed(case.by_dtype(1e-9, 1e-4)));
@@ -29,8 +28,7 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
 }
 
 fn network(case: &Case) -> Result<Option<Network>> {
-    let weight_shape =
-        |layer: &str| case.stored(&format!("{layer}.weight")).map(|weight| weight.shape().clone());
+    let weight_shape = |layer: &str| case.stored(&format!("{layer}.weight")).map(|weight| weight.shape().clone());
     let linear = |name| -> Result<(_, Box<dyn Layer>)> {
         let [outputs, inputs] = weight_shape(name)?.to_array()?;
         Ok((name, Box::new(Linear::new(inputs, outputs, &mut RandomStream::new(0))?)))
@@ -43,9 +41,7 @@ fn network(case: &Case) -> Result<Option<Network>> {
             ("softplus", Box::new(Activation::Softplus)),
             linear("fc3")?,
         ],
-        Some(
-            "conv (3x3, stride 2, padding 1), norm (group, 1 group, eps 1e-5), leaky_relu 0.2, flatten, fc",
-        ) => {
+        Some("conv (3x3, stride 2, padding 1), norm (group, 1 group, eps 1e-5), leaky_relu 0.2, flatten, fc") => {
             let [outputs, inputs, height, width] = weight_shape("conv")?.to_array()?;
             let (options, random) = (ConvOptions::new().stride(2).padding(1), &mut RandomStream::new(0));
             vec![

@@ -27,8 +27,7 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
             }
         };
         let tape = Tape::new();
-        let inputs: Vec<Var> =
-            names.iter().map(|name| Ok(tape.watch(input(name)?))).collect::<Result<_>>()?;
+        let inputs: Vec<Var> = names.iter().map(|name| Ok(tape.watch(input(name)?))).collect::<Result<_>>()?;
         let y = function(case, inputs.clone())?;
         case.expect("y", y.value(), tolerance)?;
         let gradients = tape.backward_from([(y, input("dy")?)])?;

@@ -80,8 +80,7 @@ fn time(timer: &mut Timer, shape: &[usize], channel_axis: isize, make: Make) -> 
     })?;
 
     // Scaling the bias and either other operand scales y. So Σ y·dy is the sum of their products with their gradients.
-    let dot =
-        |a: &Tensor, b: &Tensor| (a.to_dtype(DType::F64)? * b.to_dtype(DType::F64)?)?.sum()?.item::<f64>();
+    let dot = |a: &Tensor, b: &Tensor| (a.to_dtype(DType::F64)? * b.to_dtype(DType::F64)?)?.sum()?.item::<f64>();
     let (mut terms, mut bias_term) = (vec![dot(&x, &dx)?], 0.0);
     if let [weight, bias] = &layer.params()[..] {
         terms.push(dot(&weight.value(), &gradients.of(weight)?)?);

@@ -60,8 +60,7 @@ fn main() -> Result<()> {
 
     println!("{} params, from step {first} of {steps}", model.param_count());
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {eta} left");
-    let bar =
-        ProgressBar::new(steps as u64).with_position(first as u64).with_style(style.expect("it is valid"));
+    let bar = ProgressBar::new(steps as u64).with_position(first as u64).with_style(style.expect("it is valid"));
     let mut total = 0.0;
     for (step, batch) in (first..).zip(training.steps(first..steps)) {
         let ([images, labels], tape) = (batch?, Tape::seeded(seed, step));
@@ -75,9 +74,7 @@ fn main() -> Result<()> {
         if done.is_multiple_of(per_epoch) {
             let (epoch, loss) = (done / per_epoch, std::mem::take(&mut total) / per_epoch as f64);
             let (score, live) = (evaluate(&model, &test)?, Account::process(Device::CPU).usage().live);
-            bar.suspend(|| {
-                println!("epoch {epoch}: loss {loss:.4}, test accuracy {score:.4}, {live} live bytes")
-            });
+            bar.suspend(|| println!("epoch {epoch}: loss {loss:.4}, test accuracy {score:.4}, {live} live bytes"));
             if let Some(log) = &mut log {
                 log.record(step, [loss, score])?;
             }
@@ -122,8 +119,7 @@ fn evaluate(model: &Sequential, batches: &Batches<2>) -> Result<f64> {
     let (tape, mut hits, mut count) = (Tape::inference(), 0.0, 0.0);
     for batch in batches.epoch(0) {
         let [images, labels] = batch?;
-        hits +=
-            accuracy(model.forward(tape.input(features(&images)?))?.value(), &labels)? * labels.len() as f64;
+        hits += accuracy(model.forward(tape.input(features(&images)?))?.value(), &labels)? * labels.len() as f64;
         count += labels.len() as f64;
     }
     Ok(hits / count)

@@ -29,21 +29,14 @@ impl ResNet18 {
     }
 
     /// The logits of a batch of images. `observe` sees the output of each stage, with its name.
-    pub(crate) fn forward<'t>(
-        &self,
-        x: Var<'t>,
-        mut observe: impl FnMut(&str, &Var) -> Result<()>,
-    ) -> Result<Var<'t>> {
+    pub(crate) fn forward<'t>(&self, x: Var<'t>, mut observe: impl FnMut(&str, &Var) -> Result<()>) -> Result<Var<'t>> {
         let x = self.conv1.forward(x)?;
         observe("conv1", &x)?;
         let mut x = MaxPool::new(3).stride(2).padding(1).forward(relu(self.bn1.forward(x)?)?)?;
         observe("maxpool", &x)?;
-        for (name, stage) in [
-            ("layer1", &self.layer1),
-            ("layer2", &self.layer2),
-            ("layer3", &self.layer3),
-            ("layer4", &self.layer4),
-        ] {
+        for (name, stage) in
+            [("layer1", &self.layer1), ("layer2", &self.layer2), ("layer3", &self.layer3), ("layer4", &self.layer4)]
+        {
             x = stage.forward(x)?;
             observe(name, &x)?;
         }
@@ -51,21 +44,13 @@ impl ResNet18 {
     }
 }
 
-fn convolution(
-    inputs: usize,
-    outputs: usize,
-    side: usize,
-    stride: usize,
-    random: &mut RandomStream,
-) -> Result<Conv> {
+fn convolution(inputs: usize, outputs: usize, side: usize, stride: usize, random: &mut RandomStream) -> Result<Conv> {
     let options = ConvOptions::new().stride(stride).padding(side / 2);
     Ok(Conv::new(inputs, outputs, [side, side], options, random)?.without_bias())
 }
 
 fn stage(inputs: usize, outputs: usize, random: &mut RandomStream) -> Result<Sequential> {
-    Ok(Sequential::new()
-        .then(Block::new(inputs, outputs, random)?)
-        .then(Block::new(outputs, outputs, random)?))
+    Ok(Sequential::new().then(Block::new(inputs, outputs, random)?).then(Block::new(outputs, outputs, random)?))
 }
 
 #[derive(Module)]

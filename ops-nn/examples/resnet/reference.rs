@@ -38,8 +38,7 @@ pub(crate) struct Checksums {
 
 impl Reference {
     pub(crate) fn read() -> Result<Self> {
-        serde_json::from_str(include_str!("resnet18.json"))
-            .map_err(|error| Error::new(ErrorKind::Format, error))
+        serde_json::from_str(include_str!("resnet18.json")).map_err(|error| Error::new(ErrorKind::Format, error))
     }
 
     /// The image that it was given, whose values are exact in `f32`.
@@ -55,13 +54,7 @@ impl Reference {
 impl Checksums {
     /// The relative errors of a tensor's checksums.
     pub(crate) fn errors(&self, tensor: &Tensor) -> Result<[f64; 4]> {
-        ensure!(
-            tensor.shape()[..] == self.shape,
-            Check,
-            "the shape is {}, not {:?}",
-            tensor.shape(),
-            self.shape
-        );
+        ensure!(tensor.shape()[..] == self.shape, Check, "the shape is {}, not {:?}", tensor.shape(), self.shape);
         let values = tensor.to_vec::<f32>()?;
         let total = |term: fn(usize, f64) -> f64| {
             values.iter().enumerate().map(|(index, &value)| term(index, value.into())).sum::<f64>()
@@ -70,8 +63,7 @@ impl Checksums {
             (total(|_, value| value) - self.sum) / self.l2,
             total(|_, value| value.abs()) / self.abs_sum - 1.0,
             total(|_, value| value * value).sqrt() / self.l2 - 1.0,
-            (total(|index, value| value * ((7919 * index as u64 % 1009) as f64 - 504.0) / 504.0)
-                - self.probe)
+            (total(|index, value| value * ((7919 * index as u64 % 1009) as f64 - 504.0) / 504.0) - self.probe)
                 / self.l2,
         ])
     }

@@ -66,11 +66,7 @@ impl<C: Curve> AnyOrderOp for Gradient<C> {
         Ok((dx, (curve, saved)))
     }
 
-    fn backward<'t>(
-        (curve, [dy, s]): Self::Saved,
-        dz: Var<'t>,
-        cx: &mut Backward<'t>,
-    ) -> Result<[Option<Var<'t>>; 2]> {
+    fn backward<'t>((curve, [dy, s]): Self::Saved, dz: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let s = cx.input(1, s)?;
         let bend = if cx.needs(1) { curve.bend(s.clone())? } else { None };
         if bend.is_none() {

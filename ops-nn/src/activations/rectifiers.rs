@@ -19,11 +19,7 @@ pub fn leaky_relu(x: Var<'_>, slope: f64) -> Result<Var<'_>> {
 
 /// x above 0, and α(eˣ − 1) elsewhere.
 pub fn elu(x: Var<'_>, alpha: f64) -> Result<Var<'_>> {
-    ensure!(
-        alpha.is_finite() && alpha >= 0.0,
-        Argument,
-        "elu: alpha must be finite and not negative, got {alpha}"
-    );
+    ensure!(alpha.is_finite() && alpha >= 0.0, Argument, "elu: alpha must be finite and not negative, got {alpha}");
     activate(Elu(alpha), x)
 }
 

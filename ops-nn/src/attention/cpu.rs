@@ -54,18 +54,14 @@ struct Item<'a, T> {
 }
 
 pub(super) fn forward<T: Float>(problem: &Problem) -> Result<Solution> {
-    let (length, width, last) =
-        (problem.queries.length(-2)?, problem.values.length(-1)?, problem.queries.rank() - 1);
+    let (length, width, last) = (problem.queries.length(-2)?, problem.values.length(-1)?, problem.queries.rank() - 1);
     let mut output = Tensor::zeros(problem.queries.shape().replace_axis(last, &[width]), T::DTYPE)?;
     if output.is_empty() {
         return Ok(Solution { log_sums: output.clone(), output });
     }
     let mut log_sums = Tensor::zeros(problem.queries.shape().replace_axis(last, &[1]), T::DTYPE)?;
     let mut jobs = Vec::new();
-    let items = output
-        .as_slice_mut::<T>()?
-        .chunks_mut(length * width)
-        .zip(log_sums.as_slice_mut()?.chunks_mut(length));
+    let items = output.as_slice_mut::<T>()?.chunks_mut(length * width).zip(log_sums.as_slice_mut()?.chunks_mut(length));
     for (index, (output, log_sums)) in items.enumerate() {
         let parts = output.chunks_mut(TILE_QUERIES * width).zip(log_sums.chunks_mut(TILE_QUERIES));
         jobs.extend(tiles(length, TILE_QUERIES).zip(parts).map(|part| (index, part)));
@@ -87,8 +83,7 @@ pub(super) fn backward<T: Float>(
     dy: &Tensor,
     needs: [bool; 3],
 ) -> Result<[Option<Tensor>; 3]> {
-    let zeros =
-        |input: usize, like: &Tensor| needs[input].then(|| Tensor::zeros(like.shape(), T::DTYPE)).transpose();
+    let zeros = |input: usize, like: &Tensor| needs[input].then(|| Tensor::zeros(like.shape(), T::DTYPE)).transpose();
     let mut gradients = [zeros(0, &problem.queries)?, zeros(1, &problem.keys)?, zeros(2, &problem.values)?];
     if dy.is_empty() {
         return Ok(gradients);
@@ -98,14 +93,11 @@ pub(super) fn backward<T: Float>(
         let all = gradient.as_mut().map(Tensor::as_slice_mut::<T>).transpose()?.unwrap_or_default();
         parts.push(all.chunks_mut((all.len() / count).max(1)));
     }
-    let jobs =
-        (0..count).map(|index| (index, [0, 1, 2].map(|input| parts[input].next().unwrap_or_default())));
+    let jobs = (0..count).map(|index| (index, [0, 1, 2].map(|input| parts[input].next().unwrap_or_default())));
     parallel::try_for_each_with(
         jobs,
         || Ok([tile_buffer(problem)?, tile_buffer(problem)?]),
-        |scratch, (index, gradients)| {
-            Item::new(problem, index)?.differentiate(solution, dy, gradients, scratch)
-        },
+        |scratch, (index, gradients)| Item::new(problem, index)?.differentiate(solution, dy, gradients, scratch),
     )?;
     Ok(gradients)
 }
@@ -127,20 +119,9 @@ impl<'a, T: Float> Item<'a, T> {
     }
 
     /// scale·q kᵀ, with −∞ where a key is hidden.
-    fn scores<'s>(
-        &self,
-        queries: &Range<usize>,
-        keys: &Range<usize>,
-        scratch: &'s mut [T],
-    ) -> Result<&'s mut [T]> {
+    fn scores<'s>(&self, queries: &Range<usize>, keys: &Range<usize>, scratch: &'s mut [T]) -> Result<&'s mut [T]> {
         let (scores, scale) = (&mut scratch[..queries.len() * keys.len()], T::from_f64(self.problem.scale));
-        gemm(
-            scores,
-            keys.len(),
-            self.queries.matrix(queries)?,
-            self.keys.matrix(keys)?.transposed(),
-            Store::Replace,
-        )?;
+        gemm(scores, keys.len(), self.queries.matrix(queries)?, self.keys.matrix(keys)?.transposed(), Store::Replace)?;
         with_simd!(_ => {
             scores.iter_mut().for_each(|score| *score *= scale);
             self.problem.visibility.hide(scores, self.index, queries, keys)
@@ -148,13 +129,7 @@ impl<'a, T: Float> Item<'a, T> {
         Ok(scores)
     }
 
-    fn attend(
-        &self,
-        queries: &Range<usize>,
-        output: &mut [T],
-        log_sums: &mut [T],
-        scratch: &mut [T],
-    ) -> Result<()> {
+    fn attend(&self, queries: &Range<usize>, output: &mut [T], log_sums: &mut [T], scratch: &mut [T]) -> Result<()> {
         let (width, mut running) = (self.values.width, [RunningSum::new(); TILE_QUERIES]);
         for keys in self.key_tiles(queries) {
             let weights = self.scores(queries, &keys, scratch)?;
@@ -166,14 +141,9 @@ impl<'a, T: Float> Item<'a, T> {
             let weights = Matrix::row_major(weights, [queries.len(), keys.len()])?;
             gemm(output, width, weights, self.values.matrix(&keys)?, Store::Add)?;
         }
-        for ((output, log_sum), RunningSum { largest, total }) in
-            output.chunks_mut(width).zip(log_sums).zip(running)
-        {
-            let (factor, log) = if total == 0.0 {
-                (0.0, f64::INFINITY)
-            } else {
-                (total.recip(), largest.as_f64() + math::ln(total))
-            };
+        for ((output, log_sum), RunningSum { largest, total }) in output.chunks_mut(width).zip(log_sums).zip(running) {
+            let (factor, log) =
+                if total == 0.0 { (0.0, f64::INFINITY) } else { (total.recip(), largest.as_f64() + math::ln(total)) };
             output.iter_mut().for_each(|value| *value *= T::from_f64(factor));
             *log_sum = T::from_f64(log);
         }
@@ -197,8 +167,7 @@ impl<'a, T: Float> Item<'a, T> {
                 *offset = T::from_f64(lanes::sum([dy, y], |[dy, y]| dy * y));
             }
             for keys in self.key_tiles(&queries) {
-                let (sides, weights) =
-                    ([queries.len(), keys.len()], self.scores(&queries, &keys, first_scratch)?);
+                let (sides, weights) = ([queries.len(), keys.len()], self.scores(&queries, &keys, first_scratch)?);
                 let slopes = &mut second_scratch[..weights.len()];
                 gemm(
                     slopes,
@@ -216,8 +185,7 @@ impl<'a, T: Float> Item<'a, T> {
                         }
                     }
                 });
-                let (weights, slopes) =
-                    (Matrix::row_major(weights, sides)?, Matrix::row_major(slopes, sides)?);
+                let (weights, slopes) = (Matrix::row_major(weights, sides)?, Matrix::row_major(slopes, sides)?);
                 self.values.add_product(by_values, &keys, weights.transposed(), dy.matrix(&queries)?)?;
                 self.queries.add_product(by_queries, &queries, slopes, self.keys.matrix(&keys)?)?;
                 self.keys.add_product(by_keys, &keys, slopes.transposed(), self.queries.matrix(&queries)?)?;
@@ -251,8 +219,7 @@ impl<T: Float> RunningSum<T> {
         for value in output {
             *value *= rescale;
         }
-        *self =
-            Self { largest, total: self.total * rescale.as_f64() + lanes::sum([scores], |[weight]| weight) };
+        *self = Self { largest, total: self.total * rescale.as_f64() + lanes::sum([scores], |[weight]| weight) };
     }
 }
 

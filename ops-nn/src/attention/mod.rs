@@ -83,8 +83,7 @@ struct Solution {
 
 impl Op for Attend {
     const NAME: &str = "attention";
-    const SECOND_DERIVATIVE_ADVICE: &str =
-        "write it with `matmul` and `softmax`, which keeps the matrix of scores";
+    const SECOND_DERIVATIVE_ADVICE: &str = "write it with `matmul` and `softmax`, which keeps the matrix of scores";
     type In = Fixed<3>;
     type Out = One;
     type Saved = Option<(Problem, Solution)>;

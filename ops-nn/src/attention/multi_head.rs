@@ -59,18 +59,11 @@ impl MultiHeadAttention {
 
     /// The queries, keys or values, as batch × heads × length × head width.
     fn project<'t>(&self, x: Var<'t>, part: usize) -> Result<Var<'t>> {
-        ensure!(
-            x.rank() >= 2,
-            Shape,
-            "the input must be batch × length × width, got the shape {}",
-            x.shape()
-        );
+        ensure!(x.rank() >= 2, Shape, "the input must be batch × length × width, got the shape {}", x.shape());
         let (tape, width) = (x.tape(), self.in_proj_weight.value().length(1)?);
         let rows = |param| tape.param(param)?.narrow(0, part * width..(part + 1) * width);
         let shape = x.shape().replace_axis(x.rank() - 1, &[self.heads, width / self.heads]);
-        linear(x, rows(&self.in_proj_weight)?, Some(rows(&self.in_proj_bias)?))?
-            .reshape(shape)?
-            .transpose(-2, -3)
+        linear(x, rows(&self.in_proj_weight)?, Some(rows(&self.in_proj_bias)?))?.reshape(shape)?.transpose(-2, -3)
     }
 }
 

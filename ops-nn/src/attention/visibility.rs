@@ -30,8 +30,7 @@ impl Visibility {
             }
         }
         let mask = mask.contiguous()?;
-        let stride =
-            |axis: usize| if mask.shape()[axis] == 1 { 0 } else { mask.strides()[axis].unsigned_abs() };
+        let stride = |axis: usize| if mask.shape()[axis] == 1 { 0 } else { mask.strides()[axis].unsigned_abs() };
         let axes = (0..scores.len()).map(|axis| (scores[axis], stride(axis))).collect();
         Ok(Self { is_causal, mask: Some(mask), axes })
     }
@@ -55,13 +54,11 @@ impl Visibility {
                 row[(query + 1).clamp(keys.start, keys.end) - keys.start..].fill(T::neg_infinity());
             }
         }
-        let (Some(mask), [batch @ .., (_, query_stride), (_, key_stride)]) = (&self.mask, &self.axes[..])
-        else {
+        let (Some(mask), [batch @ .., (_, query_stride), (_, key_stride)]) = (&self.mask, &self.axes[..]) else {
             return Ok(());
         };
-        let advance = |(rest, start), (length, stride): &(usize, usize)| {
-            (rest / length, start + rest % length * stride)
-        };
+        let advance =
+            |(rest, start), (length, stride): &(usize, usize)| (rest / length, start + rest % length * stride);
         let (mask, (_, start)) = (mask.as_slice::<bool>()?, batch.iter().rev().fold((item, 0), advance));
         for (row, query) in scores.chunks_mut(keys.len()).zip(queries.clone()) {
             let visible = &mask[start + query * query_stride + keys.start * key_stride..];

@@ -11,11 +11,7 @@ use tensor_core::{Context, RandomStream, Result, Shape, Tensor, bail, ensure};
 use super::dataset::try_array;
 
 /// A window with these sides along the last axes, at a random place.
-pub fn crop<const N: usize>(
-    tensors: [Tensor; N],
-    sides: &[usize],
-    random: &mut RandomStream,
-) -> Result<[Tensor; N]> {
+pub fn crop<const N: usize>(tensors: [Tensor; N], sides: &[usize], random: &mut RandomStream) -> Result<[Tensor; N]> {
     let whole = last_sides(&tensors, sides.len()).context("crop")?;
     ensure!(
         sides.iter().zip(whole.iter()).all(|(side, whole)| side <= whole),
@@ -33,11 +29,7 @@ pub fn crop<const N: usize>(
 }
 
 /// Reverses an axis half of the time. The axis counts from the end: −1 is the last.
-pub fn flip<const N: usize>(
-    tensors: [Tensor; N],
-    axis: isize,
-    random: &mut RandomStream,
-) -> Result<[Tensor; N]> {
+pub fn flip<const N: usize>(tensors: [Tensor; N], axis: isize, random: &mut RandomStream) -> Result<[Tensor; N]> {
     ensure!(axis < 0, Argument, "flip: the axis must count from the end, as -1 does, got {axis}");
     last_sides(&tensors, axis.unsigned_abs()).context("flip")?;
     if random.next_f64() < 0.5 { try_array(|part| tensors[part].flip(axis)) } else { Ok(tensors) }
@@ -57,12 +49,10 @@ pub fn rotate_and_zoom<const N: usize>(
     let mut run = || {
         ensure!(*zoom.start() > 0.0, Argument, "the zoom must be positive, got {zoom:?}");
         let sides = last_sides(&tensors, 2)?.to_array::<2>()?;
-        let ((sin, cos), zoom) =
-            (libm::sincos(draw(&(-most_angle..=most_angle), random)?), draw(&zoom, random)?);
+        let ((sin, cos), zoom) = (libm::sincos(draw(&(-most_angle..=most_angle), random)?), draw(&zoom, random)?);
         let centre = sides.map(|side| (side as f64 - 1.0) / 2.0);
         let source = |place: usize| {
-            let (down, across) =
-                ((place / sides[1]) as f64 - centre[0], (place % sides[1]) as f64 - centre[1]);
+            let (down, across) = ((place / sides[1]) as f64 - centre[0], (place % sides[1]) as f64 - centre[1]);
             let offset = [cos * down - sin * across, sin * down + cos * across];
             [0, 1].map(|axis| (centre[axis] + offset[axis] / zoom).clamp(0.0, 2.0 * centre[axis]))
         };
@@ -124,11 +114,7 @@ pub fn jitter(x: Tensor, deviation: f64, most: f64, random: &mut RandomStream) -
 
 fn draw(range: &RangeInclusive<f64>, random: &mut RandomStream) -> Result<f64> {
     let width = range.end() - range.start();
-    ensure!(
-        width.is_finite() && width >= 0.0,
-        Argument,
-        "the range must be finite and in order, got {range:?}"
-    );
+    ensure!(width.is_finite() && width >= 0.0, Argument, "the range must be finite and in order, got {range:?}");
     Ok(range.start() + width * random.next_f64())
 }
 
@@ -151,8 +137,7 @@ fn resample(x: &Tensor, sides: [usize; 2], source: &dyn Fn(usize) -> [f64; 2]) -
     }
     let (planes, places) = (x.flatten(-2, -1)?, [sides[0] * sides[1]]);
     let read = |to_cell: [fn(f64) -> f64; 2]| {
-        let cell =
-            |[row, column]: [f64; 2]| to_cell[0](row) as i64 * sides[1] as i64 + to_cell[1](column) as i64;
+        let cell = |[row, column]: [f64; 2]| to_cell[0](row) as i64 * sides[1] as i64 + to_cell[1](column) as i64;
         planes.index_select(-1, &Tensor::from_fn(places, |place| cell(source(place)))?)
     };
     if !x.dtype().is_float() {

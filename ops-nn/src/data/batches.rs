@@ -51,10 +51,7 @@ impl<const N: usize> Batches<N> {
     }
 
     /// The batches of these steps. To resume a run, start at the step that it had reached.
-    pub fn steps(
-        &self,
-        steps: Range<usize>,
-    ) -> impl ExactSizeIterator<Item = Result<[Tensor; N]>> + Send + use<N> {
+    pub fn steps(&self, steps: Range<usize>) -> impl ExactSizeIterator<Item = Result<[Tensor; N]>> + Send + use<N> {
         let (batches, mut order) = (self.clone(), None);
         steps.map(move |step| batches.at(step, &mut order).context(format_args!("batch {step}")))
     }
@@ -68,11 +65,10 @@ impl<const N: usize> Batches<N> {
         let random = RandomStream::new(self.seed.unwrap_or(0)).derive(u64::MAX).derive(epoch as u64);
         let mut indices: Vec<usize> = (first..count).take(self.size).collect();
         if self.seed.is_some() {
-            let permutation =
-                match order.take().filter(|(known, order)| *known == epoch && order.len() == count) {
-                    Some((_, permutation)) => permutation,
-                    None => random.derive(ORDER).permutation(count)?,
-                };
+            let permutation = match order.take().filter(|(known, order)| *known == epoch && order.len() == count) {
+                Some((_, permutation)) => permutation,
+                None => random.derive(ORDER).permutation(count)?,
+            };
             let places = order.insert((epoch, permutation)).1.as_slice::<i64>()?;
             indices.iter_mut().for_each(|index| *index = places[*index] as usize);
         }

@@ -53,12 +53,7 @@ pub fn linear<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>) -> Result<
         );
         let y = x.matmul(weight.transpose(0, 1))?;
         let Some(bias) = bias else { return Ok(y) };
-        ensure!(
-            bias.shape() == [outputs],
-            Shape,
-            "the bias must have the shape [{outputs}], got {}",
-            bias.shape()
-        );
+        ensure!(bias.shape() == [outputs], Shape, "the bias must have the shape [{outputs}], got {}", bias.shape());
         y + bias
     };
     run().context("linear")

@@ -38,8 +38,7 @@ impl LstmCell {
     #[track_caller]
     pub fn new(inputs: usize, hidden: usize, random: &mut RandomStream) -> Result<Self> {
         let gates = hidden.saturating_mul(4);
-        let mut draw =
-            |shape: &[usize]| Init::by_fan_in(&[gates, hidden]).tensor(shape, random).context("lstm");
+        let mut draw = |shape: &[usize]| Init::by_fan_in(&[gates, hidden]).tensor(shape, random).context("lstm");
         Ok(Self {
             weight_ih: Param::new(draw(&[gates, inputs])?),
             weight_hh: Param::new(draw(&[gates, hidden])?),

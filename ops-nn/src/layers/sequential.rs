@@ -50,9 +50,7 @@ impl Layer for Sequential {
 
     fn forward_with<'t>(&self, x: Var<'t>, extras: &[Var<'t>]) -> Result<Var<'t>> {
         let mut layers = self.0.iter().enumerate();
-        layers.try_fold(x, |x, (index, layer)| {
-            layer.forward_with(x, extras).context(format_args!("layer {index}"))
-        })
+        layers.try_fold(x, |x, (index, layer)| layer.forward_with(x, extras).context(format_args!("layer {index}")))
     }
 }
 

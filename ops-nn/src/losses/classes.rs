@@ -85,18 +85,9 @@ impl CrossEntropy {
             Shape,
             "the input must be batch × classes × any further axes, with at least one class, got the shape {shape}"
         );
-        ensure!(
-            (0.0..=1.0).contains(&smoothing),
-            Argument,
-            "the smoothing must be from 0 to 1, got {smoothing}"
-        );
+        ensure!((0.0..=1.0).contains(&smoothing), Argument, "the smoothing must be from 0 to 1, got {smoothing}");
         if let Some(weights) = self.class_weights.as_ref().map(Tensor::shape) {
-            ensure!(
-                weights == [shape[1]],
-                Shape,
-                "{} classes need as many weights, got the shape {weights}",
-                shape[1]
-            );
+            ensure!(weights == [shape[1]], Shape, "{} classes need as many weights, got the shape {weights}", shape[1]);
         }
         Ok(())
     }
@@ -117,12 +108,7 @@ impl CrossEntropy {
     }
 
     /// The weighted log-likelihood of each position, and what their mean divides by.
-    fn of_probabilities<'t>(
-        &self,
-        x: Var<'t>,
-        target: Var<'t>,
-        weights: Option<Tensor>,
-    ) -> Result<(Var<'t>, f64)> {
+    fn of_probabilities<'t>(&self, x: Var<'t>, target: Var<'t>, weights: Option<Tensor>) -> Result<(Var<'t>, f64)> {
         let (mut target, smoothing) =
             (target_for(&x, target).context("a float target holds probabilities")?, self.label_smoothing);
         if smoothing > 0.0 {
@@ -154,8 +140,7 @@ impl CrossEntropy {
         }
         if smoothing > 0.0 {
             let even_share = smoothing / x.length(1)? as f64;
-            likelihoods =
-                ((likelihoods * (1.0 - smoothing))? + sum_classes(x, weights.as_ref())? * even_share)?;
+            likelihoods = ((likelihoods * (1.0 - smoothing))? + sum_classes(x, weights.as_ref())? * even_share)?;
         }
         Ok((likelihoods.masked_fill(&is_ignored, 0.0)?, count))
     }

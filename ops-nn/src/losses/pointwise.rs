@@ -36,12 +36,7 @@ pub enum PointwiseLoss {
 
 impl PointwiseLoss {
     /// The loss of `prediction` against a target of the same shape, or against one number.
-    pub fn forward<'t>(
-        self,
-        prediction: Var<'t>,
-        target: impl Operand<'t>,
-        reduce: Reduce,
-    ) -> Result<Var<'t>> {
+    pub fn forward<'t>(self, prediction: Var<'t>, target: impl Operand<'t>, reduce: Reduce) -> Result<Var<'t>> {
         let run = || {
             let target = target_for(&prediction, target)?;
             match self {

@@ -55,8 +55,7 @@ impl Table {
             Some(extension) if extension == "jsonl" => false,
             _ => bail!(Argument, "the name of a log must end in .csv or .jsonl"),
         };
-        let (columns, mut seen) =
-            ([&["step"], own_columns, &["live_bytes", "peak_bytes"]].concat(), HashSet::new());
+        let (columns, mut seen) = ([&["step"], own_columns, &["live_bytes", "peak_bytes"]].concat(), HashSet::new());
         for name in &columns {
             let is_plain = name.starts_with(char::is_alphabetic)
                 && name.chars().all(|letter| letter.is_alphanumeric() || " _-./".contains(letter));
@@ -91,12 +90,7 @@ impl Table {
             let row = line.trim_start_matches('\u{feff}').trim_end();
             let is_header = self.is_csv && number == 1 && row == self.columns.join(",");
             let step = self.step_of(row).filter(|_| !self.is_csv || number > 1);
-            ensure!(
-                is_header || step.is_some(),
-                Format,
-                "line {number} does not have the columns {:?}",
-                self.columns
-            );
+            ensure!(is_header || step.is_some(), Format, "line {number} does not have the columns {:?}", self.columns);
             if step.is_some_and(|step| step >= first_step as u64) || !line.ends_with('\n') {
                 break;
             }
@@ -107,23 +101,16 @@ impl Table {
 
     fn step_of(&self, row: &str) -> Option<u64> {
         if self.is_csv {
-            return row
-                .split(',')
-                .next()
-                .filter(|_| row.split(',').count() == self.columns.len())?
-                .parse()
-                .ok();
+            return row.split(',').next().filter(|_| row.split(',').count() == self.columns.len())?.parse().ok();
         }
         let row: Map<String, Value> = serde_json::from_str(row).ok()?;
-        let has_columns =
-            row.len() == self.columns.len() && self.columns.iter().all(|name| row.contains_key(name));
+        let has_columns = row.len() == self.columns.len() && self.columns.iter().all(|name| row.contains_key(name));
         row.get("step").filter(|_| has_columns)?.as_u64()
     }
 
     fn append(&mut self, step: usize, values: &[f64]) -> Result<()> {
         let usage = Account::current().unwrap_or_else(|| Account::process(Device::CPU)).usage();
-        let number =
-            |value: &f64| if self.is_csv { format!("{value:?}") } else { Value::from(*value).to_string() };
+        let number = |value: &f64| if self.is_csv { format!("{value:?}") } else { Value::from(*value).to_string() };
         let bytes = [usage.live, usage.peak].map(|bytes| bytes.to_string());
         let cells = [step.to_string()].into_iter().chain(values.iter().map(number)).chain(bytes);
         let row = if self.is_csv {

@@ -11,11 +11,7 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<f64> {
 /// 2|P ∩ T|/(|P| + |T|) for each class over the whole batch, where P is predicted and T labelled as that class. It is
 /// NaN for a class that is in neither.
 pub fn hard_dice(logits: &Tensor, labels: &Tensor) -> Result<Vec<f64>> {
-    Ok(count(logits, labels)
-        .context("hard_dice")?
-        .iter()
-        .map(|class| 2.0 * class.hits / class.mentions)
-        .collect())
+    Ok(count(logits, labels).context("hard_dice")?.iter().map(|class| 2.0 * class.hits / class.mentions).collect())
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,11 +33,7 @@ fn count(logits: &Tensor, labels: &Tensor) -> Result<Vec<Tally>> {
     let (predictions, labels) = (logits.argmax(1)?.contiguous()?, labels.to_dtype(DType::I64)?.contiguous()?);
     let mut tallies = vec![Tally::default(); classes];
     for (&prediction, &label) in predictions.as_slice::<i64>()?.iter().zip(labels.as_slice::<i64>()?) {
-        ensure!(
-            (0..classes as i64).contains(&label),
-            Index,
-            "the label {label} is not one of {classes} classes"
-        );
+        ensure!((0..classes as i64).contains(&label), Index, "the label {label} is not one of {classes} classes");
         tallies[prediction as usize].mentions += 1.0;
         tallies[label as usize].mentions += 1.0;
         tallies[label as usize].hits += f64::from(prediction == label);

@@ -209,11 +209,7 @@ impl Layer for InstanceNorm {
 impl Layer for GroupNorm {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         ensure_channels(x.shape(), self.channels).context("group_norm")?;
-        let norm = Normalize {
-            scope: Scope::Group(self.channels / self.groups),
-            epsilon: self.epsilon,
-            given: None,
-        };
+        let norm = Normalize { scope: Scope::Group(self.channels / self.groups), epsilon: self.epsilon, given: None };
         Ok(norm.run(x, [&self.weight, &self.bias]).context("group_norm")?.0)
     }
 }
@@ -257,11 +253,7 @@ fn run_tracked<'t>(
     }
     let [samples, _, _, positions] = norm.scope.grouped(shape);
     let count = if is_batch { samples * positions } else { positions };
-    ensure!(
-        count != 1,
-        Shape,
-        "a variance needs more than one value for each channel, got the shape {shape}"
-    );
+    ensure!(count != 1, Shape, "a variance needs more than one value for each channel, got the shape {shape}");
     let (y, moments) = norm.run(x, affine)?;
     if let Some((running, old)) = running.zip(old).filter(|_| !moments.is_empty()) {
         running.track(tape, old, (moments, count), momentum, is_batch)?;

@@ -45,8 +45,7 @@ pub(super) type RawGradients = (Option<Tensor>, Tensor);
 impl Normalize {
     /// Gives y and the moments that were used. The caller has checked the shape of `x` against the scope.
     pub(super) fn run<'t>(self, x: Var<'t>, affine: [&Option<Param>; 2]) -> Result<(Var<'t>, Tensor)> {
-        let [weight, bias] =
-            affine.map(|param| param.as_ref().map(|param| x.tape().param(param)).transpose());
+        let [weight, bias] = affine.map(|param| param.as_ref().map(|param| x.tape().param(param)).transpose());
         let (mut weight, bias) = (weight?, bias?);
         if let (None, Some(bias)) = (&weight, &bias) {
             weight = Some(x.tape().input(bias.value().full_like(1.0)?));
@@ -125,11 +124,7 @@ impl Op for Normalize {
         Ok(([y, moments], saved))
     }
 
-    fn backward(
-        saved: NormalizeSaved,
-        [dy, _]: [Option<Tensor>; 2],
-        cx: &mut Backward,
-    ) -> Result<Vec<Option<Tensor>>> {
+    fn backward(saved: NormalizeSaved, [dy, _]: [Option<Tensor>; 2], cx: &mut Backward) -> Result<Vec<Option<Tensor>>> {
         let (dy, input_count) = (cx.saved(dy)?, saved.input_count);
         let (dtype, needs) = (dy.dtype(), [cx.needs(0), cx.needs(1) || cx.needs(2)]);
         let (dx, of_params) = match saved.scope {
@@ -141,8 +136,7 @@ impl Op for Normalize {
             _ => with_float!(dtype, T => channels::backward::<T>(saved, dy, needs))?,
         };
         let of_param = |input: usize| {
-            let gradient =
-                || of_params.select(1, input - 1)?.copy()?.to_dtype(dtype)?.reshape(cx.input_shape(input)?);
+            let gradient = || of_params.select(1, input - 1)?.copy()?.to_dtype(dtype)?.reshape(cx.input_shape(input)?);
             cx.needs(input).then(gradient).transpose()
         };
         [Ok(dx)].into_iter().chain((1..input_count).map(of_param)).collect()

@@ -32,11 +32,7 @@ impl RunningStatistics {
     pub(super) fn read(&self, tape: &Tape, channels: usize) -> Result<Tensor> {
         let moments = Tensor::stack(&[tape.read(&self.mean)?, tape.read(&self.variance)?], -1)?;
         let got = self.mean.value().shape().clone();
-        ensure!(
-            got == [channels],
-            Shape,
-            "the running statistics must have the shape [{channels}], got {got}"
-        );
+        ensure!(got == [channels], Shape, "the running statistics must have the shape [{channels}], got {got}");
         moments.to_dtype(DType::F64)
     }
 
@@ -50,11 +46,7 @@ impl RunningStatistics {
         momentum: f64,
         counts_batches: bool,
     ) -> Result<()> {
-        ensure!(
-            (0.0..=1.0).contains(&momentum),
-            Argument,
-            "the momentum must be from 0 to 1, got {momentum}"
-        );
+        ensure!((0.0..=1.0).contains(&momentum), Argument, "the momentum must be from 0 to 1, got {momentum}");
         let shares = Tensor::from_slice(&[momentum, momentum * count as f64 / (count - 1) as f64], [2])?;
         let seen = moments.reshape([INFER, old.shape()[0], 2])?.mean_over(0)?;
         let new = (old * (1.0 - momentum) + (seen * shares)?)?.to_dtype(self.mean.value().dtype())?;

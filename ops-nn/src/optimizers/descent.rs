@@ -81,8 +81,7 @@ impl Descent {
         // They come in ascending order, which is the order to lock them in.
         let (params, gradients): (Vec<Param>, Vec<Tensor>) = gradients.drain_params().into_iter().unzip();
         params.iter().try_for_each(|param| self.roster.member(param).map(drop))?;
-        let updates =
-            params.iter().zip(gradients).map(|(param, gradient)| self.prepare(rule, param, gradient));
+        let updates = params.iter().zip(gradients).map(|(param, gradient)| self.prepare(rule, param, gradient));
         let mut updates = updates.collect::<Result<Vec<_>>>()?;
 
         for (param, update) in params.iter().zip(&mut updates) {
@@ -107,9 +106,7 @@ impl Descent {
         ensure_amount("rate factor", rate_factor)?;
         ensure_amount("weight decay", weight_decay)?;
         let values = param.write()?;
-        values
-            .ensure_like(&gradient)
-            .context(format_args!("the gradient of the param made at {}", param.origin()))?;
+        values.ensure_like(&gradient).context(format_args!("the gradient of the param made at {}", param.origin()))?;
 
         let (count, dtype) = (rule.moments().len(), values.dtype());
         let (moments, steps) = if member.moments.len() != count {
@@ -151,8 +148,7 @@ impl Descent {
             };
             let (value, steps) = (param.value(), reader.take(&key("steps"), &[])?.item::<i64>()?);
             ensure!(steps > 0, Format, "`{}` must be positive, got {steps}", key("steps"));
-            let moments =
-                moments.iter().map(|name| reader.take(&key(name), value.shape())?.to_device(value.device()));
+            let moments = moments.iter().map(|name| reader.take(&key(name), value.shape())?.to_device(value.device()));
             progress.push((steps as u64, moments.collect::<Result<_>>()?));
         }
         reader.finish()?;
@@ -172,8 +168,7 @@ fn run<T: Float>(rule: &impl Rule, updates: &mut [Update]) -> Result<()> {
         let mut moments = moments.collect::<Result<Vec<_>>>()?;
         let values = update.values.as_slice_mut::<T>()?.chunks_mut(JOB);
         for (values, gradient) in values.zip(update.gradient.as_slice::<T>()?.chunks(JOB)) {
-            let moments =
-                [0, 1].map(|index| moments.get_mut(index).and_then(Iterator::next).unwrap_or_default());
+            let moments = [0, 1].map(|index| moments.get_mut(index).and_then(Iterator::next).unwrap_or_default());
             jobs.push(Job { settings: update.settings, values, gradient, moments });
         }
     }

@@ -54,14 +54,7 @@ impl Lbfgs {
     /// Trains the params of `module`, which may be a tuple of modules.
     pub fn new(module: impl Module) -> Self {
         let params = module.params().iter().map(Param::downgrade).collect();
-        Self {
-            params,
-            history_length: 10,
-            iterations: 20,
-            tolerance: 1e-7,
-            steps: 0,
-            history: History::default(),
-        }
+        Self { params, history_length: 10, iterations: 20, tolerance: 1e-7, steps: 0, history: History::default() }
     }
 
     /// Sets how many pairs estimate the curvature. The default is 10.
@@ -100,11 +93,7 @@ impl Lbfgs {
     /// The history, or a fresh one if params have since been frozen, thawed or dropped.
     fn history_for(&self, params: &[Param]) -> History {
         let params: Vec<ParamId> = params.iter().map(Param::id).collect();
-        if params == self.history.params {
-            self.history.clone()
-        } else {
-            History { params, pairs: VecDeque::new() }
-        }
+        if params == self.history.params { self.history.clone() } else { History { params, pairs: VecDeque::new() } }
     }
 
     fn minimise(&mut self, params: &[Param], loss: &mut Loss) -> Result<f64> {
@@ -124,8 +113,7 @@ impl Lbfgs {
             }
             let direction = history.direction(&point.gradient)?;
             let start = Sample { distance: 0.0, loss: point.loss, slope: dot(&point.gradient, &direction)? };
-            let first_distance =
-                if history.pairs.is_empty() { (-start.slope).sqrt().recip().min(1.0) } else { 1.0 };
+            let first_distance = if history.pairs.is_empty() { (-start.slope).sqrt().recip().min(1.0) } else { 1.0 };
             let found = search(start, first_distance, |distance| {
                 place(params, &(&direction * distance + &point.position)?)?;
                 let trial = self.evaluate(params, loss)?;
@@ -150,18 +138,12 @@ impl Lbfgs {
         let tape = Tape::seeded(0, self.steps);
         let loss = loss(&tape)?;
         let mut gradients = loss.backward()?;
-        let own = params
-            .iter()
-            .map(|param| gradients.remove(param).map_or_else(|| param.value().full_like(0.0), Ok));
+        let own = params.iter().map(|param| gradients.remove(param).map_or_else(|| param.value().full_like(0.0), Ok));
         let gradient = flatten(own)?;
         if let Some((param, _)) = gradients.params().next() {
             return Err(stranger(param));
         }
-        Ok(Point {
-            position: flatten(params.iter().map(|param| Ok(param.value())))?,
-            loss: loss.item()?,
-            gradient,
-        })
+        Ok(Point { position: flatten(params.iter().map(|param| Ok(param.value())))?, loss: loss.item()?, gradient })
     }
 }
 
@@ -229,10 +211,7 @@ fn pair_names(index: usize) -> [String; 2] {
 }
 
 fn flatten(parts: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
-    Tensor::cat(
-        &parts.map(|part| part?.to_dtype(DType::F64)?.reshape([INFER])).collect::<Result<Vec<_>>>()?,
-        0,
-    )
+    Tensor::cat(&parts.map(|part| part?.to_dtype(DType::F64)?.reshape([INFER])).collect::<Result<Vec<_>>>()?, 0)
 }
 
 /// The reverse of [`flatten`], into the params.

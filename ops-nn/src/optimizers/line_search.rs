@@ -27,8 +27,7 @@ pub(super) fn search<P>(
     let (mut near, mut far, mut best, mut distance) = (start, None::<Sample>, None, first_distance);
     for _ in 0..MOST_TRIALS {
         let (trial, point) = evaluate(distance)?;
-        let is_better =
-            trial.loss <= start.loss + DECREASE * distance * start.slope && trial.loss < near.loss;
+        let is_better = trial.loss <= start.loss + DECREASE * distance * start.slope && trial.loss < near.loss;
         if !(is_better && trial.loss.is_finite() && trial.slope.is_finite()) {
             far = Some(trial);
         } else if trial.slope.abs() <= -FLATNESS * start.slope {

@@ -77,10 +77,7 @@ macro_rules! first_order {
             }
 
             fn set_state(&mut self, state: &super::State) -> Result<()> {
-                tensor_core::Context::context(
-                    self.descent.set_state($name, self.rule.moments(), state),
-                    $name,
-                )
+                tensor_core::Context::context(self.descent.set_state($name, self.rule.moments(), state), $name)
             }
         }
     };

@@ -42,12 +42,7 @@ impl Reader {
 
     pub(super) fn finish(self) -> Result<()> {
         let names: Vec<_> = self.0.into_keys().collect();
-        ensure!(
-            names.is_empty(),
-            Format,
-            "the state has entries that were not expected: {}",
-            names.join(", ")
-        );
+        ensure!(names.is_empty(), Format, "the state has entries that were not expected: {}", names.join(", "));
         Ok(())
     }
 }

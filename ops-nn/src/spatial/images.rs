@@ -92,13 +92,7 @@ pub(super) fn copy_short<S: Simd, T: Float>(simd: S, from: &[T], to: &mut [T]) {
 
 /// Interleaving the two halves of n vectors of n lanes, log₂ n times over, transposes them.
 #[inline(always)]
-fn transpose_square<S: Simd, T: Float>(
-    simd: S,
-    lines: &[&[T]; 16],
-    first: usize,
-    out: &mut [T],
-    pitch: usize,
-) {
+fn transpose_square<S: Simd, T: Float>(simd: S, lines: &[&[T]; 16], first: usize, out: &mut [T], pitch: usize) {
     let lanes = T::Native::<S>::LEN;
     let mut square = [T::Native::<S>::splat(simd, T::zero()); 16];
     for lane in 0..lanes {

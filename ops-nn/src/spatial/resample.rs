@@ -53,11 +53,7 @@ impl<R: Rule> AnyOrderOp for Resample<R> {
     type Saved = Self;
 
     fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
-        let shape = batch_shape(
-            [x.shape()[0], x.shape()[1]],
-            self.sides[usize::from(!self.is_adjoint)],
-            x.rank() - 2,
-        )?;
+        let shape = batch_shape([x.shape()[0], x.shape()[1]], self.sides[usize::from(!self.is_adjoint)], x.rank() - 2)?;
         let table = |axis: usize| {
             let lengths = self.sides.map(|sides| sides[axis]);
             Table::new(lengths, self.is_adjoint, &|output| self.rule.blend(axis, lengths, output))

@@ -23,11 +23,7 @@ fn shuffle(x: Var<'_>, factor: Sides) -> Result<Var<'_>> {
     let (shape, rank) = (x.shape().clone(), spatial_rank(x.shape())?);
     let factors = &factor.resolve("factor", rank, 1)?[AXES - rank..];
     let block: usize = factors.iter().product();
-    ensure!(
-        shape[1].is_multiple_of(block),
-        Shape,
-        "the channels must be a multiple of {block}, got the shape {shape}"
-    );
+    ensure!(shape[1].is_multiple_of(block), Shape, "the channels must be a multiple of {block}, got the shape {shape}");
     let leading = [shape[0], shape[1] / block];
     let split: Shape = leading.iter().chain(factors).chain(&shape[2..]).copied().collect();
     let order = (0..rank).flat_map(|axis| [2 + rank + axis, 2 + axis]);
@@ -44,8 +40,7 @@ fn unshuffle(x: Var<'_>, factor: Sides) -> Result<Var<'_>> {
         Shape,
         "the sides must be multiples of {factor:?}, got the shape {shape}"
     );
-    let split =
-        shape[..2].iter().copied().chain(axes().flat_map(|(side, factor)| [side / factor, factor])).collect();
+    let split = shape[..2].iter().copied().chain(axes().flat_map(|(side, factor)| [side / factor, factor])).collect();
     let channel_axes: Vec<usize> = (0..=rank).map(|axis| 1 + 2 * axis).collect();
     let leading = [shape[0], shape[1].saturating_mul(factors.iter().product())];
     let result = leading.into_iter().chain(axes().map(|(side, factor)| side / factor)).collect();

@@ -88,8 +88,7 @@ impl Rule for Interpolation {
             Self::Linear => (((2 * j + 1) * n).saturating_sub(m), 2 * m),
             Self::LinearAlignedCorners => (j * (n - 1), (m - 1).max(1)),
         };
-        let (cell, share) =
-            ((numerator / denominator) as usize, (numerator % denominator) as f64 / denominator as f64);
+        let (cell, share) = ((numerator / denominator) as usize, (numerator % denominator) as f64 / denominator as f64);
         if share == 0.0 || cell + 1 == inputs {
             Blend { inputs: cell..cell + 1, weights: [1.0, 0.0] }
         } else {

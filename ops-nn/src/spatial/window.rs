@@ -23,22 +23,14 @@ impl Sides {
     /// The values for `rank` spatial axes, each at least `least`, which the missing axes get too.
     pub(super) fn resolve(self, name: &str, rank: usize, least: usize) -> Result<[usize; AXES]> {
         let values = self.resolve_unlimited(name, rank, least)?;
-        ensure!(
-            values.iter().all(|&value| value <= MOST),
-            Limit,
-            "the {name} can be {MOST} at most, got {self:?}"
-        );
+        ensure!(values.iter().all(|&value| value <= MOST), Limit, "the {name} can be {MOST} at most, got {self:?}");
         Ok(values)
     }
 
     /// Like [`Sides::resolve`], for lengths of axes, which a shape's own limit bounds.
     pub(super) fn resolve_unlimited(self, name: &str, rank: usize, least: usize) -> Result<[usize; AXES]> {
         let count = self.count.unwrap_or(rank);
-        ensure!(
-            count == rank,
-            Shape,
-            "the {name} needs one number for each of {rank} spatial axes, got {count}"
-        );
+        ensure!(count == rank, Shape, "the {name} needs one number for each of {rank} spatial axes, got {count}");
         let values = &self.values[..rank];
         ensure!(
             values.iter().all(|&value| value >= least),
@@ -131,8 +123,8 @@ impl Window {
     /// Each output that reads this input, with the tap that does.
     pub(super) fn readers(self, input: usize) -> impl Iterator<Item = (usize, usize)> {
         let cell = input + self.padding;
-        let outputs = (cell + 1).saturating_sub(self.span()).div_ceil(self.stride)
-            ..self.output.min(cell / self.stride + 1);
+        let outputs =
+            (cell + 1).saturating_sub(self.span()).div_ceil(self.stride)..self.output.min(cell / self.stride + 1);
         outputs.filter_map(move |output| {
             let distance = cell - output * self.stride;
             distance.is_multiple_of(self.dilation).then(|| (output, distance / self.dilation))

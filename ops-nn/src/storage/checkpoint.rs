@@ -64,13 +64,9 @@ impl Checkpoint {
 
     /// Adds a value. One that could not be read back, such as an infinite float, is an error now and not at the restart.
     pub fn with_value<T: Serialize + DeserializeOwned>(mut self, key: &str, value: &T) -> Result<Self> {
-        let text =
-            serde_json::to_string(value).and_then(|text| serde_json::from_str::<T>(&text).map(|_| text));
+        let text = serde_json::to_string(value).and_then(|text| serde_json::from_str::<T>(&text).map(|_| text));
         let text = text.map_err(|error| {
-            Error::new(
-                ErrorKind::Argument,
-                format!("checkpoint: JSON cannot hold the value `{key}`: {error}"),
-            )
+            Error::new(ErrorKind::Argument, format!("checkpoint: JSON cannot hold the value `{key}`: {error}"))
         })?;
         self.values.insert(key.to_owned(), text);
         Ok(self)
@@ -79,16 +75,11 @@ impl Checkpoint {
     /// Writes the file atomically: a run that is killed meanwhile leaves the earlier checkpoint whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let mut contents = Contents::default();
-        let optimizers =
-            self.optimizers.iter().enumerate().map(|(index, state)| (format!("optimizer.{index}"), state));
+        let optimizers = self.optimizers.iter().enumerate().map(|(index, state)| (format!("optimizer.{index}"), state));
         for (prefix, tensors) in optimizers.chain([("model".to_owned(), &self.weights.tensors)]) {
-            contents
-                .tensors
-                .extend(tensors.iter().map(|(name, tensor)| (format!("{prefix}.{name}"), tensor.clone())));
+            contents.tensors.extend(tensors.iter().map(|(name, tensor)| (format!("{prefix}.{name}"), tensor.clone())));
         }
-        contents
-            .metadata
-            .extend(self.values.iter().map(|(key, text)| (format!("value.{key}"), text.clone())));
+        contents.metadata.extend(self.values.iter().map(|(key, text)| (format!("value.{key}"), text.clone())));
         contents.metadata.insert(VERSION_KEY.to_owned(), VERSION.to_owned());
         contents.metadata.insert("optimizers".to_owned(), self.optimizers.len().to_string());
         safetensors::write(path, &contents)
@@ -128,10 +119,7 @@ impl Checkpoint {
         let before = optimizers.iter().map(|optimizer| optimizer.state()).collect::<Result<Vec<_>>>()?;
         for (index, state) in self.optimizers.iter().enumerate() {
             if let Err(error) = optimizers[index].set_state(state) {
-                optimizers[..index]
-                    .iter_mut()
-                    .zip(&before)
-                    .try_for_each(|(earlier, old)| earlier.set_state(old))?;
+                optimizers[..index].iter_mut().zip(&before).try_for_each(|(earlier, old)| earlier.set_state(old))?;
                 return Err(error.context(origin));
             }
         }
@@ -149,27 +137,18 @@ impl Checkpoint {
 
     fn filled(mut self, Contents { tensors, metadata }: Contents) -> Result<Self> {
         let Some(version) = metadata.get(VERSION_KEY) else {
-            bail!(
-                Format,
-                "this is not a Tapeworks checkpoint; if it holds a model's weights, `Weights::read` reads it"
-            )
+            bail!(Format, "this is not a Tapeworks checkpoint; if it holds a model's weights, `Weights::read` reads it")
         };
-        ensure!(
-            version == VERSION,
-            Format,
-            "the checkpoint has version {version}, and this release reads {VERSION}"
-        );
+        ensure!(version == VERSION, Format, "the checkpoint has version {version}, and this release reads {VERSION}");
         let count = metadata.get("optimizers").and_then(|count| count.parse::<u8>().ok());
-        let Some(count) = count else {
-            bail!(Format, "the checkpoint does not say how many optimisers it holds")
-        };
+        let Some(count) = count else { bail!(Format, "the checkpoint does not say how many optimisers it holds") };
         self.optimizers.resize(count.into(), State::new());
         for (name, tensor) in tensors {
             let place = match name.split_once('.') {
                 Some(("model", inner)) => Some((&mut self.weights.tensors, inner)),
-                Some(("optimizer", rest)) => rest.split_once('.').and_then(|(index, inner)| {
-                    Some((self.optimizers.get_mut(index.parse::<usize>().ok()?)?, inner))
-                }),
+                Some(("optimizer", rest)) => rest
+                    .split_once('.')
+                    .and_then(|(index, inner)| Some((self.optimizers.get_mut(index.parse::<usize>().ok()?)?, inner))),
                 _ => None,
             };
             let Some((owner, inner)) = place else {
@@ -177,9 +156,8 @@ impl Checkpoint {
             };
             owner.insert(inner.to_owned(), tensor);
         }
-        let values = metadata
-            .into_iter()
-            .filter_map(|(key, text)| Some((key.strip_prefix("value.")?.to_owned(), text)));
+        let values =
+            metadata.into_iter().filter_map(|(key, text)| Some((key.strip_prefix("value.")?.to_owned(), text)));
         Ok(Self { values: values.collect(), ..self })
     }
 }

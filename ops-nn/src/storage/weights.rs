@@ -79,11 +79,7 @@ impl Weights {
         let (mut tensors, origin) = (BTreeMap::new(), self.origin);
         for (old, tensor) in self.tensors {
             let Some(new) = new_name(&old) else { continue };
-            ensure!(
-                !tensors.contains_key(&new),
-                Argument,
-                "{origin}: `{old}` is not the only one renamed to `{new}`"
-            );
+            ensure!(!tensors.contains_key(&new), Argument, "{origin}: `{old}` is not the only one renamed to `{new}`");
             tensors.insert(new, tensor);
         }
         Ok(Self { tensors, origin })
@@ -112,8 +108,7 @@ impl Weights {
     }
 
     fn assign(&self, module: &dyn Module) -> Result<(Assignments, Mismatch)> {
-        let (params, mut values, mut mismatch) =
-            (module.named_params(), BTreeMap::new(), Mismatch::default());
+        let (params, mut values, mut mismatch) = (module.named_params(), BTreeMap::new(), Mismatch::default());
         for (name, param) in &params {
             let (Some(new), old) = (self.tensors.get(name), param.value()) else { continue };
             if new.shape() != old.shape() || new.dtype().is_float() != old.dtype().is_float() {
@@ -126,15 +121,12 @@ impl Weights {
                 Entry::Vacant(entry) => _ = entry.insert(new),
                 Entry::Occupied(entry) if are_equal(entry.get(), &new)? => {}
                 Entry::Occupied(_) => {
-                    mismatch
-                        .misshapen
-                        .push((name.clone(), "tied to a param that has other values".to_owned()));
+                    mismatch.misshapen.push((name.clone(), "tied to a param that has other values".to_owned()));
                 }
             }
         }
-        let is_missing = |(name, param): &&(String, Param)| {
-            !self.tensors.contains_key(name) && !values.contains_key(param)
-        };
+        let is_missing =
+            |(name, param): &&(String, Param)| !self.tensors.contains_key(name) && !values.contains_key(param);
         mismatch.missing = params.iter().filter(is_missing).map(|(name, _)| name.clone()).collect();
         let known: HashSet<&String> = params.iter().map(|(name, _)| name).collect();
         mismatch.unexpected = self.tensors.keys().filter(|name| !known.contains(name)).cloned().collect();
@@ -163,11 +155,7 @@ impl Mismatch {
 
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_empty() {
-            "the weights fit the model"
-        } else {
-            "the weights do not fit the model"
-        })?;
+        f.write_str(if self.is_empty() { "the weights fit the model" } else { "the weights do not fit the model" })?;
         let misshapen = self.misshapen.iter().map(|(name, reason)| format!("{name} ({reason})")).collect();
         let lists = [("missing", &self.missing), ("unexpected", &self.unexpected), ("misshapen", &misshapen)];
         let mut lists = lists.into_iter().filter(|(_, names)| !names.is_empty());

@@ -4,9 +4,7 @@ use ops_nn::{Attention, MultiHeadAttention, softmax};
 use tensor_core::memory::{Account, MIB};
 use tensor_core::{DType, Device, RandomStream};
 
-use crate::support::{
-    assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients,
-};
+use crate::support::{assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients};
 
 fn inputs(batch: &[usize], queries: usize, keys: usize) -> [Tensor; 3] {
     let make = |sides: [usize; 2], seed| normal(&[batch, &sides].concat(), seed);
@@ -36,11 +34,7 @@ fn tiles_agree_with_the_whole_matrix() -> Result<()> {
             let visible = if is_causal { causal.keep_where(&mask, 0)? } else { mask.clone() };
             let attention = Attention::new().causal(is_causal).mask(mask);
             let got = value_and_gradients(&inputs, &|[q, k, v]| attention.forward(q, k, v))?;
-            assert_close(
-                &got.concat(),
-                &value_and_gradients(&inputs, &|all| plain(all, &visible))?.concat(),
-                1e-12,
-            );
+            assert_close(&got.concat(), &value_and_gradients(&inputs, &|all| plain(all, &visible))?.concat(), 1e-12);
         }
         check_levels(&inputs, &|[q, k, v]| Attention::new().causal(true).forward(q, k, v))?;
     }
@@ -53,8 +47,7 @@ fn each_gradient_can_be_wanted_alone() -> Result<()> {
     check_op(1, all.clone(), &|[q, k, v]| Attention::new().causal(true).forward(q, k, v))?;
     for wanted in 0..3 {
         GradientCheck::new().run([all[wanted].clone()], |[x]| {
-            let [q, k, v] =
-                [0, 1, 2].map(|i| if i == wanted { x.clone() } else { x.tape().input(all[i].clone()) });
+            let [q, k, v] = [0, 1, 2].map(|i| if i == wanted { x.clone() } else { x.tape().input(all[i].clone()) });
             Attention::new().forward(q, k, v)
         })?;
     }
@@ -64,8 +57,7 @@ fn each_gradient_can_be_wanted_alone() -> Result<()> {
 #[test]
 fn the_scores_are_never_held() -> Result<()> {
     let account = Account::new(Device::CPU);
-    let run =
-        || value_and_gradients(&inputs(&[], 2000, 2000), &|[q, k, v]| Attention::new().forward(q, k, v));
+    let run = || value_and_gradients(&inputs(&[], 2000, 2000), &|[q, k, v]| Attention::new().forward(q, k, v));
     account.run(|| tensor_core::cpu::parallel::with_threads(2, run))?;
     // The scores alone would take 30 MiB.
     assert!(account.usage().peak < 3 * MIB);
@@ -75,29 +67,20 @@ fn the_scores_are_never_held() -> Result<()> {
 #[test]
 fn empty_nan_and_bad_inputs() -> Result<()> {
     for (batch, queries, keys) in [(0, 2, 2), (2, 0, 2), (2, 2, 0)] {
-        let results = value_and_gradients(&inputs(&[batch], queries, keys), &|[q, k, v]| {
-            Attention::new().forward(q, k, v)
-        })?;
-        assert!(
-            results[0].len() == batch * queries * 3 && results.concat().iter().all(|&value| value == 0.0)
-        );
+        let results =
+            value_and_gradients(&inputs(&[batch], queries, keys), &|[q, k, v]| Attention::new().forward(q, k, v))?;
+        assert!(results[0].len() == batch * queries * 3 && results.concat().iter().all(|&value| value == 0.0));
     }
     let tape = Tape::new();
     let [q, k, v] = inputs(&[], 2, 5).map(|input| tape.watch(input));
     let attend = |attention: Attention| attention.forward(q.clone(), k.clone(), v.clone());
     let y = Attention::new().forward((&q * f64::NAN)?, k.clone(), v.clone())?;
     assert!(numbers(y.value()).iter().all(|value| value.is_nan()));
-    assert_fails(
-        Attention::new().forward(q.clone(), v.clone(), v.clone()),
-        &["attention", "[2, 4]", "[5, 3]"],
-    );
+    assert_fails(Attention::new().forward(q.clone(), v.clone(), v.clone()), &["attention", "[2, 4]", "[5, 3]"]);
     assert_fails(attend(Attention::new().mask(normal(&[2, 5], 0))), &["mask", "bool", "f64"]);
     assert_fails(attend(Attention::new().mask(Tensor::ones([5, 2], DType::Bool)?)), &["mask", "[5, 2]"]);
     assert_fails(attend(Attention::new().scale(f64::NAN)), &["scale", "NaN"]);
-    assert_fails(
-        attend(Attention::new())?.vjp(1.0, &[&q])?.remove(0).sum()?.backward(),
-        &["attention", "softmax"],
-    );
+    assert_fails(attend(Attention::new())?.vjp(1.0, &[&q])?.remove(0).sum()?.backward(), &["attention", "softmax"]);
     assert_fails(MultiHeadAttention::new(6, 4, &mut RandomStream::new(0)), &["heads", "4", "6"]);
     Ok(())
 }

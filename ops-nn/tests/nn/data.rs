@@ -35,9 +35,7 @@ fn a_batch_depends_on_its_step_alone() -> Result<()> {
     let batches = Batches::new(noisy, 4)?.shuffled(3);
     let all = collect(batches.steps(0..9))?;
     assert_eq!(collect(prefetch(batches.steps(4..9), 2)?)?, all[4..]);
-    assert!(
-        all[0].iter().all(|value| !all[1..].concat().contains(value) || (value - value.round()).abs() > 0.19)
-    );
+    assert!(all[0].iter().all(|value| !all[1..].concat().contains(value) || (value - value.round()).abs() > 0.19));
     Ok(())
 }
 
@@ -102,11 +100,7 @@ fn rotating_and_zooming_moves_a_ramp_exactly() -> Result<()> {
     let random = &mut RandomStream::new(1);
     let [rows, columns, labels] = augment::rotate_and_zoom(sample.clone(), 1.0, 2.0..=2.0, random)?;
     let radii = |rows: &Tensor, columns: &Tensor| rows.clone().zip_map(columns.clone(), f64::hypot);
-    assert_close(
-        &numbers(&(radii(&rows, &columns)? * 2.0)?),
-        &numbers(&radii(&sample[0], &sample[1])?),
-        1e-13,
-    );
+    assert_close(&numbers(&(radii(&rows, &columns)? * 2.0)?), &numbers(&radii(&sample[0], &sample[1])?), 1e-13);
     assert!((numbers(&rows)[0] - numbers(&rows)[8]).abs() > 0.1);
     assert_eq!(numbers(&labels), numbers(&columns.round()?));
     assert_fails(augment::rotate_and_zoom(sample, f64::NAN, 1.0..=1.0, random), &["rotate_and_zoom", "NaN"]);

@@ -12,11 +12,7 @@ fn linear_takes_any_leading_axes() -> Result<()> {
     for shape in [&[4][..], &[5, 4], &[2, 3, 4]] {
         let inputs = [normal(shape, 1), normal(&[3, 4], 2), normal(&[3], 3)];
         let want = ((inputs[0].unsqueeze(-2)? * &inputs[1])?.sum_over(-1)? + &inputs[2])?;
-        assert_close(
-            &value_and_gradients(&inputs, &|[x, w, b]| linear(x, w, Some(b)))?[0],
-            &numbers(&want),
-            1e-14,
-        );
+        assert_close(&value_and_gradients(&inputs, &|[x, w, b]| linear(x, w, Some(b)))?[0], &numbers(&want), 1e-14);
         check_op(2, inputs, &|[x, w, b]| linear(x, w, Some(b)))?;
     }
     let empty = value_and_gradients(&[normal(&[0, 4], 1), normal(&[3, 4], 2)], &|[x, w]| linear(x, w, None))?;
@@ -32,10 +28,7 @@ fn a_sequence_numbers_its_params_and_its_errors() -> Result<()> {
     let names: Vec<_> = model.named_params().into_iter().map(|(name, _)| name).collect();
     assert_eq!(names, ["0.weight", "0.bias", "2.weight"]);
     let tape = Tape::new();
-    assert_fails(
-        model.forward(tape.input(Tensor::zeros([2, 4], DType::F32)?)),
-        &["layer 2: linear", "7", "[2, 8]"],
-    );
+    assert_fails(model.forward(tape.input(Tensor::zeros([2, 4], DType::F32)?)), &["layer 2: linear", "7", "[2, 8]"]);
     assert_fails(Linear::new(usize::MAX, 2, random), &["linear"]);
     Ok(())
 }
@@ -63,13 +56,10 @@ fn dropout_has_its_edge_cases() -> Result<()> {
         assert_eq!(dropout.forward(inference.input(x.clone()))?.to_vec::<f64>()?, numbers(&x));
         assert_eq!(value_and_gradients(&[normal(&[0, 2], 1)], &|[x]| dropout.forward(x))?, [[0.0; 0]; 2]);
     }
-    let channels =
-        value_and_gradients(&[x.full_like(1.0)?], &|[x]| Dropout::channels(0.5)?.forward(x))?.remove(0);
+    let channels = value_and_gradients(&[x.full_like(1.0)?], &|[x]| Dropout::channels(0.5)?.forward(x))?.remove(0);
     assert!(channels.chunks(6).all(|channel| channel == [0.0; 6] || channel == [2.0; 6]));
     assert!(channels.contains(&0.0) && channels.contains(&2.0));
-    assert!(
-        value_and_gradients(&[x], &|[x]| Dropout::new(1.0)?.forward(x))?.concat().iter().all(|&y| y == 0.0)
-    );
+    assert!(value_and_gradients(&[x], &|[x]| Dropout::new(1.0)?.forward(x))?.concat().iter().all(|&y| y == 0.0));
     assert_fails(Dropout::new(f64::NAN), &["dropout", "NaN"]);
     assert_fails(Dropout::channels(0.5)?.forward(inference.input(normal(&[3], 0))), &["dropout", "[3]"]);
     Ok(())
@@ -82,8 +72,7 @@ fn an_embedding_adds_the_gradients_of_repeats() -> Result<()> {
     assert_fails(look_up(Tensor::scalar(3i64)), &["embedding", "3"]);
     assert_fails(look_up(Tensor::scalar(1.0f32)), &["embedding", "f32"]);
     assert_eq!(look_up(Tensor::zeros([0, 4], DType::I64))?.shape(), [0, 4, 2]);
-    let (y, table) =
-        (look_up(Tensor::from_vec(vec![2i64, 0, 2, 2], [2, 2]))?, contents(&embedding).remove(0));
+    let (y, table) = (look_up(Tensor::from_vec(vec![2i64, 0, 2, 2], [2, 2]))?, contents(&embedding).remove(0));
     assert_eq!(numbers(y.value()), [&table[4..], &table[..2], &table[4..], &table[4..]].concat());
     assert_eq!(numbers(&y.sum()?.backward()?.of(&embedding.weight)?), [1.0, 1.0, 0.0, 0.0, 3.0, 3.0]);
     Ok(())
@@ -106,7 +95,8 @@ fn an_lstm_cell_has_pytorchs_values() -> Result<()> {
     assert_fails(cell.forward(x.clone(), Some((hidden, x))), &["lstm", "[1, 2]", "[1, 3]"]);
 
     let inputs = [normal(&[4, 3], 1), normal(&[4, 2], 2), normal(&[4, 2], 3)];
-    GradientCheck::new().order(2).with_params(&cell).run(inputs, |[x, hidden, memory]| {
-        Var::stack(<[Var; 2]>::from(cell.forward(x, Some((hidden, memory)))?), 0)
-    })
+    GradientCheck::new()
+        .order(2)
+        .with_params(&cell)
+        .run(inputs, |[x, hidden, memory]| Var::stack(<[Var; 2]>::from(cell.forward(x, Some((hidden, memory)))?), 0))
 }

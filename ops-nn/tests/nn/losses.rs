@@ -2,9 +2,7 @@ use autograd::{Result, Tape, Tensor};
 use ops_nn::{CrossEntropy, Dice, PointwiseLoss, Reduce, bce_with_logits, cross_entropy, l1, mse, nll};
 use tensor_core::DType;
 
-use crate::support::{
-    assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients,
-};
+use crate::support::{assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients};
 
 type Formula = fn(f64, f64) -> f64;
 
@@ -18,20 +16,14 @@ fn pointwise_losses_follow_their_formulas() -> Result<()> {
         (PointwiseLoss::BceWithLogits, |x, t| x.exp().ln_1p() - x * t),
     ];
     let inputs = [normal(&[5, 9], 1), normal(&[5, 9], 2).sigmoid()?];
-    for ((loss, formula), reduce) in
-        formulas.into_iter().flat_map(|loss| REDUCTIONS.map(|reduce| (loss, reduce)))
-    {
+    for ((loss, formula), reduce) in formulas.into_iter().flat_map(|loss| REDUCTIONS.map(|reduce| (loss, reduce))) {
         let terms = inputs[0].clone().zip_map(inputs[1].clone(), formula)?;
         let want = match reduce {
             Reduce::Mean => terms.mean()?,
             Reduce::Sum => terms.sum()?,
             _ => terms,
         };
-        assert_close(
-            &value_and_gradients(&inputs, &|[x, t]| loss.forward(x, t, reduce))?[0],
-            &numbers(&want),
-            1e-13,
-        );
+        assert_close(&value_and_gradients(&inputs, &|[x, t]| loss.forward(x, t, reduce))?[0], &numbers(&want), 1e-13);
         check_op(2, inputs.clone(), &|[x, t]| loss.forward(x, t, reduce))?;
     }
     Ok(())
@@ -57,16 +49,14 @@ fn cross_entropy_with_every_option_has_pytorchs_values() -> Result<()> {
     let x = [Tensor::from_fn([2, 3, 2], |index| (index as f64).sin())?];
     let labels = Tensor::from_vec(vec![2i64, 7, 0, 1], [2, 2])?;
     let soft = Tensor::from_fn([2, 3, 2], |index| (index / 2 % 3 + 1) as f64 / 6.0)?;
-    let loss =
-        CrossEntropy::new().class_weights(Tensor::from_vec(vec![1.0, 2.0, 0.5], [3])?).label_smoothing(0.2);
+    let loss = CrossEntropy::new().class_weights(Tensor::from_vec(vec![1.0, 2.0, 0.5], [3])?).label_smoothing(0.2);
     // From torch.nn.functional.cross_entropy in f64.
     for (target, want) in [(labels, 1.248751436784494), (soft, 1.2201392224752432)] {
         let loss = loss.clone().ignore_index(7);
         assert_close(&value_and_gradients(&x, &|[x]| loss.forward(x, &target))?[0], &[want], 1e-13);
         for reduce in REDUCTIONS {
             check_op(2, x.clone(), &|[x]| {
-                let target =
-                    if target.dtype().is_float() { target.to_dtype(x.dtype())? } else { target.clone() };
+                let target = if target.dtype().is_float() { target.to_dtype(x.dtype())? } else { target.clone() };
                 loss.clone().reduce(reduce).forward(x, target)
             })?;
         }
@@ -99,13 +89,8 @@ fn empty_and_nan_inputs_give_nan() -> Result<()> {
     for x in [Tensor::zeros([0, 2, 3], DType::F32)?, Tensor::full([1, 2, 3], f64::NAN, DType::F32)?] {
         let labels = Tensor::zeros([x.length(0)?, 3], DType::U8)?;
         let x = || tape.watch(x.clone());
-        let losses = [
-            mse(x(), 0),
-            l1(x(), 0),
-            bce_with_logits(x(), 0),
-            cross_entropy(x(), labels),
-            Dice::new().forward(x(), 0),
-        ];
+        let losses =
+            [mse(x(), 0), l1(x(), 0), bce_with_logits(x(), 0), cross_entropy(x(), labels), Dice::new().forward(x(), 0)];
         for loss in losses {
             let loss = loss?;
             assert!(loss.item::<f64>()?.is_nan());
@@ -126,10 +111,7 @@ fn bad_targets_are_errors() -> Result<()> {
     assert_fails(cross_entropy(x(), normal(&[2], 2)), &["float target", "[2]"]);
     assert_fails(cross_entropy(x(), labels(0)?.unsqueeze(1)), &["[2]", "[2, 1]"]);
     assert_fails(CrossEntropy::new().label_smoothing(2.0).forward(x(), labels(0)), &["smoothing", "2"]);
-    assert_fails(
-        CrossEntropy::new().class_weights(normal(&[3], 0)).forward(x(), labels(0)),
-        &["weights", "[3]"],
-    );
+    assert_fails(CrossEntropy::new().class_weights(normal(&[3], 0)).forward(x(), labels(0)), &["weights", "[3]"]);
     assert_fails(Dice::new().forward(x(), 0), &["dice", "[2, 1]"]);
     Ok(())
 }

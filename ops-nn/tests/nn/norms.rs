@@ -39,8 +39,7 @@ fn subjects(shape: &[usize], dtype: DType) -> Result<Vec<Subject>> {
 impl Subject {
     fn by_basic_ops<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let (tape, shape, params) = (x.tape(), x.shape().clone(), self.norm.params());
-        let param =
-            |index: usize| tape.param(&params[index])?.to_dtype(DType::F64)?.reshape(&self.param_shape[..]);
+        let param = |index: usize| tape.param(&params[index])?.to_dtype(DType::F64)?.reshape(&self.param_shape[..]);
         let x = x.to_dtype(DType::F64)?.reshape(self.grouped)?;
         let centred = (&x - x.clone().mean_over(Keep(&self.axes[..]))?)?;
         let sigma = (centred.clone().square()?.mean_over(Keep(&self.axes[..]))? + 1e-5)?.sqrt()?;
@@ -88,20 +87,13 @@ fn every_layout_and_instruction_set_agrees_with_basic_ops() -> Result<()> {
         let mut random = RandomStream::new(0);
         // The offset fails a variance that is taken as E[x²] − E[x]² in `f32`.
         let (x, dy) = ((random.normal(shape, dtype)? + 300.0)?, random.normal(shape, dtype)?);
-        let layouts = [
-            (x.clone(), channels_last(&dy)?),
-            (channels_last(&x)?, dy.clone()),
-            (scrambled(&x)?, scrambled(&dy)?),
-        ];
+        let layouts =
+            [(x.clone(), channels_last(&dy)?), (channels_last(&x)?, dy.clone()), (scrambled(&x)?, scrambled(&dy)?)];
         for subject in subjects(shape, dtype)? {
             let want = subject.results(&x, &dy, false)?;
             for level in simd::levels() {
                 for (x, dy) in &layouts {
-                    assert_close(
-                        &simd::with_level(level, || subject.results(x, dy, true))?,
-                        &want,
-                        tolerance,
-                    )?;
+                    assert_close(&simd::with_level(level, || subject.results(x, dy, true))?, &want, tolerance)?;
                 }
             }
         }
@@ -176,13 +168,8 @@ fn running_statistics_have_their_names_and_move_once_under_a_checkpoint() -> Res
     let x = tape.watch(Tensor::from_vec(vec![1.0f32, 5.0], [2, 1])?);
     drop(checkpoint(x, move |x| inner.forward(x))?.sum()?.backward()?);
     let state = norm.named_params().into_iter().map(|(name, param)| Ok((name, values(&param.value())?[0])));
-    let want = [
-        ("weight", 1.0),
-        ("bias", 0.0),
-        ("running_mean", 1.5),
-        ("running_var", 4.5),
-        ("num_batches_tracked", 1.0),
-    ];
+    let want =
+        [("weight", 1.0), ("bias", 0.0), ("running_mean", 1.5), ("running_var", 4.5), ("num_batches_tracked", 1.0)];
     assert_eq!(state.collect::<Result<Vec<_>>>()?, want.map(|(name, value)| (name.to_owned(), value)));
     Ok(())
 }
@@ -215,34 +202,21 @@ fn a_nan_spoils_its_own_group_and_no_other() -> Result<()> {
 fn bad_input_is_an_error_that_names_the_norm() -> Result<()> {
     let cases: [(&dyn Layer, &[usize], DType, &str); 8] = [
         (&BatchNorm::new(3)?, &[1, 3], DType::F32, "batch_norm: a variance needs more than one value"),
-        (
-            &InstanceNorm::new(3)?,
-            &[5, 3, 1],
-            DType::F32,
-            "instance_norm: a variance needs more than one value",
-        ),
+        (&InstanceNorm::new(3)?, &[5, 3, 1], DType::F32, "instance_norm: a variance needs more than one value"),
         (&BatchNorm::new(3)?, &[3], DType::F32, "batch_norm: the shape must be [N, 3, …], got [3]"),
         (&GroupNorm::new(1, 3)?, &[2, 4], DType::F32, "group_norm: the shape must be [N, 3, …], got [2, 4]"),
         (&LayerNorm::new([2, 3])?, &[3], DType::F32, "layer_norm: the shape must end in [2, 3], got [3]"),
         (&LayerNorm::new([3])?, &[3], DType::I64, "must be f32 or f64, got i64"),
-        (
-            &LayerNorm::new([3])?.epsilon(-1.0),
-            &[3],
-            DType::F32,
-            "epsilon must be finite and not negative, got -1",
-        ),
+        (&LayerNorm::new([3])?.epsilon(-1.0), &[3], DType::F32, "epsilon must be finite and not negative, got -1"),
         (&BatchNorm::new(3)?.momentum(2.0), &[2, 3], DType::F32, "the momentum must be from 0 to 1, got 2"),
     ];
     for (norm, shape, dtype, expected) in cases {
         let message = norm.forward(Tape::new().input(Tensor::ones(shape, dtype)?)).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
-    for error in [
-        GroupNorm::new(2, 3).err(),
-        GroupNorm::new(0, 3).err(),
-        BatchNorm::new(0).err(),
-        LayerNorm::new([0]).err(),
-    ] {
+    for error in
+        [GroupNorm::new(2, 3).err(), GroupNorm::new(0, 3).err(), BatchNorm::new(0).err(), LayerNorm::new([0]).err()]
+    {
         assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Argument));
     }
     Ok(())
@@ -252,8 +226,7 @@ fn bad_input_is_an_error_that_names_the_norm() -> Result<()> {
 fn a_refused_allocation_is_an_error() -> Result<()> {
     let x = RandomStream::new(0).normal([2, 4, 3], DType::F32)?;
     for (x, kind) in [x.clone(), channels_last(&x)?].iter().flat_map(|x| (0..4).map(move |kind| (x, kind))) {
-        let run =
-            sweep_op_allocations([x.clone()], |[x]| subjects(x.shape(), DType::F32)?[kind].norm.forward(x));
+        let run = sweep_op_allocations([x.clone()], |[x]| subjects(x.shape(), DType::F32)?[kind].norm.forward(x));
         assert!(run? > 0);
     }
     Ok(())

@@ -91,8 +91,7 @@ fn a_forgotten_param_or_a_bad_option_changes_nothing() -> Result<()> {
 fn groups_ties_and_absent_gradients() -> Result<()> {
     let [tied, slow, idle] = [0; 3].map(|_| Param::new(Tensor::scalar(1.0f64).unwrap()));
     let slow_group = ParamGroup::new().rate_factor(0.5).weight_decay(0.0);
-    let mut optimizer =
-        Sgd::new((&tied, &tied, &slow, &idle), 1.0).weight_decay(1.0).group(&slow, slow_group);
+    let mut optimizer = Sgd::new((&tied, &tied, &slow, &idle), 1.0).weight_decay(1.0).group(&slow, slow_group);
     optimizer.set_rate(0.25);
     optimizer.step(pull(&[tied.clone(), slow.clone()])?)?;
     assert_eq!(contents(&[tied, slow, idle]).concat(), [0.5, 0.875, 1.0]);
@@ -152,8 +151,7 @@ fn rosenbrock<'t>(tape: &'t Tape, point: &Param) -> Result<Var<'t>> {
 fn lbfgs_solves_rosenbrock_and_resumes_exactly() -> Result<()> {
     let start = || Tensor::full([10], -1.2, DType::F64).map(Param::new);
     let (point, twin_point) = (start()?, start()?);
-    let (mut optimizer, mut twin) =
-        (Lbfgs::new(&point).iterations(5), Lbfgs::new(&twin_point).iterations(200));
+    let (mut optimizer, mut twin) = (Lbfgs::new(&point).iterations(5), Lbfgs::new(&twin_point).iterations(200));
     optimizer.step(|tape| rosenbrock(tape, &point))?;
     twin_point.set(point.value())?;
     twin.set_state(&optimizer.state()?)?;
@@ -193,10 +191,7 @@ fn schedules_have_their_rates() -> Result<()> {
     let first = |schedule: &dyn Fn(usize) -> f64| (0..7).map(schedule).collect::<Vec<_>>();
     assert_eq!(first(&schedule::exponential(64.0, 0.5)), [64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0]);
     assert_eq!(first(&schedule::step_decay(4.0, 0.5, 3)?), [4.0, 4.0, 4.0, 2.0, 2.0, 2.0, 1.0]);
-    assert_eq!(
-        first(&schedule::warm_up(4, schedule::exponential(4.0, 0.5))),
-        [1.0, 2.0, 3.0, 4.0, 4.0, 2.0, 1.0]
-    );
+    assert_eq!(first(&schedule::warm_up(4, schedule::exponential(4.0, 0.5))), [1.0, 2.0, 3.0, 4.0, 4.0, 2.0, 1.0]);
     let root = 0.5f64.sqrt();
     let restarts = schedule::cosine_with_restarts(3.0, 1.0, 2, 2)?;
     assert_close(&first(&restarts), &[3.0, 2.0, 3.0, 2.0 + root, 2.0, 2.0 - root, 3.0], 1e-15);

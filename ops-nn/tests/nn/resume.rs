@@ -9,9 +9,7 @@ use std::{env, fs, thread};
 use autograd::{Layer, Param, Result, Tape, Tensor};
 use ops_nn::data::{Batches, Dataset, TensorDataset, augment, prefetch};
 use ops_nn::schedule::Plateau;
-use ops_nn::{
-    Activation, AdamW, BatchNorm, Checkpoint, Dropout, Linear, Optimizer, Sequential, cross_entropy,
-};
+use ops_nn::{Activation, AdamW, BatchNorm, Checkpoint, Dropout, Linear, Optimizer, Sequential, cross_entropy};
 use tensor_core::{DType, RandomStream};
 
 const TEST_NAME: &str = "resume::a_killed_run_ends_like_an_unbroken_one";
@@ -56,9 +54,7 @@ fn train(path: &Path, save_every: usize) -> Result<()> {
 /// The files of saves that are under way, or were when their run was killed.
 fn unfinished_saves(folder: &Path) -> Result<Vec<PathBuf>> {
     let paths = fs::read_dir(folder)?.filter_map(|entry| Some(entry.ok()?.path()));
-    Ok(paths
-        .filter(|path| !path.ends_with(FILE) && path.metadata().is_ok_and(|file| file.len() > 0))
-        .collect())
+    Ok(paths.filter(|path| !path.ends_with(FILE) && path.metadata().is_ok_and(|file| file.len() > 0)).collect())
 }
 
 #[test]

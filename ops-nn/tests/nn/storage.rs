@@ -31,10 +31,7 @@ fn version_1_is_read_and_written() -> Result<()> {
     assert_eq!((checkpoint.value("step")?, checkpoint.value("random")?), (1, RandomStream::new(u64::MAX)));
     checkpoint.restore(&model, &mut [&mut optimizer])?;
     assert_eq!(contents(&model), [[0.5, 1.5], [3.0, 4.0]]);
-    assert_eq!(
-        (optimizer.rate(), numbers(&optimizer.state()?["adam.weight.mean_square"])),
-        (0.5, vec![1.0; 2])
-    );
+    assert_eq!((optimizer.rate(), numbers(&optimizer.state()?["adam.weight.mean_square"])), (0.5, vec![1.0; 2]));
     assert!(Weights::read(VERSION_1)?.tensors().keys().eq(["bias", "weight"]));
 
     let folder = tempfile::tempdir()?;
@@ -53,9 +50,7 @@ fn damaged_and_foreign_files_are_named() -> Result<()> {
     }
     Weights::of(layer(1, 0)).save(&path)?;
     assert_fails(Checkpoint::read(&path), &["run.safetensors", "not a Tapeworks checkpoint"]);
-    for (key, value, complaint) in
-        [("tapeworks.checkpoint", "2", "version 2"), ("optimizers", "0", "optimizer.0")]
-    {
+    for (key, value, complaint) in [("tapeworks.checkpoint", "2", "version 2"), ("optimizers", "0", "optimizer.0")] {
         let mut changed = safetensors::read(VERSION_1)?;
         changed.metadata.insert(key.to_owned(), value.to_owned());
         safetensors::write(&path, &changed)?;
@@ -81,21 +76,16 @@ fn a_failed_restore_changes_nothing() -> Result<()> {
 
 #[test]
 fn loading_is_strict_unless_asked() -> Result<()> {
-    let (source, model) =
-        ((layer(3, 0), layer(1, 0).without_bias(), layer(1, 0)), (layer(2, 1), layer(1, 1)));
+    let (source, model) = ((layer(3, 0), layer(1, 0).without_bias(), layer(1, 0)), (layer(2, 1), layer(1, 1)));
     let (weights, before) = (Weights::of(&source), contents(&model));
     let error = weights.load_into(&model).unwrap_err();
-    let lists =
-        "missing: 1.bias; unexpected: 2.bias, 2.weight; misshapen: 0.weight (f32 [2, 3] for f32 [2, 2])";
+    let lists = "missing: 1.bias; unexpected: 2.bias, 2.weight; misshapen: 0.weight (f32 [2, 3] for f32 [2, 2])";
     assert!(error.to_string().ends_with(lists), "{error}");
     assert_eq!(contents(&model), before);
 
     assert_eq!(Some(&weights.load_partly_into(&model)?), error.downcast_ref::<Mismatch>());
     let (after, source) = (contents(&model), contents(&source));
-    assert_eq!(
-        [&after[0], &after[1], &after[2], &after[3]],
-        [&before[0], &source[1], &source[2], &before[3]]
-    );
+    assert_eq!([&after[0], &after[1], &after[2], &after[3]], [&before[0], &source[1], &source[2], &before[3]]);
 
     model.1.set_dtype(DType::F64)?;
     weights.clone().rename(|name| name.strip_prefix("2.").map(str::to_owned))?.load_into(&model.1)?;

@@ -22,10 +22,7 @@ pub(crate) fn contents(module: &dyn Module) -> Vec<Vec<f64>> {
 pub(crate) fn assert_close(got: &[f64], want: &[f64], tolerance: f64) {
     assert_eq!(got.len(), want.len());
     for (index, (got, want)) in got.iter().zip(want).enumerate() {
-        assert!(
-            got == want || (got - want).abs() <= tolerance * want.abs().max(1.0),
-            "{got} ≠ {want} at {index}"
-        );
+        assert!(got == want || (got - want).abs() <= tolerance * want.abs().max(1.0), "{got} ≠ {want} at {index}");
     }
 }
 
@@ -44,11 +41,7 @@ pub(crate) fn value_and_gradients<const N: usize>(
     let inputs = inputs.clone().map(|input| tape.watch(input));
     let y = function(inputs.clone())?;
     let gradients = tape.backward_from([(y.clone(), normal(y.shape(), 99).to_dtype(y.dtype())?)])?;
-    Ok([y.value()]
-        .into_iter()
-        .chain(inputs.iter().filter_map(|input| gradients.get(input)))
-        .map(numbers)
-        .collect())
+    Ok([y.value()].into_iter().chain(inputs.iter().filter_map(|input| gradients.get(input))).map(numbers).collect())
 }
 
 /// Checks derivatives up to `order`, running out of memory, and that `f32` agrees with `f64` on every instruction set.

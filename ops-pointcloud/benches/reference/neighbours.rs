@@ -3,8 +3,8 @@
 use autograd::{Result, Tape, Var};
 use harness::{Case, Tolerance};
 use ops_pointcloud::{
-    Batch, BatchReduction, Chamfer, Distance, FarthestPoints, Metrics, Neighbours, PointReduction, Start,
-    Terms, ball_query, knn, nndistance,
+    Batch, BatchReduction, Chamfer, Distance, FarthestPoints, Metrics, Neighbours, PointReduction, Start, Terms,
+    ball_query, knn, nndistance,
 };
 use tensor_core::DType;
 
@@ -79,11 +79,8 @@ pub(crate) fn chamfer(case: &Case) -> Result<()> {
         chamfer = chamfer.weights(case.stored("weights")?.to_vec()?);
     }
     let inputs = watch_clouds(case, &tape)?;
-    let [x, y] = if options["lengths"] == true {
-        ragged(case, inputs.clone())?
-    } else {
-        inputs.clone().map(Batch::from)
-    };
+    let [x, y] =
+        if options["lengths"] == true { ragged(case, inputs.clone())? } else { inputs.clone().map(Batch::from) };
     let watch_normals =
         || Result::<_>::Ok([tape.watch(case.input("x_normals")?), tape.watch(case.input("y_normals")?)]);
     let normals = (options["normals"] == true).then(watch_normals).transpose()?;
@@ -107,8 +104,7 @@ pub(crate) fn chamfer(case: &Case) -> Result<()> {
     }
     let gradients = tape.backward_from(seeds)?;
     expect_gradients(case, ["", ""], &gradients, &inputs, tolerance)?;
-    normals
-        .map_or(Ok(()), |normals| expect_gradients(case, ["", "_normals"], &gradients, &normals, tolerance))
+    normals.map_or(Ok(()), |normals| expect_gradients(case, ["", "_normals"], &gradients, &normals, tolerance))
 }
 
 fn name_terms<'t>(name: &str, terms: Terms<'t>) -> Vec<(String, Var<'t>)> {

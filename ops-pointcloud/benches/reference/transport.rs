@@ -53,26 +53,16 @@ fn require_feasible(case: &Case, plan: &Plan, distance: Distance) -> Result<()> 
         case.compare("a marginal", &marginal, &(&weights / weights.sum()?)?, tolerance)?;
         if case.text("kind") == Some("emd_equal") {
             let all = Tensor::from_fn([size], |index| index as i64)?;
-            case.compare(
-                "the sorted matches",
-                &indices.sort(0, Order::Ascending)?.0,
-                &all,
-                Tolerance::Exact,
-            )?;
+            case.compare("the sorted matches", &indices.sort(0, Order::Ascending)?.0, &all, Tolerance::Exact)?;
         }
     }
-    let lengths =
-        (x.index_select(0, &plan.x_indices)? - y.index_select(0, &plan.y_indices)?)?.norm_over(-1)?;
+    let lengths = (x.index_select(0, &plan.x_indices)? - y.index_select(0, &plan.y_indices)?)?.norm_over(-1)?;
     let costs = if distance == Distance::Squared { lengths.square()? } else { lengths };
     case.compare("the upper bound", &Tensor::scalar(plan.upper)?, &costs.dot(&plan.masses)?, tolerance)
 }
 
 /// The bounds are within 1% of each other, and enclose an optimum that lies in `least..=most`.
-fn require_certificate(
-    case: &Case,
-    &Plan { lower, upper, .. }: &Plan,
-    [least, most]: [f64; 2],
-) -> Result<()> {
+fn require_certificate(case: &Case, &Plan { lower, upper, .. }: &Plan, [least, most]: [f64; 2]) -> Result<()> {
     let slack = 1e-11 * most;
     let holds = lower <= most + slack && upper >= least - slack && upper - lower <= 0.01 * upper;
     case.require(holds, format_args!("the bounds {lower} and {upper} do not certify {least}"))

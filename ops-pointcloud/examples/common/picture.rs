@@ -19,8 +19,7 @@ const VIEW: [f64; 2] = [0.35, 0.35];
 pub(crate) fn write(path: &Path, columns: usize, panels: &[(String, Tensor)]) -> Result<()> {
     let (rows, mut svg) = (panels.len().div_ceil(columns), String::new());
     {
-        let page = SVGBackend::with_string(&mut svg, (SIDE * columns as u32, SIDE * rows as u32))
-            .into_drawing_area();
+        let page = SVGBackend::with_string(&mut svg, (SIDE * columns as u32, SIDE * rows as u32)).into_drawing_area();
         let failure = |error| Error::new(ErrorKind::Io, error);
         page.fill(&WHITE).map_err(failure)?;
         for (area, (title, points)) in page.split_evenly((rows, columns)).iter().zip(panels) {
@@ -41,8 +40,7 @@ fn draw(
         let (x, z) = (turn_cos * x + turn_sin * z, turn_cos * z - turn_sin * x);
         [x, tilt_cos * y - tilt_sin * z, tilt_sin * y + tilt_cos * z].map(|value| value.clamp(-1.1, 1.1))
     };
-    let mut dots: Vec<_> =
-        points.iter().step_by(points.len().div_ceil(MOST_DOTS).max(1)).map(project).collect();
+    let mut dots: Vec<_> = points.iter().step_by(points.len().div_ceil(MOST_DOTS).max(1)).map(project).collect();
     dots.sort_by(|a, b| a[2].total_cmp(&b[2]));
     let pixel = |value: f64| (f64::from(SIDE) * (0.5 + 0.45 * value)) as i32;
     for [x, y, nearness] in dots {

@@ -31,14 +31,10 @@ pub(crate) fn mesh(kind: usize, random: &mut RandomStream) -> Result<Cloud> {
         [width * radius * x, height * y, depth * radius * z]
     };
     let side = GRID + 1;
-    let vertex =
-        |index: usize| surface((index % side) as f64 / GRID as f64, (index / side) as f64 / GRID as f64);
-    let mut mesh =
-        Cloud::new(Tensor::from_vec((0..side * side).flat_map(vertex).collect(), [side * side, 3])?);
-    let triangles =
-        |cell: usize| [0, 1, side, 1, side + 1, side].map(|step| (cell + cell / GRID + step) as i64);
-    mesh.faces =
-        Some(Tensor::from_vec((0..GRID * GRID).flat_map(triangles).collect(), [2 * GRID * GRID, 3])?);
+    let vertex = |index: usize| surface((index % side) as f64 / GRID as f64, (index / side) as f64 / GRID as f64);
+    let mut mesh = Cloud::new(Tensor::from_vec((0..side * side).flat_map(vertex).collect(), [side * side, 3])?);
+    let triangles = |cell: usize| [0, 1, side, 1, side + 1, side].map(|step| (cell + cell / GRID + step) as i64);
+    mesh.faces = Some(Tensor::from_vec((0..GRID * GRID).flat_map(triangles).collect(), [2 * GRID * GRID, 3])?);
     Ok(mesh)
 }
 
@@ -46,9 +42,7 @@ pub(crate) fn mesh(kind: usize, random: &mut RandomStream) -> Result<Cloud> {
 pub(crate) fn draw(cloud: &Cloud, count: usize, tape: &Tape) -> Result<Tensor> {
     let points = match cloud.faces.as_ref().filter(|faces| !faces.is_empty()) {
         Some(faces) => sample_mesh(tape.input(cloud.points.clone()), faces, count)?.points.detach()?,
-        None => cloud
-            .points
-            .index_select(0, &tape.random().integers([count], 0..cloud.points.length(0)? as i64)?)?,
+        None => cloud.points.index_select(0, &tape.random().integers([count], 0..cloud.points.length(0)? as i64)?)?,
     };
     points.to_dtype(DType::F32)
 }

@@ -18,8 +18,7 @@ type Names = [&'static [&'static str]; 3];
 
 const POSITION: Names = [&["x"], &["y"], &["z"]];
 const NORMAL: Names = [&["nx", "normal_x"], &["ny", "normal_y"], &["nz", "normal_z"]];
-const COLOUR: Names =
-    [&["red", "diffuse_red", "r"], &["green", "diffuse_green", "g"], &["blue", "diffuse_blue", "b"]];
+const COLOUR: Names = [&["red", "diffuse_red", "r"], &["green", "diffuse_green", "g"], &["blue", "diffuse_blue", "b"]];
 
 impl Columns {
     /// A position in the first three columns, and nothing else.
@@ -65,11 +64,7 @@ impl Builder {
 
     /// Adds a point. `value` gives the number in a column, and is asked for position, normal and colour in turn.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        columns: &Columns,
-        mut value: impl FnMut(usize) -> Result<f64>,
-    ) -> Result<()> {
+    pub(super) fn push(&mut self, columns: &Columns, mut value: impl FnMut(usize) -> Result<f64>) -> Result<()> {
         let mut triple = |[a, b, c]: [usize; 3]| Ok::<_, Error>([value(a)?, value(b)?, value(c)?]);
         self.points.push(triple(columns.position)?)?;
         if let Some(normal) = columns.normal {
@@ -93,11 +88,7 @@ impl Builder {
 
     /// Adds a polygon as a fan of triangles. Its corners count from 0 among `vertices`.
     #[inline]
-    pub(super) fn push_polygon(
-        &mut self,
-        corners: impl Iterator<Item = Result<f64>>,
-        vertices: usize,
-    ) -> Result<()> {
+    pub(super) fn push_polygon(&mut self, corners: impl Iterator<Item = Result<f64>>, vertices: usize) -> Result<()> {
         let (mut first, mut previous) = (None, None);
         for corner in corners {
             let corner = corner?;

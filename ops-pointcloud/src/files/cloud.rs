@@ -59,8 +59,7 @@ impl Cloud {
         };
         let faces = optional("faces", &self.faces, None, &[DType::I64][..])?;
         if let Some(faces) = &faces
-            && let Some(index) =
-                faces.as_slice::<i64>()?.iter().find(|index| !(0..count as i64).contains(index))
+            && let Some(index) = faces.as_slice::<i64>()?.iter().find(|index| !(0..count as i64).contains(index))
         {
             bail!(Index, "a face uses point {index}, but there are {count} points");
         }

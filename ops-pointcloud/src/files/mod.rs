@@ -64,9 +64,7 @@ pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Cloud>
         #[cfg(feature = "files")]
         Format::Off => Source::parse(path, off::read),
         #[cfg(feature = "files")]
-        format @ (Format::Table | Format::Pts) => {
-            Source::parse(path, |source| table::read(source, format, options))
-        }
+        format @ (Format::Table | Format::Pts) => Source::parse(path, |source| table::read(source, format, options)),
         #[cfg(feature = "files")]
         Format::Npy => matrix::read_npy(path),
         #[cfg(feature = "files")]

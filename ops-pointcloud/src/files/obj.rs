@@ -95,8 +95,7 @@ impl Mesh {
             let Some(vertex) = parts.next().and_then(|part| resolve(part, self.vertices)) else {
                 bail!(Format, "{} is not a vertex: they count from 1, or back from -1", Quoted(word))
             };
-            self.has_corner_normals |=
-                parts.nth(1).is_some_and(|part| resolve(part, self.normals) != Some(vertex));
+            self.has_corner_normals |= parts.nth(1).is_some_and(|part| resolve(part, self.normals) != Some(vertex));
             self.highest_corner = self.highest_corner.max(vertex);
             count += 1;
             Ok((vertex - 1) as f64)

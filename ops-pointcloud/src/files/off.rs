@@ -66,11 +66,9 @@ fn read_header(source: &mut Source) -> Result<(Columns, usize, usize)> {
             [vertices, faces] | [vertices, faces, _] => {
                 return Ok((columns, source::count(vertices, "vertices")?, source::count(faces, "faces")?));
             }
-            _ => bail!(
-                Format,
-                "an OFF file starts with its numbers of vertices, faces and edges, got {}",
-                Quoted(&line)
-            ),
+            _ => {
+                bail!(Format, "an OFF file starts with its numbers of vertices, faces and edges, got {}", Quoted(&line))
+            }
         }
     }
 }

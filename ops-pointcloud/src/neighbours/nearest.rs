@@ -28,10 +28,7 @@ use crate::{Batch, Distance};
 /// assert_eq!(from_y.indices.to_vec::<i64>()?, [1, 0, 1]);
 /// # Ok::<(), autograd::Error>(())
 /// ```
-pub fn nndistance<'t>(
-    x: impl Into<Batch<Var<'t>>>,
-    y: impl Into<Batch<Var<'t>>>,
-) -> Result<[Neighbours<'t>; 2]> {
+pub fn nndistance<'t>(x: impl Into<Batch<Var<'t>>>, y: impl Into<Batch<Var<'t>>>) -> Result<[Neighbours<'t>; 2]> {
     let (inputs, clouds) = check_pair(x.into(), y.into()).context("nndistance")?;
     let both = nearest_pairs(inputs, &clouds, Distance::Squared, true).context("nndistance")?;
     Ok(both.try_into().expect("there is a result for each direction"))

@@ -25,8 +25,7 @@ pub(super) struct Slots<T: Float> {
 impl<T: Float> Slots<T> {
     /// With `k` the results have a last axis of that length.
     pub(super) fn new(queries: &Clouds, k: Option<usize>) -> Result<Self> {
-        let shape =
-            k.map_or_else(|| queries.shape_of(&[queries.size]), |k| queries.shape_of(&[queries.size, k]));
+        let shape = k.map_or_else(|| queries.shape_of(&[queries.size]), |k| queries.shape_of(&[queries.size, k]));
         let (count, per_query) = (shape.element_count()?, k.unwrap_or(1));
         Ok(Self {
             distances: Buffer::zeroed(count)?,
@@ -54,12 +53,10 @@ impl<T: Float> Slots<T> {
     ) -> Result<Neighbours<'t>> {
         let (queries, per_query) = (&clouds[0], self.per_query);
         for pair in (0..spoiled.len()).filter(|&pair| spoiled[pair]) {
-            self.distances[pair * queries.size * per_query..][..queries.lengths[pair] * per_query]
-                .fill(T::nan());
+            self.distances[pair * queries.size * per_query..][..queries.lengths[pair] * per_query].fill(T::nan());
         }
         let indices = Tensor::from_buffer(self.indices, &self.shape)?;
-        let pairs =
-            Pairs { clouds, indices: indices.clone(), per_query, spoiled: spoiled.to_vec(), distance };
+        let pairs = Pairs { clouds, indices: indices.clone(), per_query, spoiled: spoiled.to_vec(), distance };
         let op = PairDistances { distances: Tensor::from_buffer(self.distances, self.shape)?, pairs };
         Ok(Neighbours { distances: apply(op, inputs)?, indices })
     }
@@ -83,8 +80,7 @@ struct Pairs {
 
 impl Op for PairDistances {
     const NAME: &str = "neighbour distances";
-    const SECOND_DERIVATIVE_ADVICE: &str =
-        "`gather` the neighbours, and compute the distances with basic ops";
+    const SECOND_DERIVATIVE_ADVICE: &str = "`gather` the neighbours, and compute the distances with basic ops";
     type In = Fixed<2>;
     type Out = One;
     type Saved = Pairs;
@@ -101,8 +97,7 @@ impl Op for PairDistances {
             let compute = || with_float!(cotangent.dtype(), T => pairs.gradient::<T>(side, &cotangent));
             needs[side].then(compute).transpose()
         };
-        let (queries, targets) =
-            parallel::with_threads(threads, || parallel::join(|| gradient(0), || gradient(1)));
+        let (queries, targets) = parallel::with_threads(threads, || parallel::join(|| gradient(0), || gradient(1)));
         Ok([queries?, targets?])
     }
 }

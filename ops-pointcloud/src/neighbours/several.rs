@@ -62,8 +62,7 @@ pub fn interpolate<'t>(
         let (shape, rows) = (features.shape(), clouds[1].shape_of(&[clouds[1].size]));
         let has_rows = shape.split_last().is_some_and(|(_, leading)| leading == &rows[..]);
         ensure!(has_rows, Shape, "the features must have a row for each of y's {rows} points, got {shape}");
-        let Neighbours { distances, indices } =
-            several(inputs, clouds, Wanted::Nearest(Distance::Squared), k)?;
+        let Neighbours { distances, indices } = several(inputs, clouds, Wanted::Nearest(Distance::Squared), k)?;
         // A slot without a neighbour weighs what its distance is: 0, or NaN.
         let empty = distances.value().clone();
         let weights = (distances + LEAST_DISTANCE)?.recip()?.keep_where(&indices.greater_equal(0)?, empty)?;
@@ -75,12 +74,7 @@ pub fn interpolate<'t>(
     run(x.into(), y.into()).context("interpolate")
 }
 
-fn several<'t>(
-    inputs: [Var<'t>; 2],
-    clouds: [Clouds; 2],
-    wanted: Wanted,
-    k: usize,
-) -> Result<Neighbours<'t>> {
+fn several<'t>(inputs: [Var<'t>; 2], clouds: [Clouds; 2], wanted: Wanted, k: usize) -> Result<Neighbours<'t>> {
     ensure!(k > 0, Argument, "k must be at least 1, got 0");
     with_float!(inputs[0].dtype(), T => search::<T>(inputs, clouds, wanted, k))
 }

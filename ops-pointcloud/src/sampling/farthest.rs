@@ -66,12 +66,7 @@ impl FarthestPoints {
         let (x, clouds) = x.check()?;
         let count = clouds.count();
         let counts = self.counts.clone().unwrap_or_else(|| vec![self.k; count]);
-        ensure!(
-            counts.len() == count,
-            Shape,
-            "each of the {count} clouds needs a count, got {}",
-            counts.len()
-        );
+        ensure!(counts.len() == count, Shape, "each of the {count} clouds needs a count, got {}", counts.len());
         ensure!(!counts.contains(&0), Argument, "k must be at least 1, got 0");
         clouds.ensure_finite("x")?;
         let starts: Vec<usize> = match self.start {
@@ -88,11 +83,7 @@ impl FarthestPoints {
             if length == 0 {
                 return Ok(());
             }
-            ensure!(
-                start < length,
-                Index,
-                "the start must lie in 0..{length} for cloud {cloud}, got {start}"
-            );
+            ensure!(start < length, Index, "the start must lie in 0..{length} for cloud {cloud}, got {start}");
             let chosen = &mut indices[..counts[cloud].min(length)];
             with_float!(clouds.values.dtype(), T => choose(clouds.cloud::<T>(cloud)?, start, chosen))
         })?;

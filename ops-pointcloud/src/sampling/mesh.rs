@@ -30,19 +30,13 @@ pub fn sample_mesh<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Resul
 
 fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSamples<'t>> {
     let (&[size, 3], &[_, 3]) = (&vertices.shape()[..], &faces.shape()[..]) else {
-        bail!(
-            Shape,
-            "a mesh needs vertices [V, 3] and faces [F, 3], got {} and {}",
-            vertices.shape(),
-            faces.shape()
-        )
+        bail!(Shape, "a mesh needs vertices [V, 3] and faces [F, 3], got {} and {}", vertices.shape(), faces.shape())
     };
     ensure!(faces.dtype() == DType::I64, DType, "the faces must be i64, got {}", faces.dtype());
     let (vertices, cloud) = Batch::from(vertices).check()?;
     cloud.ensure_finite("the vertices")?;
     let (positions, faces) = (cloud.values.to_dtype(DType::F64)?, faces.contiguous()?);
-    let (positions, triangles) =
-        (positions.as_slice::<f64>()?.as_chunks().0, faces.as_slice::<i64>()?.as_chunks().0);
+    let (positions, triangles) = (positions.as_slice::<f64>()?.as_chunks().0, faces.as_slice::<i64>()?.as_chunks().0);
 
     let (mut areas_so_far, mut total) = (Buffer::<f64>::dirty(triangles.len())?, 0.0);
     for (face, (triangle, so_far)) in triangles.iter().zip(areas_so_far.iter_mut()).enumerate() {
@@ -68,18 +62,13 @@ fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSam
     let (chosen, dtype) = (Tensor::from_buffer(chosen, [count])?, vertices.dtype());
     let corners = gather(vertices, &faces.index_select(0, &chosen)?)?;
     let points = (corners * weights.to_dtype(dtype)?)?.sum_over(1)?;
-    Ok(MeshSamples {
-        points,
-        faces: chosen,
-        normals: Tensor::from_buffer(normals, [count, 3])?.to_dtype(dtype)?,
-    })
+    Ok(MeshSamples { points, faces: chosen, normals: Tensor::from_buffer(normals, [count, 3])?.to_dtype(dtype)? })
 }
 
 /// (v₁ − v₀)×(v₂ − v₀), whose length is twice the area.
 fn cross(positions: &[[f64; 3]], triangle: &[i64; 3]) -> [f64; 3] {
     let [origin, first, second] = triangle.map(|corner| positions[corner as usize]);
-    let [a, b]: [[f64; 3]; 2] =
-        [first, second].map(|corner| array::from_fn(|axis| corner[axis] - origin[axis]));
+    let [a, b]: [[f64; 3]; 2] = [first, second].map(|corner| array::from_fn(|axis| corner[axis] - origin[axis]));
     [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
 }
 

@@ -23,8 +23,7 @@ pub(crate) fn choose<T: Coordinate>(points: Points<T>, start: usize, chosen: &mu
     let mut index = start;
     for place in chosen {
         *place = index as i64;
-        let newest =
-            Newest { point: points.point(index), tag: T::tag(index as u32), leaf: leaves[index] as usize };
+        let newest = Newest { point: points.point(index), tag: T::tag(index as u32), leaf: leaves[index] as usize };
         index = gaps.update(view.root(), &newest)[1].untag() as usize;
     }
     Ok(())
@@ -67,8 +66,7 @@ impl<T: Coordinate> Gaps<'_, T> {
         let (sums, mut tags) = (&mut self.sums[leaf], *self.view.tags(leaf));
         let to_newest = self.view.sums_to_leaf(leaf, newest.point, Distance::Squared);
         for lane in 0..LEAF {
-            sums[lane] =
-                if tags[lane] == newest.tag { -T::one() } else { lesser(sums[lane], to_newest[lane]) };
+            sums[lane] = if tags[lane] == newest.tag { -T::one() } else { lesser(sums[lane], to_newest[lane]) };
         }
         let greatest = fold(*sums, greater);
         for lane in 0..LEAF {

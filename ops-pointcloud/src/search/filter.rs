@@ -25,11 +25,7 @@ pub(super) fn applies<T: Coordinate>(targets: View<T>, distance: Distance) -> bo
 }
 
 /// Answers the queries whose search gave up.
-pub(super) fn finish<T: Coordinate>(
-    queries: View<T>,
-    targets: View<T>,
-    found: &mut [Found<T>],
-) -> Result<()> {
+pub(super) fn finish<T: Coordinate>(queries: View<T>, targets: View<T>, found: &mut [Found<T>]) -> Result<()> {
     let mut jobs = Vec::new();
     cut(queries.root(), found, JOB_DEPTH, &mut jobs);
     parallel::try_for_each(jobs.into_iter(), |(node, found)| {
@@ -82,17 +78,9 @@ fn descend<T: Coordinate>(trees: [View<T>; 2], node: Node, candidates: &mut [u32
 
 /// The coordinates and the tag of the candidate point that is nearest to the middle of a box.
 #[inline(always)]
-fn find_pivot<T: Coordinate>(
-    targets: View<T>,
-    low: &[T],
-    high: &[T],
-    candidates: &[u32],
-) -> ([T; MOST_AXES], T) {
+fn find_pivot<T: Coordinate>(targets: View<T>, low: &[T], high: &[T], candidates: &[u32]) -> ([T; MOST_AXES], T) {
     let (half, mut middle) = (T::from_f64(0.5), [T::zero(); MOST_AXES]);
-    middle
-        .iter_mut()
-        .zip(low.iter().zip(high))
-        .for_each(|(middle, (&low, &high))| *middle = half * low + half * high);
+    middle.iter_mut().zip(low.iter().zip(high)).for_each(|(middle, (&low, &high))| *middle = half * low + half * high);
     let (mut least, mut leaf) = (T::infinity(), candidates[0] as usize);
     for &candidate in candidates {
         let sum = fold(targets.sums_to_leaf(candidate as usize, &middle, Distance::Squared), lesser);
@@ -100,11 +88,7 @@ fn find_pivot<T: Coordinate>(
             (least, leaf) = (sum, candidate as usize);
         }
     }
-    let lane = targets
-        .sums_to_leaf(leaf, &middle, Distance::Squared)
-        .iter()
-        .position(|&sum| sum == least)
-        .unwrap_or(0);
+    let lane = targets.sums_to_leaf(leaf, &middle, Distance::Squared).iter().position(|&sum| sum == least).unwrap_or(0);
     let point = array::from_fn(|axis| targets.axes(leaf).get(axis).map_or(T::zero(), |row| row[lane]));
     (point, targets.tags(leaf)[lane])
 }
@@ -114,9 +98,8 @@ fn find_pivot<T: Coordinate>(
 fn keep_contenders<T: Coordinate>(targets: View<T>, low: &[T], high: &[T], candidates: &mut [u32]) -> usize {
     let (pivot, pivot_tag) = find_pivot(targets, low, high, candidates);
     let square = |a: T, b: T| (a - b) * (a - b);
-    let reach: T = (0..low.len())
-        .map(|axis| greater(square(low[axis], pivot[axis]), square(high[axis], pivot[axis])))
-        .sum();
+    let reach: T =
+        (0..low.len()).map(|axis| greater(square(low[axis], pivot[axis]), square(high[axis], pivot[axis]))).sum();
     // A sum is off by at most (D + 2)/2 epsilons of itself: both here, and where a query compares the two points.
     let rounding = T::from_f64((MOST_AXES + 3) as f64) * T::epsilon();
     let mut kept = 0;

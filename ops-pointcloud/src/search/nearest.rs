@@ -111,12 +111,7 @@ pub(super) fn scan_leaves<T: Coordinate>(queries: &[Row<T>], targets: View<T>, l
 }
 
 #[inline(always)]
-fn scan_leaves_with<S: Simd, T: Coordinate>(
-    simd: S,
-    queries: &[Row<T>],
-    targets: View<T>,
-    leaves: &[u32],
-) -> Found<T> {
+fn scan_leaves_with<S: Simd, T: Coordinate>(simd: S, queries: &[Row<T>], targets: View<T>, leaves: &[u32]) -> Found<T> {
     let mut found = [[T::zero(); LEAF]; 2];
     for first_lane in (0..LEAF).step_by(Vector::<S, T>::LEN) {
         let packet = Packet { simd, queries, first_lane, targets, distance: Distance::Squared };

@@ -92,8 +92,7 @@ impl<T: Coordinate> Tree<T> {
         let mut keys = Buffer::<u64>::dirty(len)?;
         keys.iter_mut().zip(0..).for_each(|(key, index)| *key = index);
         let mut rows = Buffer::dirty(leaf_count * (dimension + 1) * LEAF)?;
-        let mut boxes =
-            Buffer::dirty(if is_sorted { (2 * leaf_count - 1) * (2 * dimension + 1) } else { 0 })?;
+        let mut boxes = Buffer::dirty(if is_sorted { (2 * leaf_count - 1) * (2 * dimension + 1) } else { 0 })?;
         if is_sorted {
             build(points, &mut keys, rows.as_chunks_mut().0, &mut boxes);
         } else {

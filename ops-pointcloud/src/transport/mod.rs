@@ -79,11 +79,7 @@ impl<'a> Masses<'a> {
         clouds.ensure_none_empty(name)?;
         let Some(given) = given else { return Ok(Self { given: None, clouds, name }) };
         let (shape, expected) = (given.shape(), clouds.shape_of(&[clouds.size]));
-        ensure!(
-            *shape == expected,
-            Shape,
-            "the weights of {name} must have the shape {expected}, got {shape}"
-        );
+        ensure!(*shape == expected, Shape, "the weights of {name} must have the shape {expected}, got {shape}");
         given.ensure_same_device(&clouds.values)?;
         Ok(Self { given: Some(given.to_dtype(DType::F64)?.contiguous()?), clouds, name })
     }
@@ -96,17 +92,10 @@ impl<'a> Masses<'a> {
             weights.copy_from_slice(&given.as_slice()?[cloud * self.clouds.size..][..length]);
         }
         if let Some(weight) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(*weight)) {
-            bail!(
-                Argument,
-                "a weight must be finite and not negative, got {weight} in cloud {cloud} of {name}"
-            );
+            bail!(Argument, "a weight must be finite and not negative, got {weight} in cloud {cloud} of {name}");
         }
         let largest = weights.iter().copied().fold(0.0, f64::max);
-        ensure!(
-            largest > 0.0,
-            Argument,
-            "a cloud must have mass, but the weights of cloud {cloud} of {name} are 0"
-        );
+        ensure!(largest > 0.0, Argument, "a cloud must have mass, but the weights of cloud {cloud} of {name} are 0");
         let total: f64 = weights.iter().map(|weight| weight / largest).sum();
         weights.iter_mut().for_each(|weight| *weight = *weight / largest / total);
         Ok(weights)

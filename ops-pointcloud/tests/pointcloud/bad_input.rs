@@ -4,8 +4,8 @@ use std::fmt::Debug;
 
 use autograd::{Result, Tape, Tensor};
 use ops_pointcloud::{
-    Batch, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction, Sinkhorn, Start,
-    ball_query, chamfer, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh, to_unit_ball,
+    Batch, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction, Sinkhorn, Start, ball_query,
+    chamfer, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh, to_unit_ball,
 };
 use tensor_core::{DType, s};
 
@@ -23,11 +23,7 @@ fn clouds_that_do_not_fit() -> Result<()> {
     let x = || tape.input(normal([2, 4, 3], 0));
     let other = |shape: &[usize], dtype| tape.input(Tensor::zeros(shape, dtype).unwrap());
     refused(chamfer(x(), other(&[3, 4, 3], DType::F64)), "chamfer", "[2, 4, 3] and [3, 4, 3]");
-    refused(
-        nndistance(x(), other(&[2, 4, 2], DType::F64)),
-        "nndistance",
-        "agree in batch size and dimension",
-    );
+    refused(nndistance(x(), other(&[2, 4, 2], DType::F64)), "nndistance", "agree in batch size and dimension");
     refused(chamfer(x(), other(&[4, 3], DType::F64)), "chamfer", "agree in batch size");
     refused(chamfer(x(), other(&[2, 4, 3], DType::F32)), "chamfer", "f64 and f32");
     refused(chamfer(x(), other(&[2, 4, 3], DType::I64)), "chamfer", "f32 or f64, got i64");
@@ -36,17 +32,9 @@ fn clouds_that_do_not_fit() -> Result<()> {
     refused(chamfer(x(), other(&[1 << 30, 0, 3], DType::F64)), "chamfer", "at most");
     refused(chamfer(Batch::ragged(x(), [5, 1]), x()), "chamfer", "0..=4, got 5 for cloud 0");
     refused(chamfer(Batch::ragged(x(), [1]), x()), "chamfer", "got 1 lengths");
-    refused(
-        Chamfer::new().loss_with_normals(x(), x(), [x(), other(&[2, 3, 3], DType::F64)]),
-        "chamfer",
-        "normals",
-    );
+    refused(Chamfer::new().loss_with_normals(x(), x(), [x(), other(&[2, 3, 3], DType::F64)]), "chamfer", "normals");
     refused(interpolate(x(), x(), other(&[2, 5, 1], DType::F64), 3), "interpolate", "got [2, 5, 1]");
-    refused(
-        group(x(), x(), &Tensor::zeros([2, 3, 1], DType::I64)?, EmptySlots::Zero),
-        "group",
-        "and [2, 3, 1]",
-    );
+    refused(group(x(), x(), &Tensor::zeros([2, 3, 1], DType::I64)?, EmptySlots::Zero), "group", "and [2, 3, 1]");
     refused(gather(x(), &Tensor::zeros([3], DType::I64)?), "gather", "batch size");
     refused(gather(x(), &Tensor::from_vec(vec![0i64, 4], [2])?), "gather", "0..4, got 4");
     refused(gather(x(), &Tensor::from_vec(vec![0i64, -2], [2])?), "gather", "got -2");
@@ -61,11 +49,7 @@ fn options_out_of_range() -> Result<()> {
     refused(knn(x(), x(), usize::MAX, Distance::Squared), "knn", "");
     refused(FarthestPoints::new(0).sample(x()), "farthest points", "k must be at least 1");
     refused(FarthestPoints::new(usize::MAX).sample(x()), "farthest points", "");
-    refused(
-        FarthestPoints::new(1).start(Start::Index(4)).sample(x()),
-        "farthest points",
-        "0..4 for cloud 0, got 4",
-    );
+    refused(FarthestPoints::new(1).start(Start::Index(4)).sample(x()), "farthest points", "0..4 for cloud 0, got 4");
     refused(
         Chamfer::new().point_reduction(PointReduction::Max).loss_with_normals(x(), x(), [x(), x()]),
         "chamfer",
@@ -97,8 +81,7 @@ fn options_out_of_range() -> Result<()> {
 fn clouds_without_an_answer() -> Result<()> {
     let (tape, mut holed) = (Tape::new(), normal([4, 3], 0));
     holed.slice_assign(s![2, 1], f64::NAN)?;
-    let [x, hole, empty] =
-        [normal([4, 3], 0), holed.clone(), normal([0, 3], 0)].map(|points| tape.input(points));
+    let [x, hole, empty] = [normal([4, 3], 0), holed.clone(), normal([0, 3], 0)].map(|points| tape.input(points));
     let faces = |corners: [i64; 3]| Tensor::from_slice(&corners, [1, 3]).unwrap();
     refused(ball_query(x.clone(), hole.clone(), 1, 1.0), "ball_query", "point 2 of cloud 0 of y");
     refused(FarthestPoints::new(1).sample(hole.clone()), "farthest points", "point 2");
@@ -110,10 +93,6 @@ fn clouds_without_an_answer() -> Result<()> {
     refused(Metrics::new(x.clone(), empty.clone()), "metrics", "the truth is empty");
     refused(max_pool(empty.clone()), "max_pool", "empty");
     refused(Sinkhorn::annealed().solve(empty, x.clone()), "sinkhorn", "of x is empty");
-    refused(
-        Emd::exact().weights(Tensor::zeros([4], DType::F64)?, None).solve(x.clone(), x),
-        "emd",
-        "must have mass",
-    );
+    refused(Emd::exact().weights(Tensor::zeros([4], DType::F64)?, None).solve(x.clone(), x), "emd", "must have mass");
     Ok(())
 }

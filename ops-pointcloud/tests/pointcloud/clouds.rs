@@ -32,12 +32,7 @@ pub(crate) fn kinds() -> impl Strategy<Value = Kind> {
 }
 
 pub(crate) fn config(cases: u32) -> ProptestConfig {
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(0),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    }
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(0), failure_persistence: None, ..ProptestConfig::default() }
 }
 
 /// f64 points of the shape `[count, dimension]`.

@@ -3,8 +3,8 @@
 use autograd::check::{GradientCheck, sweep_op_allocations};
 use autograd::{Result, Tape, Tensor, Var};
 use ops_pointcloud::{
-    Batch, BatchReduction, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction,
-    Sinkhorn, ball_query, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh,
+    Batch, BatchReduction, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction, Sinkhorn,
+    ball_query, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh,
 };
 use tensor_core::s;
 
@@ -43,9 +43,7 @@ const LENIENT: [(&str, Function); 11] = [
     }),
     ("emd", |[x, y]| Ok(Emd::exact().solve(left(x), right(y))?.value)),
     ("squared emd", |[x, y]| Ok(Emd::exact().distance(Distance::Squared).solve(left(x), right(y))?.value)),
-    ("sinkhorn", |[x, y]| {
-        Ok(Sinkhorn::converged().blur(2.0).tolerance(1e-12).solve(left(x), right(y))?.value)
-    }),
+    ("sinkhorn", |[x, y]| Ok(Sinkhorn::converged().blur(2.0).tolerance(1e-12).solve(left(x), right(y))?.value)),
     ("rooted sinkhorn", |[x, y]| {
         let sinkhorn = Sinkhorn::converged().distance(Distance::Euclidean).blur(3.0).tolerance(1e-12);
         Ok(sinkhorn.solve(left(x), right(y))?.value)
@@ -148,11 +146,7 @@ fn gathering_has_second_derivatives() -> Result<()> {
 #[test]
 fn mesh_samples_follow_their_vertices() -> Result<()> {
     let faces = Tensor::from_vec(vec![0i64, 1, 2, 1, 2, 3], [2, 3])?;
-    GradientCheck::new()
-        .run([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.points))?;
-    assert!(
-        sweep_op_allocations([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.points))?
-            > 0
-    );
+    GradientCheck::new().run([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.points))?;
+    assert!(sweep_op_allocations([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.points))? > 0);
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use autograd::{Result, Tape, Tensor};
 use ops_pointcloud::{
-    Batch, BatchReduction, Chamfer, Distance, EmptySlots, FarthestPoints, Metrics, PointReduction, Start,
-    ball_query, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh, to_unit_ball,
+    Batch, BatchReduction, Chamfer, Distance, EmptySlots, FarthestPoints, Metrics, PointReduction, Start, ball_query,
+    gather, group, interpolate, knn, max_pool, nndistance, sample_mesh, to_unit_ball,
 };
 use tensor_core::DType;
 
@@ -48,8 +48,7 @@ fn pooling_and_scaling_pass_over_padding() -> Result<()> {
 #[test]
 fn ragged_metrics_count_only_points() -> Result<()> {
     let tape = Tape::new();
-    let (x, y) =
-        (tape.input(tensor(&[0.0, 3.0, 0.0], [1, 3, 1])), tape.input(tensor(&[0.5, 3.0], [1, 2, 1])));
+    let (x, y) = (tape.input(tensor(&[0.0, 3.0, 0.0], [1, 3, 1])), tape.input(tensor(&[0.5, 3.0], [1, 2, 1])));
     let metrics = Metrics::new(Batch::ragged(x, [2]), Batch::ragged(y, [1]))?;
     assert_close(&metrics.f_score(1.0)?.f_score, &[2.0 / 3.0]);
     assert_close(&metrics.f_score(0.5)?.f_score, &[0.0]);
@@ -93,10 +92,8 @@ fn empty_clouds_and_batches_give_zeros() -> Result<()> {
         let tape = Tape::new();
         let (x, y) = (tape.watch(normal([batch, n, 3], 0)), tape.watch(normal([batch, m, 3], 1)));
         let [from_x, from_y] = nndistance(x.clone(), y.clone())?;
-        let several =
-            [knn(x.clone(), y.clone(), 2, Distance::Squared)?, ball_query(x.clone(), y.clone(), 2, 9.0)?];
-        let mut results =
-            vec![interpolate(x.clone(), y.clone(), y.clone(), 3)?, gather(y.clone(), &from_x.indices)?];
+        let several = [knn(x.clone(), y.clone(), 2, Distance::Squared)?, ball_query(x.clone(), y.clone(), 2, 9.0)?];
+        let mut results = vec![interpolate(x.clone(), y.clone(), y.clone(), 3)?, gather(y.clone(), &from_x.indices)?];
         for found in [from_x, from_y].into_iter().chain(several) {
             assert!(found.indices.to_vec::<i64>()?.iter().all(|&index| index == -1));
             results.push(found.distances);
@@ -121,8 +118,7 @@ fn empty_clouds_and_batches_give_zeros() -> Result<()> {
 fn a_tie_for_the_largest_term_goes_to_x_and_the_lowest_index() -> Result<()> {
     let tape = Tape::new();
     let (x, y) = (tape.watch(tensor(&[0.0, 10.0], [2, 1])), tape.watch(tensor(&[11.0, 1.0], [2, 1])));
-    let gradients =
-        Chamfer::new().point_reduction(PointReduction::Max).loss(x.clone(), y.clone())?.backward()?;
+    let gradients = Chamfer::new().point_reduction(PointReduction::Max).loss(x.clone(), y.clone())?.backward()?;
     assert_close(&gradients.of(&x)?, &[-2.0, 0.0]);
     assert_close(&gradients.of(&y)?, &[0.0, 2.0]);
     Ok(())

@@ -15,8 +15,7 @@ fn dimensions() -> impl Strategy<Value = usize> {
 
 fn pair<T: Float>(kinds: [Kind; 2], sizes: [usize; 2], dimension: usize, seed: u64) -> Result<[Tensor; 2]> {
     let mut random = RandomStream::new(seed);
-    let mut make =
-        |side: usize| cloud(kinds[side], [sizes[side], dimension], &mut random)?.to_dtype(T::DTYPE);
+    let mut make = |side: usize| cloud(kinds[side], [sizes[side], dimension], &mut random)?.to_dtype(T::DTYPE);
     Ok([make(0)?, make(1)?])
 }
 
@@ -41,12 +40,9 @@ fn check_nearest<T: Float>(clouds: [Tensor; 2], step: usize) -> Result<()> {
         points[side].iter().step_by(step).map(|query| nearest(distance, query, &points[1 - side])).collect()
     };
     let squared = [expected(0, Distance::Squared), expected(1, Distance::Squared)];
-    let manhattan: Vec<T> =
-        expected(0, Distance::Manhattan).into_iter().map(|(distance, _)| distance).collect();
+    let manhattan: Vec<T> = expected(0, Distance::Manhattan).into_iter().map(|(distance, _)| distance).collect();
     for level in simd::levels() {
-        for (found, expected) in
-            simd::with_level(level, || nndistance(x.clone(), y.clone()))?.iter().zip(&squared)
-        {
+        for (found, expected) in simd::with_level(level, || nndistance(x.clone(), y.clone()))?.iter().zip(&squared) {
             assert_eq!(&slots::<T>(found)?.into_iter().step_by(step).collect::<Vec<_>>(), expected);
         }
         let chamfer = Chamfer::new().distance(Distance::Manhattan).single_directional(true);
@@ -65,19 +61,11 @@ fn check_several<T: Float>(clouds: [Tensor; 2], k: usize, distance: Distance) ->
         let mut sorted: Vec<_> = all(distance, query, &targets).collect();
         sorted.sort_by(|a, b| a.partial_cmp(b).unwrap());
         nearest.extend(first_k(sorted));
-        within.extend(first_k(
-            all(Distance::Squared, query, &targets).filter(|(d, _)| d.as_f64() < 0.25).collect(),
-        ));
+        within.extend(first_k(all(Distance::Squared, query, &targets).filter(|(d, _)| d.as_f64() < 0.25).collect()));
     }
     for level in simd::levels() {
-        assert_eq!(
-            slots::<T>(&simd::with_level(level, || knn(x.clone(), y.clone(), k, distance))?)?,
-            nearest
-        );
-        assert_eq!(
-            slots::<T>(&simd::with_level(level, || ball_query(x.clone(), y.clone(), k, 0.5))?)?,
-            within
-        );
+        assert_eq!(slots::<T>(&simd::with_level(level, || knn(x.clone(), y.clone(), k, distance))?)?, nearest);
+        assert_eq!(slots::<T>(&simd::with_level(level, || ball_query(x.clone(), y.clone(), k, 0.5))?)?, within);
     }
     Ok(())
 }
@@ -95,10 +83,7 @@ fn check_farthest<T: Float>(cloud: Tensor, k: usize) -> Result<()> {
     }
     for level in simd::levels() {
         let sampler = FarthestPoints::new(k).start(Start::Index(start));
-        assert_eq!(
-            simd::with_level(level, || sampler.sample(tape.input(cloud.clone())))?.to_vec::<i64>()?,
-            expected
-        );
+        assert_eq!(simd::with_level(level, || sampler.sample(tape.input(cloud.clone())))?.to_vec::<i64>()?, expected);
     }
     Ok(())
 }

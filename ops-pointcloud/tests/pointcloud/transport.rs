@@ -18,8 +18,7 @@ fn hungarian(size: usize, cost: impl Fn(usize, usize) -> f64) -> f64 {
     // The last column is where each row starts.
     let (mut u, mut v, mut owner) = (vec![0.0; size], vec![0.0; size + 1], vec![None; size + 1]);
     for row in 0..size {
-        let (mut slack, mut way, mut seen) =
-            (vec![f64::INFINITY; size], vec![size; size], vec![false; size + 1]);
+        let (mut slack, mut way, mut seen) = (vec![f64::INFINITY; size], vec![size; size], vec![false; size + 1]);
         let mut column = size;
         owner[size] = Some(row);
         while let Some(i) = owner[column] {
@@ -125,13 +124,9 @@ fn emd_does_not_depend_on_threads_or_instructions() -> Result<()> {
 
 #[test]
 fn running_out_of_phases_is_an_error_with_the_bounds() {
-    let error =
-        plan(&Emd::approximate().max_phases(1), &normal([200, 3], 0), &normal([200, 3], 1)).unwrap_err();
+    let error = plan(&Emd::approximate().max_phases(1), &normal([200, 3], 0), &normal([200, 3], 1)).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Numerical);
-    assert!(
-        error.to_string().starts_with("emd: after 1 phases the distance is only known to lie between"),
-        "{error}"
-    );
+    assert!(error.to_string().starts_with("emd: after 1 phases the distance is only known to lie between"), "{error}");
 }
 
 #[test]
@@ -140,10 +135,7 @@ fn a_ragged_batch_is_its_pairs_alone() -> Result<()> {
         (Tape::inference(), normal([2, 9, 3], 0), normal([2, 7, 3], 1), normal([2, 9], 2).abs()?);
     let values = |x: Batch<_>, y: Batch<_>, weights: Tensor| {
         let emd = Emd::exact().weights(weights.clone(), None).solve(x.clone(), y.clone())?.value;
-        Tensor::stack(
-            &[emd.value(), Sinkhorn::annealed().weights(weights, None).solve(x, y)?.value.value()],
-            -1,
-        )
+        Tensor::stack(&[emd.value(), Sinkhorn::annealed().weights(weights, None).solve(x, y)?.value.value()], -1)
     };
     let together = values(
         Batch::ragged(tape.input(x.clone()), [4, 9]),
@@ -152,8 +144,7 @@ fn a_ragged_batch_is_its_pairs_alone() -> Result<()> {
     )?;
     for (pair, [n, m]) in [[4, 7], [9, 2]].into_iter().enumerate() {
         let part = |all: &Tensor, length: usize| all.select(0, pair)?.narrow(0, ..length);
-        let alone =
-            values(tape.input(part(&x, n)?).into(), tape.input(part(&y, m)?).into(), part(&weights, n)?)?;
+        let alone = values(tape.input(part(&x, n)?).into(), tape.input(part(&y, m)?).into(), part(&weights, n)?)?;
         assert_close(&together.select(0, pair)?, &alone.to_vec()?);
     }
     Ok(())
@@ -163,8 +154,7 @@ fn a_ragged_batch_is_its_pairs_alone() -> Result<()> {
 fn dense_annealed(x: &Tensor, y: &Tensor, blur: f64) -> Result<f64> {
     let both = Tensor::cat(&[x, y], 0)?;
     let diameter: f64 = (both.max_over(0)? - both.min_over(0)?)?.norm()?.item()?;
-    let halved =
-        std::iter::successors(Some(diameter), |blur| Some(blur / 2.0)).take_while(|&step| step > blur);
+    let halved = std::iter::successors(Some(diameter), |blur| Some(blur / 2.0)).take_while(|&step| step > blur);
     let pairs = [(x, y), (y, x), (x, x), (y, y)];
     let costs = pairs.map(|(a, b)| ((a.unsqueeze(1)? - b)?.square()?.sum_over(-1)? / 2.0)?.contiguous());
     let costs: Vec<Tensor> = costs.into_iter().collect::<Result<_>>()?;
@@ -212,8 +202,7 @@ fn sinkhorn_matches_dense_updates_on_every_instruction_set() -> Result<()> {
 fn sinkhorn_reports_the_error_that_it_reached() -> Result<()> {
     let tape = Tape::inference();
     let solve = |sinkhorn: Sinkhorn| {
-        let divergence =
-            sinkhorn.blur(0.3).solve(tape.input(normal([40, 3], 0)), tape.input(normal([50, 3], 1)))?;
+        let divergence = sinkhorn.blur(0.3).solve(tape.input(normal([40, 3], 0)), tape.input(normal([50, 3], 1)))?;
         Result::<_>::Ok(divergence.convergence[0])
     };
     let (full, short) = (solve(Sinkhorn::converged())?, solve(Sinkhorn::converged().max_iterations(2))?);

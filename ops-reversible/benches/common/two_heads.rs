@@ -17,9 +17,8 @@ impl TwoHeads {
         let mut conv = |width| Conv::new(width, width, [1, 1], ConvOptions::new(), random);
         let trunk = conv(2)?;
         // The report's training diverges, which the drift check would stop.
-        let mut head = || -> Result<_> {
-            Ok(Sequence::new().then(Additive::new(conv(1)?, conv(1)?)).without_drift_check())
-        };
+        let mut head =
+            || -> Result<_> { Ok(Sequence::new().then(Additive::new(conv(1)?, conv(1)?)).without_drift_check()) };
         Ok(Self { conv: trunk, rev1: head()?, rev2: head()? })
     }
 

@@ -39,17 +39,14 @@ impl Layer for Inner {
 }
 
 fn layer(case: &Case, name: &str, details: &str, prefix: &str) -> Result<Box<dyn Layer>> {
-    let shape =
-        |tensor: &str| case.stored(&format!("{prefix}.{tensor}")).map(|tensor| tensor.shape().clone());
+    let shape = |tensor: &str| case.stored(&format!("{prefix}.{tensor}")).map(|tensor| tensor.shape().clone());
     let (random, has_bias) = (&mut RandomStream::new(0), shape("bias").is_ok());
     Ok(match name.trim_end_matches(char::is_numeric) {
         "relu" => Box::new(Activation::Relu),
         "leaky_relu" => Box::new(Activation::LeakyRelu(number(details, "")?)),
         "tanh" => Box::new(Activation::Tanh),
         "gelu" => Box::new(if details.contains("tanh") { Activation::GeluTanh } else { Activation::Gelu }),
-        "attn" => {
-            Box::new(MultiHeadAttention::new(shape("out_proj.weight")?[0], case.option("heads")?, random)?)
-        }
+        "attn" => Box::new(MultiHeadAttention::new(shape("out_proj.weight")?[0], case.option("heads")?, random)?),
         "fc" => {
             let [outputs, inputs] = shape("weight")?.to_array()?;
             let linear = Linear::new(inputs, outputs, random)?;

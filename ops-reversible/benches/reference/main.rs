@@ -20,9 +20,7 @@ type Named = Vec<(String, Param)>;
 fn main() -> ExitCode {
     harness::run_reference(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures"), |case| {
         match case.text("op") {
-            Some("reversible_sequence") => {
-                [false, true].into_iter().try_for_each(|plain| sequence(case, plain))?
-            }
+            Some("reversible_sequence") => [false, true].into_iter().try_for_each(|plain| sequence(case, plain))?,
             Some("two_heads") => one_head_used(case)?,
             Some("two_heads_sgd") => one_head_trained(case)?,
             _ => return Ok(Verdict::Unknown),

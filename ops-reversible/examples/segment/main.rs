@@ -52,16 +52,14 @@ fn run(Arguments { files, steps, output }: Arguments) -> Result<()> {
         _ => Subject::phantom(&mut random)?,
     };
     std::fs::create_dir_all(&output).context(output.display())?;
-    let design =
-        Design { inputs: 1, classes: CLASSES, widths: [16, 32, 64, 96, 128], blocks: 1, is_plain: false };
+    let design = Design { inputs: 1, classes: CLASSES, widths: [16, 32, 64, 96, 128], blocks: 1, is_plain: false };
     let model = UNet::new(&design, &mut random)?;
     let slab = subject.held_out();
     println!("{} params; slices {slab:?} of {} are held out", model.param_count(), subject.scan.shape());
 
     train(&model, &subject, steps, &mut random)?;
     let labels = predict(&model, &subject.scan)?;
-    let [found, truth] =
-        [&labels, &subject.labels].map(|labels| labels.narrow(2, slab.clone())?.to_vec::<u8>());
+    let [found, truth] = [&labels, &subject.labels].map(|labels| labels.narrow(2, slab.clone())?.to_vec::<u8>());
     let (found, truth) = (found?, truth?);
     let [grey, white] = [1, 2].map(|class| dice(&found, &truth, class));
     println!("Dice on the held-out slices: grey matter {grey:.3}, white matter {white:.3}");
@@ -81,8 +79,7 @@ fn run(Arguments { files, steps, output }: Arguments) -> Result<()> {
 
 fn train(model: &UNet, subject: &Subject, steps: usize, random: &mut RandomStream) -> Result<()> {
     let mut optimizer = Adam::new(model, RATE).weight_decay(1e-5);
-    let style =
-        ProgressStyle::with_template("{wide_bar} {pos}/{len} {eta} {msg}").expect("the template is valid");
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {eta} {msg}").expect("the template is valid");
     let bar = ProgressBar::new(steps as u64).with_style(style);
     for step in (0..steps).progress_with(bar.clone()) {
         let ((patches, targets), tape) = (subject.batch(BATCH, random)?, Tape::new());
@@ -101,8 +98,7 @@ fn train(model: &UNet, subject: &Subject, steps: usize, random: &mut RandomStrea
 fn predict(model: &UNet, scan: &Tensor) -> Result<Tensor> {
     let starts = |side: usize| (0..side).step_by(PATCH).map(move |start| start.min(side - PATCH));
     let [width, height, depth] = scan.shape().to_array()?;
-    let corners =
-        starts(width).flat_map(|x| starts(height).flat_map(move |y| starts(depth).map(move |z| [x, y, z])));
+    let corners = starts(width).flat_map(|x| starts(height).flat_map(move |y| starts(depth).map(move |z| [x, y, z])));
     let mut labels = Tensor::zeros(scan.shape(), DType::U8)?;
     for [x, y, z] in corners.collect::<Vec<_>>().into_iter().progress() {
         let (tape, place) = (Tape::inference(), s![x..x + PATCH, y..y + PATCH, z..z + PATCH]);

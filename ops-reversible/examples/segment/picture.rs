@@ -21,8 +21,7 @@ pub(crate) fn write(path: &Path, subject: &Subject, found: &Tensor, slice: usize
         let classes = view(labels)?.to_dtype(DType::I64)?.reshape([height * width])?;
         palette.index_select(0, &classes)?.reshape([height, width, 3])
     };
-    let panels =
-        [grey.unsqueeze(2)?.expand([height, width, 3])?, coloured(&subject.labels)?, coloured(found)?];
+    let panels = [grey.unsqueeze(2)?.expand([height, width, 3])?, coloured(&subject.labels)?, coloured(found)?];
     let pixels = Tensor::cat(&panels, 1)?.to_vec::<u8>()?;
     write_atomically(path, |file| {
         let mut encoder = png::Encoder::new(file, 3 * width as u32, height as u32);

@@ -28,11 +28,7 @@ impl Subject {
         let mask = |path: &Path| -> Result<Tensor> {
             let map = read_volume(path)?.data;
             let (expected, got, path) = (data.shape(), map.shape(), path.display());
-            ensure!(
-                expected == got,
-                Shape,
-                "{path}: the map must have the scan's shape {expected}, got {got}"
-            );
+            ensure!(expected == got, Shape, "{path}: the map must have the scan's shape {expected}, got {got}");
             map.greater((map.max()? * 0.5)?)?.to_dtype(DType::U8)
         };
         let (grey, white) = (mask(grey)?, mask(white)?);
@@ -43,8 +39,7 @@ impl Subject {
     pub(crate) fn phantom(random: &mut RandomStream) -> Result<Self> {
         const SIDE: usize = 96;
         let label = |index: usize| {
-            let [x, y, z] =
-                [index / SIDE / SIDE, index / SIDE % SIDE, index % SIDE].map(|at| at as f64 / 48.0 - 1.0);
+            let [x, y, z] = [index / SIDE / SIDE, index / SIDE % SIDE, index % SIDE].map(|at| at as f64 / 48.0 - 1.0);
             let radius = x.hypot(0.9 * y).hypot(z);
             let folds = 0.12 * (13.0 * x).sin() * (11.0 * y).cos() + 0.05 * (15.0 * z).sin();
             u8::from(radius + 0.3 * folds < 0.85) + u8::from(radius + folds < 0.6)
@@ -67,11 +62,7 @@ impl Subject {
         );
         let bright = scan.masked_select(&scan.greater(scan.mean()?)?)?.mean()?.item::<f64>()?;
         ensure!(bright > 0.0, Argument, "the volume has no bright voxels");
-        Ok(Self {
-            scan: ((scan * (3.0 / bright))? - 3.0)?.contiguous()?,
-            labels: labels.contiguous()?,
-            geometry,
-        })
+        Ok(Self { scan: ((scan * (3.0 / bright))? - 3.0)?.contiguous()?, labels: labels.contiguous()?, geometry })
     }
 
     /// The middle sixth of the last axis, which no training patch touches.
@@ -99,11 +90,7 @@ impl Subject {
         let mut corner = [0; 3];
         for _ in 0..6 {
             let mut up_to = |last: usize| (random.next_f64() * (last + 1) as f64) as usize;
-            let z = if up_to(1) == 0 {
-                up_to(slab.start - PATCH)
-            } else {
-                slab.end + up_to(depth - slab.end - PATCH)
-            };
+            let z = if up_to(1) == 0 { up_to(slab.start - PATCH) } else { slab.end + up_to(depth - slab.end - PATCH) };
             corner = [up_to(width - PATCH), up_to(height - PATCH), z];
             let [x, y, z] = corner.map(|start| start + PATCH / 2);
             if self.labels.slice(s![x, y, z])?.item::<u8>()? > 0 {

@@ -38,10 +38,8 @@ impl Half {
         conditions: &[Var<'t>],
     ) -> Result<Change<'t>> {
         let (given, length) = (source.shape().clone(), target.shape()[axis]);
-        let output =
-            self.function.forward_with(source, conditions).context(format_args!("on the shape {given}"))?;
-        let expected =
-            target.shape().replace_axis(axis, &[if self.log_scale.is_some() { 2 * length } else { length }]);
+        let output = self.function.forward_with(source, conditions).context(format_args!("on the shape {given}"))?;
+        let expected = target.shape().replace_axis(axis, &[if self.log_scale.is_some() { 2 * length } else { length }]);
         ensure!(
             *output.shape() == expected,
             Shape,
@@ -52,8 +50,7 @@ impl Half {
         let Some(log_scale) = &self.log_scale else {
             return Ok(Change { shift: output, log_scale: None, axis });
         };
-        let (log_scale, shift) =
-            (log_scale(output.clone().narrow(axis, ..length)?)?, output.narrow(axis, length..)?);
+        let (log_scale, shift) = (log_scale(output.clone().narrow(axis, ..length)?)?, output.narrow(axis, length..)?);
         let (expected, got) = (target.shape(), log_scale.shape());
         ensure!(expected == got, Shape, "the log-scale must keep the shape {expected}, got {got}");
         Ok(Change { shift, log_scale: Some(log_scale), axis })
@@ -73,13 +70,10 @@ impl<'t> Change<'t> {
             return Ok((if call.is_inverse { target - self.shift } else { self.shift + target }?, None));
         };
         let log_scale = if call.is_inverse { (-log_scale)? } else { log_scale };
-        let log_determinant = call
-            .wants_log_determinant
-            .then(|| log_scale.clone().sum_over(1..log_scale.rank()))
-            .transpose()?;
+        let log_determinant =
+            call.wants_log_determinant.then(|| log_scale.clone().sum_over(1..log_scale.rank())).transpose()?;
         let scale = log_scale.exp()?;
-        let result =
-            if call.is_inverse { (target - self.shift) * scale } else { scale * target + self.shift };
+        let result = if call.is_inverse { (target - self.shift) * scale } else { scale * target + self.shift };
         Ok((result?, log_determinant))
     }
 }

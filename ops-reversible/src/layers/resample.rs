@@ -112,19 +112,13 @@ impl Resample {
         };
         let matrix = Tensor::from_fn([side, side], |entry| sign(entry) / (side as f64).sqrt())?;
         let matrix = x.tape().input(matrix.to_dtype(x.dtype())?.to_device(x.device())?);
-        matrix
-            .matmul(x.reshape([shape[0], shape[1] / side, side, shape[2..].iter().product()])?)?
-            .reshape(shape)
+        matrix.matmul(x.reshape([shape[0], shape[1] / side, side, shape[2..].iter().product()])?)?.reshape(shape)
     }
 }
 
 invertible_by_run!(Resample, "resample");
 
 fn ensure_axes(axes: usize) -> Result<()> {
-    ensure!(
-        (1..=3).contains(&axes),
-        Argument,
-        "resample: there must be one to three spatial axes, got {axes}"
-    );
+    ensure!((1..=3).contains(&axes), Argument, "resample: there must be one to three spatial axes, got {axes}");
     Ok(())
 }

@@ -95,9 +95,7 @@ impl Sequence {
         let (mut stages, mut keeps_next) = (Vec::new(), false);
         for (index, layer) in self.layers.iter().enumerate() {
             keeps_next |= index > 0 && self.keep_every.is_some_and(|period| index % period == 0);
-            for mut stage in
-                layer.stages().unwrap_or_else(|| vec![Stage::new(Step::Whole(Arc::clone(layer)))])
-            {
+            for mut stage in layer.stages().unwrap_or_else(|| vec![Stage::new(Step::Whole(Arc::clone(layer)))]) {
                 stage.path.insert(0, index);
                 stage.keeps_input |= std::mem::take(&mut keeps_next);
                 stages.push(stage);

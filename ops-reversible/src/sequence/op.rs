@@ -54,11 +54,7 @@ impl Op for Reversible {
     type Out = Many;
     type Saved = ReversibleSaved;
 
-    fn forward(
-        self,
-        mut conditions: Vec<Tensor>,
-        cx: &mut Forward,
-    ) -> Result<(Vec<Tensor>, ReversibleSaved)> {
+    fn forward(self, mut conditions: Vec<Tensor>, cx: &mut Forward) -> Result<(Vec<Tensor>, ReversibleSaved)> {
         let (Self { stages, call, drift }, x) = (self, conditions.remove(0));
         ensure_float(&x)?;
         let (mut state, mut total, mut stretches) = (State::whole(x), None, Vec::<Stretch>::new());
@@ -102,8 +98,7 @@ impl Op for Reversible {
         let needs_inputs = (0..=conditions.len()).any(|input| cx.needs(input));
         let idle = records().take_while(|record| !needs_inputs && !cx.needs_params(&record.replay)).count();
 
-        let (mut cotangent, of_log_determinant) =
-            (cotangents.remove(0).map(State::whole), cotangents.pop().flatten());
+        let (mut cotangent, of_log_determinant) = (cotangents.remove(0).map(State::whole), cotangents.pop().flatten());
         let mut rewind = Rewind::new(call, conditions, of_log_determinant);
         for Stretch { input, records, output } in stretches.into_iter().rev() {
             if left <= idle {

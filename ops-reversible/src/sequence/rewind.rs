@@ -101,8 +101,7 @@ impl Rewind {
         let (call, mut rebuilt, mut leaf) = (self.call, None, None);
         _ = self.replay(record, cx, |_, tape, conditions| {
             let y = tape.input(state.into_whole()?);
-            rebuilt =
-                Some(tape.unrecorded(|| run_whole(layer, y, conditions, call.undoing()))?.0.value().clone());
+            rebuilt = Some(tape.unrecorded(|| run_whole(layer, y, conditions, call.undoing()))?.0.value().clone());
             Ok(Vec::new())
         })?;
         let (x, expected) = (cx.saved(rebuilt)?, &record.input_shape);
@@ -128,8 +127,7 @@ impl Rewind {
         let mut leaves: Vec<Option<Leaf>> = Vec::new();
         let mut gradients = cx.replay(&record.replay, |tape| {
             let conditions = self.conditions.iter().zip(needs);
-            let conditions: Vec<Var> =
-                conditions.map(|(value, needs)| watch_if(needs, tape, value.clone())).collect();
+            let conditions: Vec<Var> = conditions.map(|(value, needs)| watch_if(needs, tape, value.clone())).collect();
             leaves.extend(conditions.iter().map(Var::leaf));
             tape.backward_from(work(self, tape, &conditions)?)
         })?;
@@ -140,10 +138,7 @@ impl Rewind {
     }
 
     fn seeds<'t>(&self, (output, log_determinant): Mapped<'t>, of_output: Tensor) -> Seeds<'t> {
-        [(output, of_output)]
-            .into_iter()
-            .chain(log_determinant.zip(self.of_log_determinant.clone()))
-            .collect()
+        [(output, of_output)].into_iter().chain(log_determinant.zip(self.of_log_determinant.clone())).collect()
     }
 }
 

@@ -37,11 +37,7 @@ impl Builder {
         }
         layers.push(Conv::new(inputs, outputs, [3], ConvOptions::new().padding(1), &mut self.random)?);
         let layers = Conditioned(layers.then(Activation::Tanh));
-        Ok(if self.below(6) == 0 && !self.is_plain {
-            Box::new(Checkpointed::new(layers))
-        } else {
-            Box::new(layers)
-        })
+        Ok(if self.below(6) == 0 && !self.is_plain { Box::new(Checkpointed::new(layers)) } else { Box::new(layers) })
     }
 
     fn coupling(&mut self, channels: usize, depth: usize) -> Result<Arc<dyn Invertible>> {
@@ -50,9 +46,7 @@ impl Builder {
         Ok(match self.below(6) {
             0 => Arc::new(Additive::without_g(self.inner(b, a, depth)?).split_at(a)),
             1 => Arc::new(Affine::without_g(self.inner(b, 2 * a, depth)?).split_at(a)),
-            2 => {
-                Arc::new(Affine::new(self.inner(b, 2 * a, depth)?, self.inner(a, 2 * b, depth)?).split_at(a))
-            }
+            2 => Arc::new(Affine::new(self.inner(b, 2 * a, depth)?, self.inner(a, 2 * b, depth)?).split_at(a)),
             3 => Arc::new(Additive::new(self.inner(channels, channels, 2)?, Activation::Tanh).axis(-1)),
             _ => Arc::new(Additive::new(self.inner(b, a, depth)?, self.inner(a, b, depth)?).split_at(a)),
         })
@@ -110,16 +104,12 @@ fn step(seed: u64, is_plain: bool) -> Result<Vec<(String, Tensor)>> {
         }
     }
     let gradients = tape.backward_from(seeds)?;
-    let or_zero =
-        |gradient: Option<&Tensor>, of: &Tensor| gradient.cloned().map_or_else(|| of.full_like(0.0), Ok);
+    let or_zero = |gradient: Option<&Tensor>, of: &Tensor| gradient.cloned().map_or_else(|| of.full_like(0.0), Ok);
     results.push(("dx".to_owned(), or_zero(gradients.get(&x), x.value())?));
     results.push(("d gain".to_owned(), or_zero(gradients.get(&gain), gain.value())?));
     results.push(("the next random number".to_owned(), tape.random().uniform([1], DType::F64)?));
     for (name, param) in model.named_params() {
-        assert!(
-            param.is_trainable() || gradients.get(&param).is_none(),
-            "seed {seed}: `{name}` got a gradient"
-        );
+        assert!(param.is_trainable() || gradients.get(&param).is_none(), "seed {seed}: `{name}` got a gradient");
         results.push((format!("d {name}"), or_zero(gradients.get(&param), &param.value())?));
         results.push((name, param.value()));
     }

@@ -49,9 +49,7 @@ fn gradients(model: &Sequence, x: &Tensor) -> Result<Gradients> {
 
 fn outcome(model: &Sequence, x: &Tensor) -> Outcome {
     static LISTEN: std::sync::Once = std::sync::Once::new();
-    LISTEN.call_once(|| {
-        tracing::subscriber::set_global_default(Listener).expect("there is no other subscriber")
-    });
+    LISTEN.call_once(|| tracing::subscriber::set_global_default(Listener).expect("there is no other subscriber"));
     WARNINGS.set(0);
     match gradients(model, x) {
         Ok(_) if WARNINGS.get() == 0 => Outcome::Silent,
@@ -72,8 +70,7 @@ struct Family {
     is_affine: bool,
 }
 
-const NORMED: Family =
-    Family { has_norm: true, activation: Activation::LeakyRelu(0.01), gain: 1.0, is_affine: false };
+const NORMED: Family = Family { has_norm: true, activation: Activation::LeakyRelu(0.01), gain: 1.0, is_affine: false };
 const SMOOTH: Family = Family { activation: Activation::Silu, ..NORMED };
 const BARE: Family = Family { has_norm: false, activation: Activation::Relu, ..NORMED };
 const AFFINE: Family = Family { is_affine: true, ..NORMED };
@@ -84,8 +81,7 @@ impl Family {
         let mut inner = || -> Result<Sequential> {
             let conv = Conv::new(8, outputs, [3, 3], ConvOptions::new().padding(1), &mut random)?;
             conv.weight.set((conv.weight.value() * self.gain)?)?;
-            let start =
-                if self.has_norm { Sequential::new().then(GroupNorm::new(4, 8)?) } else { Sequential::new() };
+            let start = if self.has_norm { Sequential::new().then(GroupNorm::new(4, 8)?) } else { Sequential::new() };
             Ok(start.then(self.activation).then(conv))
         };
         let block = |_| -> Result<Box<dyn Invertible>> {
@@ -105,8 +101,7 @@ fn the_outcome_follows_the_real_error() -> Result<()> {
     let (x, strong, weak) = (input()?, Family { gain: 4.0, ..NORMED }, Family { gain: 0.1, ..AFFINE });
     let silent = [(NORMED, 256), (SMOOTH, 64), (strong, 16), (BARE, 16), (weak, 64)];
     let warned = [(strong, 256), (BARE, 64), (AFFINE, 16)];
-    for (cases, errors, want) in
-        [(&silent[..], 0.0..1e-4, Outcome::Silent), (&warned[..], 1e-4..1e-2, Outcome::Warned)]
+    for (cases, errors, want) in [(&silent[..], 0.0..1e-4, Outcome::Silent), (&warned[..], 1e-4..1e-2, Outcome::Warned)]
     {
         for &(family, blocks) in cases {
             let (model, tape) = (family.build(blocks)?, Tape::inference());
@@ -114,8 +109,7 @@ fn the_outcome_follows_the_real_error() -> Result<()> {
             let got = outcome(&model, &x);
             // The estimate is good to a factor of about two, and rounding differs between processors, so a case
             // that comes near a limit may fall on either side.
-            let is_near_a_limit =
-                [errors.start, errors.end].iter().any(|limit| (0.4..2.5).contains(&(error / limit)));
+            let is_near_a_limit = [errors.start, errors.end].iter().any(|limit| (0.4..2.5).contains(&(error / limit)));
             assert!(
                 errors.contains(&error) && got == want || is_near_a_limit,
                 "{blocks} of {family:?}: {error:e}, {got:?}"
@@ -145,8 +139,7 @@ fn keeping_inputs_cures_what_would_fail() -> Result<()> {
 
 #[test]
 fn a_wrong_inverse_is_caught_at_limits_that_can_be_set_and_warns_once() -> Result<()> {
-    let (x, faulty) =
-        (normal(&[4, 64], 0)?, |fault| Scale::new(0.5, fault).map(|layer| Sequence::new().then(layer)));
+    let (x, faulty) = (normal(&[4, 64], 0)?, |fault| Scale::new(0.5, fault).map(|layer| Sequence::new().then(layer)));
     assert_eq!(outcome(&faulty(1e-5)?, &x), Outcome::Silent);
     assert_eq!(outcome(&faulty(0.1)?, &x), Outcome::Failed);
     assert_eq!(outcome(&faulty(f64::NAN)?.drift_limits(1.0, f64::INFINITY)?, &x), Outcome::Failed);
@@ -161,10 +154,7 @@ fn a_wrong_inverse_is_caught_at_limits_that_can_be_set_and_warns_once() -> Resul
 fn an_input_of_zeros_and_a_forward_pass_that_overflows_are_not_drift() -> Result<()> {
     let zeros = Tensor::zeros([2, 16, 4, 4], DType::F32)?;
     assert_eq!(outcome(&BARE.build(4)?, &zeros), Outcome::Silent);
-    assert_eq!(
-        outcome(&Sequence::new().then(Additive::without_g(Activation::Tanh)), &zeros),
-        Outcome::Silent
-    );
+    assert_eq!(outcome(&Sequence::new().then(Additive::without_g(Activation::Tanh)), &zeros), Outcome::Silent);
     let overflowing = Sequence::new().then(Additive::without_g(from_fn(|x| x + f64::INFINITY)));
     assert_eq!(outcome(&overflowing, &zeros), Outcome::Silent);
     Ok(())

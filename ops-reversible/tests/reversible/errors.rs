@@ -42,11 +42,7 @@ fn a_bad_layer_is_named_with_the_shapes_in_both_modes() -> Result<()> {
         (Arc::new(block().split_at(1)), &[2, 3], &[", F: ", "exactly the shape [2, 1], got [2, 2]"]),
         (Arc::new(block().split_at(2)), &[2, 3], &[", F: ", "exactly the shape [2, 2], got [2, 1]"]),
         (Arc::new(Affine::new(Tanh, Tanh)), &[2, 4], &["exactly the shape [2, 4], got [2, 2]"]),
-        (
-            Arc::new(Additive::new(Tanh, dense(3, 3, &mut RandomStream::new(0))?)),
-            &[2, 4],
-            &[", G: ", "[2, 2]"],
-        ),
+        (Arc::new(Additive::new(Tanh, dense(3, 3, &mut RandomStream::new(0))?)), &[2, 4], &[", G: ", "[2, 2]"]),
         (Arc::new(block().axis(0)), &[2, 4], &["split on axis 0", "[1, 4]"]),
         (Arc::new(Resample::down([2, 3])?), &[1, 1, 4, 4], &["[2, 3] must divide", "[1, 1, 4, 4]"]),
         (Arc::new(Resample::haar_up(1)?), &[1, 3, 4], &["must divide the channels", "[1, 3, 4]"]),
@@ -77,14 +73,8 @@ fn bad_options_and_states_are_refused() -> Result<()> {
     assert_fails(Resample::haar_down(usize::MAX), &["one to three"]);
 
     let (tape, model) = (Tape::new(), Sequence::new().then(Additive::new(Tanh, Tanh)));
-    assert_fails(
-        model.forward(tape.input(Tensor::ones([2, 4], DType::I64)?)),
-        &["f32 or f64, got i64", "[2, 4]"],
-    );
-    assert_fails(
-        Sequence::new().forward_with_log_determinant(tape.input(normal(&[], 0)?), &[]),
-        &["axis of samples"],
-    );
+    assert_fails(model.forward(tape.input(Tensor::ones([2, 4], DType::I64)?)), &["f32 or f64, got i64", "[2, 4]"]);
+    assert_fails(Sequence::new().forward_with_log_determinant(tape.input(normal(&[], 0)?), &[]), &["axis of samples"]);
 
     let permutation = Permutation::new(&[0, 1])?;
     permutation.named_params()[0].1.set(Tensor::from_vec(vec![1i64, 1], [2])?)?;
@@ -112,8 +102,7 @@ fn a_failure_in_either_pass_frees_everything_and_the_next_step_is_right() -> Res
         x.sin()
     });
     let random = &mut RandomStream::new(0);
-    let model =
-        small_flow(random)?.then(Additive::new(dense(2, 2, random)?, fragile)).then(small_flow(random)?);
+    let model = small_flow(random)?.then(Additive::new(dense(2, 2, random)?, fragile)).then(small_flow(random)?);
     let step = || model.forward(Tape::new().input(normal(&[3, 4], 0)?))?.square()?.sum()?.backward();
     let want = step()?;
     for calls in [0, 1] {

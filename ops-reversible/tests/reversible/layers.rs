@@ -26,8 +26,7 @@ fn couplings_follow_their_formulas() -> Result<()> {
     for (coupling, log_scale) in
         [(Affine::without_g(f), ((&s / 2.0)?.tanh()? * 2.0)?), (replaced, (s.atan()? * 1.272)?)]
     {
-        let (y, log_determinant) =
-            Sequence::new().then(coupling).forward_with_log_determinant(x.clone(), &[])?;
+        let (y, log_determinant) = Sequence::new().then(coupling).forward_with_log_determinant(x.clone(), &[])?;
         assert_close(y.value(), Var::cat([(&a * log_scale.clone().exp()? + &t)?, b.clone()], 1)?.value())?;
         assert_close(log_determinant.value(), log_scale.sum_over(1)?.value())?;
     }
@@ -55,10 +54,7 @@ fn log_determinant_of(matrix: &Tensor) -> Result<f64> {
 fn inverses_undo_and_log_determinants_are_those_of_the_jacobian() -> Result<()> {
     let random = &mut RandomStream::new(0);
     let layers: [(Box<dyn Invertible>, &[usize]); 7] = [
-        (
-            Box::new(small_flow(random)?.then(Permutation::random(4, random)?).then(Scale::new(0.3, 0.0)?)),
-            &[1, 4],
-        ),
+        (Box::new(small_flow(random)?.then(Permutation::random(4, random)?).then(Scale::new(0.3, 0.0)?)), &[1, 4]),
         (Box::new(Sequence::new()), &[1, 3]),
         (Box::new(Affine::new(dense(1, 4, random)?, dense(2, 2, random)?).axis(-1).split_at(2)), &[1, 2, 3]),
         (Box::new(Resample::down([2, 1, 3])?), &[1, 2, 2, 2, 3]),
@@ -87,10 +83,7 @@ fn resampling_and_permutation_put_elements_where_they_say() -> Result<()> {
     let x = tape.input(Tensor::from_fn([1, 2, 2, 4], |index| index as f64)?);
     // What torch.nn.functional.pixel_unshuffle(x, 2) gives.
     let want = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15].map(f64::from);
-    assert_close(
-        Resample::down([2, 2])?.forward(x.clone())?.value(),
-        &Tensor::from_slice(&want, [1, 8, 1, 2])?,
-    )?;
+    assert_close(Resample::down([2, 2])?.forward(x.clone())?.value(), &Tensor::from_slice(&want, [1, 8, 1, 2])?)?;
     let want = [5, 9, -1, -1, -4, -4, 0, 0, 21, 25, -1, -1, -4, -4, 0, 0].map(f64::from);
     assert_close(Resample::haar_down(2)?.forward(x)?.value(), &Tensor::from_slice(&want, [1, 8, 1, 2])?)?;
 

@@ -40,8 +40,7 @@ fn measure(model: &Sequence, is_inverse: bool) -> Result<(usize, usize)> {
 #[test]
 fn memory_does_not_grow_with_depth_in_either_direction() -> Result<()> {
     for is_inverse in [false, true] {
-        let ((_, shallow), (held, deep)) =
-            (measure(&blocks(4)?, is_inverse)?, measure(&blocks(64)?, is_inverse)?);
+        let ((_, shallow), (held, deep)) = (measure(&blocks(4)?, is_inverse)?, measure(&blocks(64)?, is_inverse)?);
         assert!(deep < shallow + MIB / 10, "{shallow} bytes for 4 blocks, and {deep} for 64");
         assert!(held < MIB + 100, "only the output may stay between the passes, not {held} bytes");
     }
@@ -51,11 +50,8 @@ fn memory_does_not_grow_with_depth_in_either_direction() -> Result<()> {
 
 #[test]
 fn each_kept_input_costs_one_state() -> Result<()> {
-    let nested = Sequence::new()
-        .then(blocks(8)?.keep_every(3)?)
-        .then(Sequence::new())
-        .then(blocks(2)?)
-        .keep_every(1)?;
+    let nested =
+        Sequence::new().then(blocks(8)?.keep_every(3)?).then(Sequence::new()).then(blocks(2)?).keep_every(1)?;
     for (model, states) in [(blocks(8)?.keep_every(4)?, 2), (blocks(9)?.keep_every(4)?, 3), (nested, 4)] {
         for is_inverse in [false, true] {
             assert_eq!(measure(&model, is_inverse)?.0 / (MIB / 8), 8 * states);
@@ -83,8 +79,7 @@ fn a_refused_allocation_is_an_error_that_frees_everything() -> Result<()> {
     let step = |flow: &mut Sequence| {
         let tape = Tape::new();
         let (x, condition) = (tape.watch(normal(&[2, 4], 0)?), tape.watch(normal(&[2, 1], 1)?));
-        let (y, log_determinant) =
-            flow.forward_with_log_determinant(x.clone(), std::slice::from_ref(&condition))?;
+        let (y, log_determinant) = flow.forward_with_log_determinant(x.clone(), std::slice::from_ref(&condition))?;
         let y = Sequence::new().then(Resample::haar_down(1)?).inverse(y.unsqueeze(2)?, &[])?;
         let gradients = (y.square()?.sum()? - log_determinant.sum()?)?.backward()?;
         let of_params = gradients.params().map(|(_, gradient)| gradient.clone());

@@ -36,9 +36,8 @@ fn each_function_runs_once_more_and_only_as_far_back_as_needed() -> Result<()> {
     assert_eq!((take_counts(), all.len()), (vec![4; 4], 16));
 
     let want = all.split_off(&blocks[3]);
-    let of_last = |model: &Sequence| {
-        model.forward(Tape::new().input(x.clone()))?.square()?.sum()?.backward_for(&blocks[3])
-    };
+    let of_last =
+        |model: &Sequence| model.forward(Tape::new().input(x.clone()))?.square()?.sum()?.backward_for(&blocks[3]);
     // The drift check needs the input of the stretch, so it takes the pass back to there.
     let model = model.keep_every(2)?;
     assert_same(&of_last(&model)?, &want)?;

@@ -52,10 +52,7 @@ pub(crate) struct Scale {
 
 impl Scale {
     pub(crate) fn new(log_factor: f64, fault: f64) -> Result<Self> {
-        Ok(Self {
-            log_factor: Param::new(Tensor::scalar(log_factor)?),
-            fault: Param::buffer(Tensor::scalar(fault)?),
-        })
+        Ok(Self { log_factor: Param::new(Tensor::scalar(log_factor)?), fault: Param::buffer(Tensor::scalar(fault)?) })
     }
 }
 
@@ -73,8 +70,7 @@ impl Invertible for Scale {
 
     fn forward_with_log_determinant<'t>(&self, x: Var<'t>, _: &[Var<'t>]) -> Result<(Var<'t>, Var<'t>)> {
         let elements: usize = x.shape()[1..].iter().product();
-        let log_determinant =
-            (x.tape().param(&self.log_factor)? * elements as f64)?.expand([x.length(0)?])?;
+        let log_determinant = (x.tape().param(&self.log_factor)? * elements as f64)?.expand([x.length(0)?])?;
         Ok((self.forward(x)?, log_determinant))
     }
 }

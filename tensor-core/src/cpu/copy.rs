@@ -90,8 +90,7 @@ impl<'a, T: Element> Piece<'a, T> {
         let single = Step { length: 1, target: 1, source: 1 };
         let columns = self.steps.pop().unwrap_or(single);
         // The rows run along the source's fastest axis, if that is not the target's.
-        let across =
-            self.steps.iter().position(|step| step.source.abs() == 1).filter(|_| columns.source.abs() > 1);
+        let across = self.steps.iter().position(|step| step.source.abs() == 1).filter(|_| columns.source.abs() > 1);
         let rows = across.map(|axis| self.steps.remove(axis)).or_else(|| self.steps.pop()).unwrap_or(single);
         let width = if across.is_some() { TILE } else { columns.length };
 
@@ -114,13 +113,7 @@ impl<'a, T: Element> Piece<'a, T> {
 }
 
 #[inline(always)]
-fn write_run<T: Element>(
-    target: &mut [T],
-    source: &[T],
-    from: isize,
-    run: Step,
-    combine: &impl Fn(T, T) -> T,
-) {
+fn write_run<T: Element>(target: &mut [T], source: &[T], from: isize, run: Step, combine: &impl Fn(T, T) -> T) {
     match (run.target, run.source) {
         (1, 1) => {
             let values = &source[from as usize..][..run.length];

@@ -43,19 +43,12 @@ pub(crate) fn fold<T: Element, A: Number, U: Element>(
     };
     let shape = reduction.output_shape();
     let mut out = U::output_buffer(shape.element_count()?)?;
-    folder.run(&mut out, &|totals, out| {
-        out.iter_mut().zip(totals).for_each(|(out, &total)| *out = finish(total))
-    })?;
+    folder.run(&mut out, &|totals, out| out.iter_mut().zip(totals).for_each(|(out, &total)| *out = finish(total)))?;
     Tensor::from_buffer(out, shape)
 }
 
 #[inline(always)]
-fn fold_line<T: Copy, A: Copy>(
-    values: &[T],
-    identity: A,
-    lift: &impl Fn(T) -> A,
-    combine: &impl Fn(A, A) -> A,
-) -> A {
+fn fold_line<T: Copy, A: Copy>(values: &[T], identity: A, lift: &impl Fn(T) -> A, combine: &impl Fn(A, A) -> A) -> A {
     let (groups, rest) = values.as_chunks::<LANES>();
     let mut lanes = [identity; LANES];
     for group in groups {
@@ -91,8 +84,7 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
     fn run<U: Element>(&self, out: &mut [U], finish: Finish<A, U>) -> Result<()> {
         let outputs = out.len();
         // Vectors run along each output's inputs if those lie closest together, and otherwise across the outputs.
-        let is_along =
-            outputs < 8 || (self.count >= LANES && self.reduced.inner_stride() <= self.kept.inner_stride());
+        let is_along = outputs < 8 || (self.count >= LANES && self.reduced.inner_stride() <= self.kept.inner_stride());
         let span = (GRAIN / self.count.max(1)).max(if is_along { 1 } else { BLOCK });
         // Few outputs with many inputs each make too few jobs, so their inputs are cut into parts too.
         let parts = (self.count * span.min(outputs) / GRAIN).min(MOST_PARTIALS / outputs.max(1)).min(256);
@@ -112,13 +104,9 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
         for (part, row) in partials.chunks_mut(outputs).enumerate() {
             let inputs = self.count * part / parts..self.count * (part + 1) / parts;
             let width = span.min(BLOCK);
-            jobs.extend(
-                row.chunks_mut(width).enumerate().map(|(job, totals)| (job * width, inputs.clone(), totals)),
-            );
+            jobs.extend(row.chunks_mut(width).enumerate().map(|(job, totals)| (job * width, inputs.clone(), totals)));
         }
-        parallel::for_each(jobs.into_iter(), |(first, inputs, totals)| {
-            self.total(is_along, first, inputs, totals)
-        });
+        parallel::for_each(jobs.into_iter(), |(first, inputs, totals)| self.total(is_along, first, inputs, totals));
         let (totals, later) = partials.split_at_mut(outputs);
         for row in later.chunks(outputs) {
             totals.iter_mut().zip(row).for_each(|(total, &part)| *total = (self.combine)(*total, part));
@@ -135,23 +123,14 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
             for (total, output) in totals.iter_mut().zip(first..) {
                 let shift = self.kept.position(output);
                 for start in inputs.clone().step_by(BLOCK) {
-                    let values = self.reduced.read(
-                        self.data,
-                        shift,
-                        start,
-                        &mut spare[..BLOCK.min(inputs.end - start)],
-                    );
+                    let values =
+                        self.reduced.read(self.data, shift, start, &mut spare[..BLOCK.min(inputs.end - start)]);
                     *total = (self.combine)(*total, (self.along)(values));
                 }
             }
         } else {
             for input in inputs {
-                let values = self.kept.read(
-                    self.data,
-                    self.reduced.position(input),
-                    first,
-                    &mut spare[..totals.len()],
-                );
+                let values = self.kept.read(self.data, self.reduced.position(input), first, &mut spare[..totals.len()]);
                 (self.across)(totals, values);
             }
         }

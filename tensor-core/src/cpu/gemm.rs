@@ -39,13 +39,7 @@ pub enum Store {
 }
 
 /// Stores the product `a · b` in rows of `out` that start `out_stride` apart.
-pub fn gemm<T: Float>(
-    out: &mut [T],
-    out_stride: usize,
-    a: Matrix<T>,
-    b: Matrix<T>,
-    store: Store,
-) -> Result<()> {
+pub fn gemm<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) -> Result<()> {
     let (rows, depth, columns) = (a.rows, a.columns, b.columns);
     ensure!(depth == b.rows, Shape, "cannot multiply a {rows}×{depth} matrix by a {}×{columns} one", b.rows);
     ensure!(out_stride >= columns, Shape, "rows of {columns} elements cannot start {out_stride} apart");
@@ -65,27 +59,13 @@ pub fn gemm<T: Float>(
     }
 }
 
-fn multiply_halves<T: Float>(
-    out: &mut [T],
-    out_stride: usize,
-    a: Matrix<T>,
-    b: Matrix<T>,
-    store: Store,
-) -> Result<()> {
+fn multiply_halves<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) -> Result<()> {
     let (rows, depth, columns) = (a.rows, a.columns, b.columns);
     let half = (depth / 2).next_multiple_of(SLAB_DEPTH);
     let mut later = Buffer::dirty(rows * columns)?;
     let (first, second) = parallel::join(
         || gemm(out, out_stride, a.block(0..rows, 0..half), b.block(0..half, 0..columns), store),
-        || {
-            gemm(
-                &mut later,
-                columns,
-                a.block(0..rows, half..depth),
-                b.block(half..depth, 0..columns),
-                Store::Replace,
-            )
-        },
+        || gemm(&mut later, columns, a.block(0..rows, half..depth), b.block(half..depth, 0..columns), Store::Replace),
     );
     first.and(second)?;
     for (out, later) in out.chunks_mut(out_stride).zip(later.chunks(columns)) {
@@ -105,20 +85,13 @@ fn multiply_directly<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b
     }
 }
 
-fn multiply_tiles<T: Float>(
-    out: &mut [T],
-    out_stride: usize,
-    a: Matrix<T>,
-    b: Matrix<T>,
-    store: Store,
-) -> Result<()> {
+fn multiply_tiles<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) -> Result<()> {
     let (rows, depth, columns) = (a.rows, a.columns, b.columns);
     let threads = parallel::threads().min((rows * columns).saturating_mul(depth) / JOB_WORK).max(1);
     // Each row of tiles copies `b` again, so the columns are shared out first, in a multiple of the threads.
     let slab_width = SLAB_ROW_BYTES / size_of::<T>();
-    let width = columns
-        .div_ceil(columns.div_ceil(slab_width).next_multiple_of(threads))
-        .next_multiple_of(slab_width / 4);
+    let width =
+        columns.div_ceil(columns.div_ceil(slab_width).next_multiple_of(threads)).next_multiple_of(slab_width / 4);
     let across = columns.div_ceil(width);
     let down = if across.is_multiple_of(threads) { 1 } else { threads };
     // The cap bounds the lists of rows below.
@@ -130,13 +103,9 @@ fn multiply_tiles<T: Float>(
         let (top, left) = (tile / across * height, tile % across * width);
         let bottom = rows.min(top + height);
         if left == 0 {
-            let mut lists: Vec<Vec<&mut [T]>> =
-                (0..across).map(|_| Vec::with_capacity(bottom - top)).collect();
+            let mut lists: Vec<Vec<&mut [T]>> = (0..across).map(|_| Vec::with_capacity(bottom - top)).collect();
             for row in bands.next().unwrap_or_default().chunks_mut(out_stride).take(bottom - top) {
-                lists
-                    .iter_mut()
-                    .zip(row[..columns].chunks_mut(width))
-                    .for_each(|(list, part)| list.push(part));
+                lists.iter_mut().zip(row[..columns].chunks_mut(width)).for_each(|(list, part)| list.push(part));
             }
             pending = lists.into_iter();
         }
@@ -187,9 +156,7 @@ fn multiply_tile<S: Simd, T: Float>(
             }
             for (out, top) in out.chunks_mut(ROWS).zip((0..).step_by(ROWS)) {
                 // A short last block repeats its last row, and the repeats are not stored.
-                let rows = array::from_fn(|i| {
-                    &a.data[a.position(top + i.min(out.len() - 1), 0) as usize..][..depth]
-                });
+                let rows = array::from_fn(|i| &a.data[a.position(top + i.min(out.len() - 1), 0) as usize..][..depth]);
                 for left in (0..b.columns).step_by(panel_width) {
                     let panel = &slab[left * depth..];
                     match panel_width.min(b.columns - left).div_ceil(lanes) {

@@ -25,11 +25,7 @@ pub(crate) fn map<T: Element, U: Element, const N: usize>(
 }
 
 #[inline(always)]
-fn apply<T: Element, U, const N: usize>(
-    mut inputs: [&[T]; N],
-    out: &mut [U],
-    function: &impl Fn([T; N]) -> U,
-) {
+fn apply<T: Element, U, const N: usize>(mut inputs: [&[T]; N], out: &mut [U], function: &impl Fn([T; N]) -> U) {
     for input in &mut inputs {
         *input = &input[..out.len()];
     }
@@ -77,10 +73,7 @@ fn common_shape(inputs: &[Tensor]) -> Result<Shape> {
     Ok(shape)
 }
 
-fn run<T: Element, U: Element, const N: usize>(
-    inputs: [Tensor; N],
-    kernel: Kernel<T, U, N>,
-) -> Result<Tensor> {
+fn run<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     const { assert!(N > 0, "an elementwise function needs an input") };
     let first = &inputs[0];
     inputs[1..].iter().try_for_each(|input| first.ensure_like(input))?;
@@ -93,10 +86,7 @@ fn run<T: Element, U: Element, const N: usize>(
 }
 
 /// For a few contiguous elements, planning would cost more than the work.
-fn run_tiny<T: Element, U: Element, const N: usize>(
-    inputs: [Tensor; N],
-    kernel: Kernel<T, U, N>,
-) -> Result<Tensor> {
+fn run_tiny<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
     for (slice, input) in slices.iter_mut().zip(&inputs) {
         *slice = &input.storage()?[if len == 0 { 0 } else { input.layout().offset as usize }..][..len];
@@ -113,10 +103,7 @@ fn run_tiny<T: Element, U: Element, const N: usize>(
     Ok(out)
 }
 
-fn run_blocks<T: Element, U: Element, const N: usize>(
-    inputs: [Tensor; N],
-    kernel: Kernel<T, U, N>,
-) -> Result<Tensor> {
+fn run_blocks<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     let shape = common_shape(&inputs)?;
     let reused = inputs.iter().position(|input| *input.shape() == shape && input.can_become::<U>());
     let plan = Plan::new(&inputs, reused)?;

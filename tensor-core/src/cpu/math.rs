@@ -42,8 +42,7 @@ macro_rules! float_bits {
 
             #[inline(always)]
             fn split_exponent(self) -> (Self, Self) {
-                let (lowest, unit) =
-                    (std::$type::consts::FRAC_1_SQRT_2.to_bits(), (1u64 << $fraction_bits) as Self);
+                let (lowest, unit) = (std::$type::consts::FRAC_1_SQRT_2.to_bits(), (1u64 << $fraction_bits) as Self);
                 let shifted = self.to_bits().wrapping_add(Self::to_bits(1.0) - lowest);
                 let significand = Self::from_bits((shifted & ((1 << $fraction_bits) - 1)) + lowest);
                 let exponent = Self::from_bits(unit.to_bits() | (shifted >> $fraction_bits));

@@ -25,14 +25,7 @@ impl<'a, T: Float> Matrix<'a, T> {
     /// The matrix whose element (i, j) is `data[i * strides[0] + j * strides[1]]`.
     pub fn strided(data: &'a [T], [rows, columns]: [usize; 2], strides: [usize; 2]) -> Result<Self> {
         ensure_fits(data.len(), [rows, columns], strides)?;
-        Ok(Self {
-            data,
-            offset: 0,
-            rows,
-            columns,
-            row_stride: strides[0] as isize,
-            column_stride: strides[1] as isize,
-        })
+        Ok(Self { data, offset: 0, rows, columns, row_stride: strides[0] as isize, column_stride: strides[1] as isize })
     }
 
     /// The transpose, without a copy.
@@ -56,12 +49,7 @@ impl<'a, T: Float> Matrix<'a, T> {
 
     #[inline(always)]
     pub(super) fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
-        Self {
-            offset: self.position(rows.start, columns.start),
-            rows: rows.len(),
-            columns: columns.len(),
-            ..self
-        }
+        Self { offset: self.position(rows.start, columns.start), rows: rows.len(), columns: columns.len(), ..self }
     }
 
     #[inline(always)]
@@ -109,8 +97,7 @@ impl<'a, T: Float> Matrix<'a, T> {
         for _ in 0..lanes.ilog2() {
             let before = vectors;
             for pair in 0..lanes / 2 {
-                (vectors[2 * pair], vectors[2 * pair + 1]) =
-                    before[pair].interleave(before[pair + lanes / 2]);
+                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + lanes / 2]);
             }
         }
         for (row, vector) in vectors[..lanes].iter().enumerate() {

@@ -127,11 +127,8 @@ fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
     // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
     let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
     let (account, level) = (Account::current(), simd::level());
-    let help = || {
-        Account::run_under(account.clone(), || {
-            simd::with_level(level, || with_threads(nested_threads, drain))
-        })
-    };
+    let help =
+        || Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
     rayon::in_place_scope(|scope| {
         for _ in 1..threads.min(job_count) {
             scope.spawn(|_| help());

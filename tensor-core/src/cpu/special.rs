@@ -3,16 +3,8 @@
 pub use libm::{erf, lgamma};
 
 /// The Bernoulli numbers B₂, B₄, …, B₁₆.
-const BERNOULLI: [f64; 8] = [
-    1.0 / 6.0,
-    -1.0 / 30.0,
-    1.0 / 42.0,
-    -1.0 / 30.0,
-    5.0 / 66.0,
-    -691.0 / 2730.0,
-    7.0 / 6.0,
-    -3617.0 / 510.0,
-];
+const BERNOULLI: [f64; 8] =
+    [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
 
 /// ψ⁽ⁿ⁾(x), derivative n + 1 of ln Γ. Order 0 is the digamma function.
 ///

@@ -48,12 +48,7 @@ impl Walk {
     /// Cuts `items`, which stand for the elements from `first` on, into evenly spaced runs, and calls `visit` with
     /// each run, the position of its first element and the stride.
     #[inline]
-    pub(crate) fn runs<I>(
-        &self,
-        first: usize,
-        mut items: &mut [I],
-        mut visit: impl FnMut(&mut [I], isize, isize),
-    ) {
+    pub(crate) fn runs<I>(&self, first: usize, mut items: &mut [I], mut visit: impl FnMut(&mut [I], isize, isize)) {
         let ((rows, row_stride), (columns, stride)) = (self.rows, self.columns);
         let mut index = first;
         // Dividing once a plane, and not once a row, keeps short rows cheap.
@@ -78,23 +73,14 @@ impl Walk {
             match stride {
                 0 => run.fill(data[start as usize]),
                 1 if run.len() >= 8 => run.copy_from_slice(&data[start as usize..][..run.len()]),
-                _ => run
-                    .iter_mut()
-                    .zip(0..)
-                    .for_each(|(value, i)| *value = data[(start + i * stride) as usize]),
+                _ => run.iter_mut().zip(0..).for_each(|(value, i)| *value = data[(start + i * stride) as usize]),
             }
         });
     }
 
     /// Like [`Walk::copy`], but borrows the elements where they lie side by side already.
     #[inline]
-    pub(crate) fn read<'a, T: Copy>(
-        &self,
-        data: &'a [T],
-        shift: isize,
-        first: usize,
-        spare: &'a mut [T],
-    ) -> &'a [T] {
+    pub(crate) fn read<'a, T: Copy>(&self, data: &'a [T], shift: isize, first: usize, spare: &'a mut [T]) -> &'a [T] {
         let (columns, stride) = self.columns;
         if spare.is_empty() {
             &[]

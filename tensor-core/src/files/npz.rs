@@ -152,9 +152,7 @@ fn write_archive(path: &Path, arrays: &BTreeMap<String, Tensor>, method: Compres
 fn from_zip(error: ZipError) -> Error {
     match error {
         // The rest comes from the archive's contents, like a seek to before its start.
-        ZipError::Io(error)
-            if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::InvalidInput =>
-        {
+        ZipError::Io(error) if error.raw_os_error().is_some() && error.kind() != io::ErrorKind::InvalidInput => {
             error.into()
         }
         ZipError::Io(error) => Error::new(ErrorKind::Format, error),

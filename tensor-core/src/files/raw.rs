@@ -146,10 +146,7 @@ struct Source<'a> {
 
 impl Source<'_> {
     /// `convert` takes little-endian bytes, and gives `None` for a value that does not fit.
-    fn decode<T: Element, const SIZE: usize>(
-        self,
-        convert: impl Fn([u8; SIZE]) -> Option<T>,
-    ) -> Result<Tensor> {
+    fn decode<T: Element, const SIZE: usize>(self, convert: impl Fn([u8; SIZE]) -> Option<T>) -> Result<Tensor> {
         let len = self.shape.element_count()?;
         let (mut values, mut stored) = (T::output_buffer(len)?, vec![[0; SIZE]; CHUNK.min(len)]);
         for (values, first) in values.chunks_mut(CHUNK).zip((0..).step_by(CHUNK)) {

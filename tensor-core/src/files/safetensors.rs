@@ -72,8 +72,7 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
         let (mut entries, mut end) = (BTreeMap::new(), 0);
         for &(name, tensor) in &tensors {
             ensure!(name != METADATA_KEY, Argument, "the format reserves the name `{name}`");
-            let Some(&(dtype, _)) = ENCODINGS.iter().find(|(_, encoding)| *encoding == tensor.dtype().into())
-            else {
+            let Some(&(dtype, _)) = ENCODINGS.iter().find(|(_, encoding)| *encoding == tensor.dtype().into()) else {
                 bail!(DType, "the format cannot hold `{name}`, which is {}", tensor.dtype())
             };
             let start = end;
@@ -110,19 +109,13 @@ fn read_contents(input: &mut Input, size: u64) -> Result<Contents> {
         .map_err(|error| Error::new(ErrorKind::Format, error.to_string().replace(char::is_control, " ")))
         .context("the safetensors header")?;
     let (claimed, present) = (header.data_len() as u64, size - 8 - length);
-    ensure!(
-        claimed == present,
-        Format,
-        "the header describes {claimed} bytes of data, but {present} follow it"
-    );
+    ensure!(claimed == present, Format, "the header describes {claimed} bytes of data, but {present} follow it");
 
     // The header's parser has checked that the tensors follow each other without gaps.
     let mut entries: Vec<_> = header.tensors().into_iter().collect();
     entries.sort_by_key(|(_, info)| info.data_offsets);
-    let mut contents = Contents {
-        metadata: header.metadata().clone().into_iter().flatten().collect(),
-        ..Contents::default()
-    };
+    let mut contents =
+        Contents { metadata: header.metadata().clone().into_iter().flatten().collect(), ..Contents::default() };
     for (name, info) in entries {
         let Some(&(_, encoding)) = ENCODINGS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
             bail!(Format, "the tensor {} has the type {}, which is not supported", Quoted(&name), info.dtype)

@@ -108,11 +108,7 @@ impl Account {
 
     /// The bytes that are live, were live at the peak, and are cached.
     pub fn usage(&self) -> Usage {
-        Usage {
-            live: self.0.live.load(Relaxed),
-            peak: self.0.peak.load(Relaxed),
-            cached: cache::cached_bytes(),
-        }
+        Usage { live: self.0.live.load(Relaxed), peak: self.0.peak.load(Relaxed), cached: cache::cached_bytes() }
     }
 
     /// Lowers the peak to what is live now.
@@ -149,11 +145,7 @@ impl Account {
         if first_refused != 0 {
             let request = self.0.requests.fetch_add(1, Relaxed) + 1;
             let refused = (first_refused..=self.0.last_refused.load(Relaxed)).contains(&request);
-            ensure!(
-                !refused,
-                OutOfMemory,
-                "out of memory on {device}: {bytes} bytes were refused on purpose"
-            );
+            ensure!(!refused, OutOfMemory, "out of memory on {device}: {bytes} bytes were refused on purpose");
         }
         let budget = budget.load(Relaxed);
         let within_budget = |held: usize| held.checked_add(bytes).filter(|&total| total <= budget);

@@ -41,10 +41,7 @@ impl Block {
     pub(super) fn adopt<T: Copy>(values: Vec<T>) -> Self {
         let mut values = ManuallyDrop::new(values);
         let layout = Layout::array::<T>(values.capacity()).expect("a vector's capacity has a valid layout");
-        Self {
-            base: NonNull::new(values.as_mut_ptr()).expect("a vector's pointer is not null").cast(),
-            layout,
-        }
+        Self { base: NonNull::new(values.as_mut_ptr()).expect("a vector's pointer is not null").cast(), layout }
     }
 
     pub(super) fn base(&self) -> NonNull<u8> {

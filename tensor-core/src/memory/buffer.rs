@@ -89,8 +89,7 @@ impl<T: Plain> Buffer<T> {
             bail!(Limit, "the size of {len} elements of {} bytes overflows", size_of::<T>());
         };
         let (slack, alignment) = if bytes >= ALIGNED_FROM { (ALIGNMENT, 1) } else { (0, align_of::<T>()) };
-        let (reservation, (block, is_fresh)) =
-            Reservation::covering(bytes, || obtain(bytes + slack, alignment))?;
+        let (reservation, (block, is_fresh)) = Reservation::covering(bytes, || obtain(bytes + slack, alignment))?;
         let skipped = if slack > 0 { block.base().addr().get().wrapping_neg() % ALIGNMENT } else { 0 };
         // SAFETY: the block has `slack` bytes to spare, which is no less than `skipped`.
         let start = unsafe { block.base().add(skipped) };

@@ -7,9 +7,7 @@ use std::ops::{Add, Div, Mul, Neg, Sub};
 use crate::cpu::map::map;
 use crate::cpu::math;
 use crate::element::is_nan;
-use crate::{
-    Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, with_float, with_number,
-};
+use crate::{Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, with_float, with_number};
 
 /// Applies a formula of `a` and `b` for the dtypes of a `with_…` macro.
 macro_rules! binary {
@@ -92,11 +90,7 @@ impl Tensor {
 
     /// Limits each element to `low..=high`. Either bound may be infinite, and NaN stays NaN.
     pub fn clamp(self, low: f64, high: f64) -> Result<Tensor> {
-        ensure!(
-            low <= high,
-            Argument,
-            "clamp: the lower bound must not pass the upper, got {low} and {high}"
-        );
+        ensure!(low <= high, Argument, "clamp: the lower bound must not pass the upper, got {low} and {high}");
         let is_whole = |bound: f64| bound.trunc() == bound;
         ensure!(
             self.dtype().is_float() || (is_whole(low) && is_whole(high)),
@@ -183,11 +177,7 @@ impl Neg for Tensor {
 
     fn neg(self) -> Result<Tensor> {
         let dtype = self.dtype();
-        ensure!(
-            dtype.is_float() || dtype == DType::I64,
-            DType,
-            "neg: the dtype must have a sign, got {dtype}"
-        );
+        ensure!(dtype.is_float() || dtype == DType::I64, DType, "neg: the dtype must have a sign, got {dtype}");
         with_number!(dtype, T => map([self], |[x]: [T; 1]| x.times(T::from_i64(-1)))).context("neg")
     }
 }

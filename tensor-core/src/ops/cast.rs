@@ -34,8 +34,7 @@ fn cast<S: Element, T: Element>(x: &Tensor) -> Result<Tensor> {
 fn try_convert<S: Element, T: Element>(value: S) -> Option<T> {
     const I64_END: f64 = -(i64::MIN as f64);
     let is_integer = !T::DTYPE.is_float() && T::DTYPE != DType::Bool;
-    let converted =
-        if S::DTYPE.is_float() { T::from_f64(value.as_f64()) } else { T::from_i64(value.as_i64()) };
+    let converted = if S::DTYPE.is_float() { T::from_f64(value.as_f64()) } else { T::from_i64(value.as_i64()) };
     let fits = !is_integer
         || (converted.as_i64() == value.as_i64()
             && (!S::DTYPE.is_float() || (-I64_END..I64_END).contains(&value.as_f64())));

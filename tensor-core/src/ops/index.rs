@@ -3,9 +3,7 @@
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::{BLOCK, Walk};
 use crate::memory::Buffer;
-use crate::{
-    Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, with_element, with_number,
-};
+use crate::{Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, with_element, with_number};
 
 impl Tensor {
     /// The slices at `indices` along `axis`, which the axes of `indices` replace.
@@ -99,8 +97,7 @@ impl Shape {
 }
 
 fn select<T: Element>(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
-    let (layout, data, shape) =
-        (x.layout(), x.storage::<T>()?, x.shape().replace_axis(axis, indices.shape()));
+    let (layout, data, shape) = (x.layout(), x.storage::<T>()?, x.shape().replace_axis(axis, indices.shape()));
     let (outer, inner) =
         (Walk::new(layout.axes().take(axis), layout.offset), Walk::new(layout.axes().skip(axis + 1), 0));
     let (indices, stride) = (indices.as_slice::<i64>()?, layout.strides[axis]);
@@ -108,8 +105,7 @@ fn select<T: Element>(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tenso
     let slices_per_job = GRAIN.div_ceil(slice_len);
     let mut out = T::output_buffer(shape.element_count()?)?;
     parallel::for_each(out.chunks_mut(slices_per_job * slice_len).enumerate(), |(job, chunk)| {
-        let (mut block, mut place) =
-            (job * slices_per_job / indices.len(), job * slices_per_job % indices.len());
+        let (mut block, mut place) = (job * slices_per_job / indices.len(), job * slices_per_job % indices.len());
         let mut base = outer.position(block);
         for out in chunk.chunks_mut(slice_len) {
             if place == indices.len() {
@@ -161,14 +157,12 @@ impl Lookup {
     fn new(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Self> {
         let (shape, layout) = (indices.shape(), x.layout());
         ensure!(
-            shape.len() == x.rank()
-                && (0..x.rank()).all(|other| other == axis || shape[other] <= x.shape()[other]),
+            shape.len() == x.rank() && (0..x.rank()).all(|other| other == axis || shape[other] <= x.shape()[other]),
             Shape,
             "but for axis {axis}, the indices' shape {shape} must fit within {}",
             x.shape()
         );
-        let axes =
-            (0..x.rank()).map(|other| (shape[other], if other == axis { 0 } else { layout.strides[other] }));
+        let axes = (0..x.rank()).map(|other| (shape[other], if other == axis { 0 } else { layout.strides[other] }));
         let bases = Walk::new(axes, layout.offset);
         Ok(Self { indices: indices.checked_indices(x.shape()[axis])?, bases, stride: layout.strides[axis] })
     }

@@ -57,8 +57,7 @@ fn join(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
     for part in parts {
         first.ensure_like(part)?;
         ensure!(
-            part.rank() == first.rank()
-                && part.shape().replace_axis(axis, &[]) == shape.replace_axis(axis, &[]),
+            part.rank() == first.rank() && part.shape().replace_axis(axis, &[]) == shape.replace_axis(axis, &[]),
             Shape,
             "the shapes may differ only along axis {axis}, got {} and {}",
             first.shape(),

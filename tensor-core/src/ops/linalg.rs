@@ -66,14 +66,9 @@ impl Tensor {
         let from_pivots = |[matrix]: [Matrix; 1]| {
             let factors = matrix.lu();
             let pivots = factors.u().diagonal();
-            let sign =
-                factors.p().determinant::<f64>() * pivots.iter().map(|pivot| pivot.signum()).product::<f64>();
+            let sign = factors.p().determinant::<f64>() * pivots.iter().map(|pivot| pivot.signum()).product::<f64>();
             let size: f64 = pivots.iter().map(|pivot| pivot.abs().ln()).sum();
-            Ok(Matrix::from_element(
-                1,
-                1,
-                if sign < 0.0 && size > f64::NEG_INFINITY { f64::NAN } else { size },
-            ))
+            Ok(Matrix::from_element(1, 1, if sign < 0.0 && size > f64::NEG_INFINITY { f64::NAN } else { size }))
         };
         square_batch(self)
             .and_then(|(batch, _)| for_each_matrix([self], &batch, &[], from_pivots))
@@ -99,37 +94,25 @@ fn for_each_matrix<const N: usize>(
 ) -> Result<Tensor> {
     let with_batch = |sides: &[usize]| batch.iter().chain(sides).copied().collect::<Shape>();
     let sides = inputs.map(|input| [input.shape()[input.rank() - 2], input.shape()[input.rank() - 1]]);
-    let widen =
-        |(input, sides): (&&Tensor, &[usize; 2])| input.to_dtype(DType::F64)?.expand(with_batch(sides));
+    let widen = |(input, sides): (&&Tensor, &[usize; 2])| input.to_dtype(DType::F64)?.expand(with_batch(sides));
     let wide: Vec<Tensor> = inputs.iter().zip(&sides).map(widen).collect::<Result<_>>()?;
     let (shape, result_len) = (with_batch(result_sides), result_sides.iter().product::<usize>());
     let mut out = Buffer::<f64>::dirty(shape.element_count()?)?;
     // nalgebra allocates for itself: the inputs and up to two more of their size.
-    let scratch_bytes =
-        3 * size_of::<f64>() * sides.iter().map(|[rows, columns]| rows * columns).sum::<usize>();
+    let scratch_bytes = 3 * size_of::<f64>() * sides.iter().map(|[rows, columns]| rows * columns).sum::<usize>();
     let make_scratch = || Reservation::new(scratch_bytes);
-    parallel::try_for_each_with(
-        out.chunks_mut(result_len.max(1)).enumerate(),
-        make_scratch,
-        |_, (index, out)| {
-            let mut matrices = std::array::from_fn(|_| Matrix::zeros(0, 0));
-            for ((matrix, input), &[rows, columns]) in matrices.iter_mut().zip(&wide).zip(&sides) {
-                *matrix = Matrix::from_vec(
-                    rows,
-                    columns,
-                    matrix_at(input, batch, index)?.transpose(0, 1)?.to_vec()?,
-                );
-            }
-            if matrices.iter().flatten().all(|value| value.is_finite()) {
-                out.copy_from_slice(
-                    work(matrices).context(format_args!("matrix {index}"))?.transpose().as_slice(),
-                );
-            } else {
-                out.fill(f64::NAN);
-            }
-            Ok(())
-        },
-    )?;
+    parallel::try_for_each_with(out.chunks_mut(result_len.max(1)).enumerate(), make_scratch, |_, (index, out)| {
+        let mut matrices = std::array::from_fn(|_| Matrix::zeros(0, 0));
+        for ((matrix, input), &[rows, columns]) in matrices.iter_mut().zip(&wide).zip(&sides) {
+            *matrix = Matrix::from_vec(rows, columns, matrix_at(input, batch, index)?.transpose(0, 1)?.to_vec()?);
+        }
+        if matrices.iter().flatten().all(|value| value.is_finite()) {
+            out.copy_from_slice(work(matrices).context(format_args!("matrix {index}"))?.transpose().as_slice());
+        } else {
+            out.fill(f64::NAN);
+        }
+        Ok(())
+    })?;
     Tensor::from_buffer(out, shape)?.to_dtype(inputs[0].dtype())
 }
 

@@ -33,12 +33,7 @@ impl Tensor {
     pub fn top_k_indices(&self, axis: impl Axis, k: usize, order: Order) -> Result<Tensor> {
         let axis = axis.resolve(self.rank()).context("top_k")?;
         let length = self.shape()[axis];
-        ensure!(
-            k <= length,
-            Argument,
-            "top_k: k = {k} is more than axis {axis} of the shape {} holds",
-            self.shape()
-        );
+        ensure!(k <= length, Argument, "top_k: k = {k} is more than axis {axis} of the shape {} holds", self.shape());
         with_element!(self.dtype(), T => map_lines(self, axis, k, length, |line: &[T], ranking, out| {
             let compare = |&i: &i64, &j: &i64| {
                 let (a, b) = (line[i as usize], line[j as usize]);

@@ -41,11 +41,7 @@ impl Tensor {
     /// The matrix of all products of two vectors' elements.
     pub fn outer(&self, other: &Tensor) -> Result<Tensor> {
         let (left, right) = (self.shape(), other.shape());
-        ensure!(
-            left.len() == 1 && right.len() == 1,
-            Shape,
-            "outer: it takes two vectors, got {left} and {right}"
-        );
+        ensure!(left.len() == 1 && right.len() == 1, Shape, "outer: it takes two vectors, got {left} and {right}");
         (self.unsqueeze(1)? * other).context("outer")
     }
 
@@ -56,11 +52,9 @@ impl Tensor {
 }
 
 fn multiply<T: Float>(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let ((a_batch, a_sides), (b_batch, b_sides)) =
-        (a.shape().split_at(a.rank() - 2), b.shape().split_at(b.rank() - 2));
+    let ((a_batch, a_sides), (b_batch, b_sides)) = (a.shape().split_at(a.rank() - 2), b.shape().split_at(b.rank() - 2));
     let (rows, depth, columns) = (a_sides[0], a_sides[1], b_sides[1]);
-    let batch =
-        Shape::from(a_batch).broadcast(b_batch).context(format_args!("{} by {}", a.shape(), b.shape()))?;
+    let batch = Shape::from(a_batch).broadcast(b_batch).context(format_args!("{} by {}", a.shape(), b.shape()))?;
     let with_batch = |sides: [usize; 2]| batch.iter().copied().chain(sides).collect::<Shape>();
     let shape = with_batch([rows, columns]);
     let len = shape.element_count()?;
@@ -68,10 +62,7 @@ fn multiply<T: Float>(a: &Tensor, b: &Tensor) -> Result<Tensor> {
         return Tensor::zeros(shape, T::DTYPE);
     }
     // A batch against one matrix is one tall product, if its rows are evenly spaced.
-    if b_batch.is_empty()
-        && !a_batch.is_empty()
-        && merge_axes(a.layout().axes().take(a.rank() - 1)).len() <= 1
-    {
+    if b_batch.is_empty() && !a_batch.is_empty() && merge_axes(a.layout().axes().take(a.rank() - 1)).len() <= 1 {
         return multiply::<T>(&a.reshape([len / columns, depth])?, b)?.reshape(shape);
     }
 
@@ -89,8 +80,7 @@ fn multiply<T: Float>(a: &Tensor, b: &Tensor) -> Result<Tensor> {
 /// The matrices in the last two axes, by their row-major index in the batch.
 fn matrices<'a, T: Float>(x: &'a Tensor) -> Result<impl Fn(usize) -> Matrix<'a, T>> {
     let (layout, data, batch_rank) = (x.layout(), x.storage()?, x.rank() - 2);
-    let ((rows, row_stride), (columns, column_stride)) =
-        (layout.axis(batch_rank), layout.axis(batch_rank + 1));
+    let ((rows, row_stride), (columns, column_stride)) = (layout.axis(batch_rank), layout.axis(batch_rank + 1));
     let batch = Walk::new(layout.axes().take(batch_rank), layout.offset);
     Ok(move |index| Matrix { data, offset: batch.position(index), rows, columns, row_stride, column_stride })
 }

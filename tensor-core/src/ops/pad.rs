@@ -22,11 +22,7 @@ impl Padding {
         match self {
             Self::Constant(_) => bail!(Argument, "a constant border copies no element"),
             Self::Reflect => {
-                ensure!(
-                    before.max(after) < length,
-                    Shape,
-                    "cannot reflect {before} and {after} elements of {length}"
-                );
+                ensure!(before.max(after) < length, Shape, "cannot reflect {before} and {after} elements of {length}");
                 Tensor::from_fn([padded], |index| last - (last - offset(index).abs()).abs())
             }
             Self::Replicate => {
@@ -60,20 +56,11 @@ impl Tensor {
 impl Shape {
     /// The shape that [`Tensor::pad`] gives, and the slice of it that holds the input.
     pub fn padded(&self, sides: &[[usize; 2]]) -> Result<(Shape, Vec<SliceItem>)> {
-        ensure!(
-            sides.len() <= self.len(),
-            Shape,
-            "{} axes were padded, but the shape is {self}",
-            sides.len()
-        );
-        let all_sides = || {
-            std::iter::repeat_n([0, 0], self.len() - sides.len())
-                .chain(sides.iter().copied())
-                .zip(self.iter())
-        };
-        let shape: Shape = all_sides()
-            .map(|([before, after], &length)| length.saturating_add(before).saturating_add(after))
-            .collect();
+        ensure!(sides.len() <= self.len(), Shape, "{} axes were padded, but the shape is {self}", sides.len());
+        let all_sides =
+            || std::iter::repeat_n([0, 0], self.len() - sides.len()).chain(sides.iter().copied()).zip(self.iter());
+        let shape: Shape =
+            all_sides().map(|([before, after], &length)| length.saturating_add(before).saturating_add(after)).collect();
         shape.element_count()?;
         Ok((shape, all_sides().map(|([before, _], &length)| (before..before + length).into()).collect()))
     }

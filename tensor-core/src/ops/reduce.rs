@@ -4,9 +4,7 @@
 
 use super::arithmetic::{larger, smaller};
 use crate::cpu::fold::fold;
-use crate::{
-    Axes, Context, DType, Element, Keep, Reduction, Result, Shape, Tensor, ensure, with_float, with_number,
-};
+use crate::{Axes, Context, DType, Element, Keep, Reduction, Result, Shape, Tensor, ensure, with_float, with_number};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $whole:ident $over:ident;)+) => {
@@ -66,8 +64,7 @@ impl Tensor {
         let fits = shape.broadcast(self.shape()).is_ok_and(|common| common == *self.shape());
         ensure!(fits, Shape, "sum_to: the shape {shape} does not broadcast to {}", self.shape());
         let added = self.rank() - shape.len();
-        let axes: Vec<usize> =
-            (0..self.rank()).filter(|&axis| axis < added || shape[axis - added] == 1).collect();
+        let axes: Vec<usize> = (0..self.rank()).filter(|&axis| axis < added || shape[axis - added] == 1).collect();
         self.sum_over(axes)?.reshape(shape)
     }
 }

@@ -4,9 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use crate::cpu::copy;
 use crate::shape::{Layout, PerAxis};
-use crate::{
-    Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, with_element, with_number,
-};
+use crate::{Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, with_element, with_number};
 
 impl Tensor {
     /// A view by ndarray's [`s!`](crate::s) macro: indices, ranges, steps and new axes. Axes that are not mentioned
@@ -47,16 +45,14 @@ impl Tensor {
     pub fn slice_add(&mut self, items: impl AsRef<[SliceItem]>, values: impl TensorOperand) -> Result<()> {
         let values = values.into_tensor(self)?;
         let part = self.prepare_write(|layout| slice_layout(layout, items.as_ref()), &values);
-        part.and_then(|(part, values)| with_number!(self.dtype(), T => copy::add::<T>(self.storage_mut()?, &part, &values)))
-            .context("slice_add")
+        part.and_then(
+            |(part, values)| with_number!(self.dtype(), T => copy::add::<T>(self.storage_mut()?, &part, &values)),
+        )
+        .context("slice_add")
     }
 
     /// Overwrites the part that `choose` picks from this tensor's layout.
-    pub(super) fn assign_at(
-        &mut self,
-        choose: impl Fn(&Layout) -> Result<Layout>,
-        values: &Tensor,
-    ) -> Result<()> {
+    pub(super) fn assign_at(&mut self, choose: impl Fn(&Layout) -> Result<Layout>, values: &Tensor) -> Result<()> {
         let (part, values) = self.prepare_write(choose, values)?;
         with_element!(self.dtype(), T => copy::assign::<T>(self.storage_mut()?, &part, &values))
     }
@@ -110,9 +106,7 @@ fn slice_layout(layout: &Layout, items: &[SliceItem]) -> Result<Layout> {
         let (length, stride) = (shape[axis] as isize, layout.strides[axis]);
         let from_start = |index: isize| if index < 0 { index + length } else { index };
         let (start, end, step) = match *item {
-            SliceItem::Slice { start, end, step } => {
-                (from_start(start), end.map_or(length, from_start), step)
-            }
+            SliceItem::Slice { start, end, step } => (from_start(start), end.map_or(length, from_start), step),
             SliceItem::Index(index) => (from_start(index), from_start(index).saturating_add(1), 1),
             SliceItem::NewAxis => unreachable!("new axes were handled above"),
         };

@@ -24,12 +24,7 @@ impl Tensor {
             shape[axis] = self.len() / count;
         }
         let (own, len) = (self.len(), shape.element_count().context("reshape")?);
-        ensure!(
-            own == len,
-            Shape,
-            "reshape: the shape {} has {own} elements, but {shape} has {len}",
-            self.shape()
-        );
+        ensure!(own == len, Shape, "reshape: the shape {} has {own} elements, but {shape} has {len}", self.shape());
         match self.layout().reshape(&shape) {
             Some(layout) => Ok(self.with_layout(layout)),
             None => Ok(self.copy()?.with_layout(Layout::row_major(shape))),
@@ -45,12 +40,7 @@ impl Tensor {
     pub fn squeeze(&self, axes: impl Axes) -> Result<Tensor> {
         let axes = axes.reduction(self.shape()).context("squeeze")?;
         for axis in axes.axes() {
-            ensure!(
-                self.shape()[axis] == 1,
-                Shape,
-                "squeeze: axis {axis} of the shape {} is not 1 long",
-                self.shape()
-            );
+            ensure!(self.shape()[axis] == 1, Shape, "squeeze: axis {axis} of the shape {} is not 1 long", self.shape());
         }
         Ok(self.with_axes(axes.other_axes()))
     }
@@ -77,10 +67,7 @@ impl Tensor {
     /// Swaps two axes.
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Result<Tensor> {
         let mut order: PerAxis<usize> = (0..self.rank()).collect();
-        order.swap(
-            first.resolve(self.rank()).context("transpose")?,
-            second.resolve(self.rank()).context("transpose")?,
-        );
+        order.swap(first.resolve(self.rank()).context("transpose")?, second.resolve(self.rank()).context("transpose")?);
         Ok(self.with_axes(order))
     }
 
@@ -121,8 +108,7 @@ impl Tensor {
     /// Square matrices that have the last axis on their diagonal and zeros elsewhere.
     pub fn diagonal_matrix(&self) -> Result<Tensor> {
         let side = self.length(-1).context("diagonal_matrix")?;
-        let mut matrix =
-            Tensor::zeros(self.shape().replace_axis(self.rank() - 1, &[side, side]), self.dtype())?;
+        let mut matrix = Tensor::zeros(self.shape().replace_axis(self.rank() - 1, &[side, side]), self.dtype())?;
         matrix.assign_at(diagonal_layout, self)?;
         Ok(matrix)
     }
@@ -137,10 +123,7 @@ fn diagonal_layout(layout: &Layout) -> Result<Layout> {
     let rank = layout.shape.len();
     ensure!(rank >= 2, Shape, "the tensor must have two axes or more, got the shape {}", layout.shape);
     let ((rows, down), (columns, across)) = (layout.axis(rank - 2), layout.axis(rank - 1));
-    Ok(Layout::from_axes(
-        layout.axes().take(rank - 2).chain([(rows.min(columns), down + across)]),
-        layout.offset,
-    ))
+    Ok(Layout::from_axes(layout.axes().take(rank - 2).chain([(rows.min(columns), down + across)]), layout.offset))
 }
 
 impl Shape {
@@ -157,11 +140,7 @@ impl Shape {
 
     /// The three shapes that make up [`Tensor::repeat`]: one to reshape to, one to expand to, and the result's.
     pub fn repetition(&self, counts: &[usize]) -> Result<[Shape; 3]> {
-        ensure!(
-            counts.len() >= self.len(),
-            Shape,
-            "the shape {self} needs a count for each axis, got {counts:?}"
-        );
+        ensure!(counts.len() >= self.len(), Shape, "the shape {self} needs a count for each axis, got {counts:?}");
         let lengths = std::iter::repeat_n(1, counts.len() - self.len()).chain(self.iter().copied());
         let pairs = || counts.iter().copied().zip(lengths.clone());
         // A single copy needs no axis of its own, which keeps high ranks within the limit.

@@ -82,12 +82,7 @@ impl Layout {
     /// Repeats the elements along new leading axes and along axes of length 1.
     pub(crate) fn broadcast_to(&self, shape: &Shape) -> Result<Self> {
         let fits = self.shape.len() <= shape.len()
-            && self
-                .shape
-                .iter()
-                .rev()
-                .zip(shape.iter().rev())
-                .all(|(&own, &wanted)| own == wanted || own == 1);
+            && self.shape.iter().rev().zip(shape.iter().rev()).all(|(&own, &wanted)| own == wanted || own == 1);
         ensure!(fits, Shape, "the shape {} does not broadcast to {shape}", self.shape);
         shape.element_count()?;
         let mut strides = PerAxis::from_elem(0, shape.len());

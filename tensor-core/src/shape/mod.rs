@@ -45,11 +45,7 @@ impl Shape {
         ensure!(self.len() <= MAX_RANK, Limit, "a tensor has at most {MAX_RANK} axes, got {}", self.len());
         // Empty axes count as 1, so that no stride and no product of some of the lengths overflows either.
         let extent = self.iter().fold(1usize, |extent, &length| extent.saturating_mul(length.max(1)));
-        ensure!(
-            extent <= MAX_ELEMENTS,
-            Limit,
-            "the shape {self} is too large: the limit is {MAX_ELEMENTS} elements"
-        );
+        ensure!(extent <= MAX_ELEMENTS, Limit, "the shape {self} is too large: the limit is {MAX_ELEMENTS} elements");
         Ok(if self.contains(&0) { 0 } else { extent })
     }
 

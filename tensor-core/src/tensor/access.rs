@@ -11,12 +11,7 @@ use crate::{Context, Device, DeviceKind, Element, Error, ErrorKind, Result, bail
 impl Tensor {
     /// The only element, converted to `T` from any dtype as [`Tensor::to_dtype`] would.
     pub fn item<T: Element>(&self) -> Result<T> {
-        ensure!(
-            self.len() == 1,
-            Shape,
-            "item: the tensor must have one element, got the shape {}",
-            self.shape()
-        );
+        ensure!(self.len() == 1, Shape, "item: the tensor must have one element, got the shape {}", self.shape());
         let position = self.layout().offset as usize;
         with_element!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
     }
@@ -91,8 +86,7 @@ impl Tensor {
         if self.layout().is_broadcast() {
             *self = self.copy()?;
         } else if self.is_shared() || !self.layout().is_dense() {
-            *self =
-                self.copy_as(Layout::dense(self.shape().clone(), self.layout().memory_order().into_iter()))?;
+            *self = self.copy_as(Layout::dense(self.shape().clone(), self.layout().memory_order().into_iter()))?;
         }
         Ok(())
     }

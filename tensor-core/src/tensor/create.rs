@@ -101,11 +101,7 @@ impl Tensor {
 
     /// The identity matrix.
     pub fn eye(side: usize, dtype: DType) -> Result<Tensor> {
-        Self::scalar(true)?
-            .to_dtype(dtype)?
-            .expand([side])
-            .and_then(|ones| ones.diagonal_matrix())
-            .context("eye")
+        Self::scalar(true)?.to_dtype(dtype)?.expand([side]).and_then(|ones| ones.diagonal_matrix()).context("eye")
     }
 
     /// For vectors of lengths n₁, n₂, …, as many grids of shape [n₁, n₂, …]: grid k varies along axis k. They are
@@ -114,8 +110,7 @@ impl Tensor {
         let lengths = vectors.iter().map(|vector| vector.shape().to_array().map(|[length]| length));
         let shape: Shape = lengths.collect::<Result<_>>().context("meshgrid")?;
         let grid = |(axis, vector): (usize, &Tensor)| {
-            let column: Shape =
-                (axis..shape.len()).map(|other| if other == axis { shape[axis] } else { 1 }).collect();
+            let column: Shape = (axis..shape.len()).map(|other| if other == axis { shape[axis] } else { 1 }).collect();
             vector.reshape(column)?.expand(&shape)
         };
         vectors.iter().enumerate().map(grid).collect::<Result<_>>().context("meshgrid")

@@ -40,10 +40,7 @@ impl Tensor {
         let mut positions = vec![self.layout().offset];
         for (length, stride) in self.layout().axes() {
             let shown = || shown_indices(length, is_abridged).flatten();
-            positions = positions
-                .iter()
-                .flat_map(|&start| shown().map(move |i| start + i as isize * stride))
-                .collect();
+            positions = positions.iter().flat_map(|&start| shown().map(move |i| start + i as isize * stride)).collect();
         }
         let data = self.storage::<T>()?;
         let values: Vec<T> = positions.iter().map(|&position| data[position as usize]).collect();
@@ -67,12 +64,10 @@ fn shown_indices(length: usize, is_abridged: bool) -> impl Iterator<Item = Optio
 /// The fewest digits that identify each value, up to `precision`, with the points in line.
 fn float_words<T: Element>(values: &[T], precision: usize) -> Vec<String> {
     let is_single = T::DTYPE == DType::F32;
-    let sizes = || {
-        values.iter().map(|value| value.as_f64().abs()).filter(|size| size.is_normal() || size.is_subnormal())
-    };
+    let sizes =
+        || values.iter().map(|value| value.as_f64().abs()).filter(|size| size.is_normal() || size.is_subnormal());
     let (smallest, largest) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));
-    let is_scientific =
-        largest >= if is_single { 1e6 } else { 1e8 } || smallest < 1e-4 || largest / smallest > 1e3;
+    let is_scientific = largest >= if is_single { 1e6 } else { 1e8 } || smallest < 1e-4 || largest / smallest > 1e3;
 
     // The whole part, the fraction and the exponent of each finite value.
     let split = |value: &T| {
@@ -87,9 +82,7 @@ fn float_words<T: Element>(values: &[T], precision: usize) -> Vec<String> {
             (true, true) => (format!("{:e}", wide as f32), format!("{wide:.precision$e}")),
             (true, false) => (format!("{wide:e}"), format!("{wide:.precision$e}")),
         };
-        Some(parts(shortest))
-            .filter(|(_, fraction, _)| fraction.len() <= precision)
-            .or_else(|| Some(parts(rounded)))
+        Some(parts(shortest)).filter(|(_, fraction, _)| fraction.len() <= precision).or_else(|| Some(parts(rounded)))
     };
     let parts: Vec<_> = values.iter().map(split).collect();
     let places = parts.iter().flatten().map(|(_, fraction, _)| fraction.len()).max().unwrap_or(0);
@@ -122,8 +115,7 @@ impl Printer<'_> {
             if place > 0 {
                 let column = self.text.len() - self.text.rfind('\n').map_or(0, |end| end + 1);
                 let next = index.and(self.words.as_slice().first()).map_or("...".len(), String::len);
-                let line_breaks =
-                    if inner.is_empty() { usize::from(column + 2 + next >= width) } else { inner.len() };
+                let line_breaks = if inner.is_empty() { usize::from(column + 2 + next >= width) } else { inner.len() };
                 self.text.push(',');
                 self.text.push_str(&"\n".repeat(line_breaks));
                 self.text.push_str(&" ".repeat(if line_breaks > 0 { indent + 1 } else { 1 }));

@@ -113,11 +113,7 @@ impl Tensor {
     #[inline]
     pub fn ensure_like(&self, other: &Tensor) -> Result<()> {
         let (dtype, other_dtype) = (self.dtype(), other.dtype());
-        ensure!(
-            dtype == other_dtype,
-            DType,
-            "the dtypes must be equal, got {dtype} and {other_dtype}; use `to_dtype`"
-        );
+        ensure!(dtype == other_dtype, DType, "the dtypes must be equal, got {dtype} and {other_dtype}; use `to_dtype`");
         self.ensure_same_device(other)
     }
 
@@ -125,11 +121,7 @@ impl Tensor {
     #[inline]
     pub fn ensure_same_device(&self, other: &Tensor) -> Result<()> {
         let (device, other) = (self.device(), other.device());
-        ensure!(
-            device == other,
-            Device,
-            "the devices must be equal, got {device} and {other}; use `to_device`"
-        );
+        ensure!(device == other, Device, "the devices must be equal, got {device} and {other}; use `to_device`");
         Ok(())
     }
 

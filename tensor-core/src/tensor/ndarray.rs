@@ -9,8 +9,7 @@ use crate::{Context, Element, Error, ErrorKind, Result};
 impl Tensor {
     /// Takes over an owned array, with whatever strides it has.
     pub fn from_ndarray<T: Element, D: Dimension>(array: Array<T, D>) -> Result<Tensor> {
-        let mut layout =
-            Layout::from_axes(array.shape().iter().copied().zip(array.strides().iter().copied()), 0);
+        let mut layout = Layout::from_axes(array.shape().iter().copied().zip(array.strides().iter().copied()), 0);
         layout.shape.element_count().context("from_ndarray")?;
         let (values, offset) = array.into_raw_vec_and_offset();
         layout.offset = offset.unwrap_or(0) as isize;

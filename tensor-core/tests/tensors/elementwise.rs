@@ -91,10 +91,7 @@ fn special_values_follow_the_standard_library() -> Result<()> {
     assert_values(x.is_nan()?.narrow(0, ..3), &[1.0, 0.0, 0.0]);
     assert_values(x.is_finite()?.narrow(0, ..4), &[0.0, 0.0, 0.0, 1.0]);
     let extremes = [f64::NEG_INFINITY, f64::INFINITY, 1000.0];
-    assert_values(
-        vector(&extremes).log_add_exp(vector(&extremes)),
-        &[extremes[0], extremes[1], 1000.0 + 2f64.ln()],
-    );
+    assert_values(vector(&extremes).log_add_exp(vector(&extremes)), &[extremes[0], extremes[1], 1000.0 + 2f64.ln()]);
     Ok(())
 }
 

@@ -71,16 +71,9 @@ fn bad_arguments_are_errors_that_name_the_cause() -> Result<()> {
     ];
     for (result, kind, cause) in cases {
         let error = result.expect_err(cause);
-        assert!(
-            error.kind() == kind && error.to_string().contains(cause),
-            "want {kind:?} and {cause:?}, got {error}"
-        );
+        assert!(error.kind() == kind && error.to_string().contains(cause), "want {kind:?} and {cause:?}, got {error}");
     }
-    assert!(
-        x.item::<f64>().is_err()
-            && x.to_vec::<f32>().is_err()
-            && x.transpose(0, 1)?.as_slice::<f64>().is_err()
-    );
+    assert!(x.item::<f64>().is_err() && x.to_vec::<f32>().is_err() && x.transpose(0, 1)?.as_slice::<f64>().is_err());
     assert_eq!("tpu".parse::<Device>().unwrap_err().kind(), ErrorKind::Device);
     Ok(())
 }

@@ -18,17 +18,13 @@ fn elementary_functions_are_within_four_units_in_the_last_place() -> Result<()> 
         ("ln", Tensor::ln, f64::ln),
         ("ln_1p", Tensor::ln_1p, f64::ln_1p),
         ("tanh", Tensor::tanh, f64::tanh),
-        ("sigmoid", Tensor::sigmoid, |x| {
-            if x > 0.0 { 1.0 / (1.0 + (-x).exp()) } else { x.exp() / (1.0 + x.exp()) }
-        }),
+        ("sigmoid", Tensor::sigmoid, |x| if x > 0.0 { 1.0 / (1.0 + (-x).exp()) } else { x.exp() / (1.0 + x.exp()) }),
     ];
     // Every binade, subnormals included, and then densely where the functions change.
     let binades = Tensor::linspace(-745.0, 709.0, 20_000, DType::F64)?.map(f64::exp)?;
     let dense = [750.0, 105.0, 3.0].map(|end| Tensor::linspace(-end, end, 20_001, DType::F64).unwrap());
     let wide = Tensor::cat(&[&binades, &(-&binades)?, &dense[0], &dense[1], &dense[2]], 0)?;
-    for (dtype, epsilon, tiniest) in
-        [(DType::F64, f64::EPSILON, 5e-324), (DType::F32, f32::EPSILON.into(), 1.5e-45)]
-    {
+    for (dtype, epsilon, tiniest) in [(DType::F64, f64::EPSILON, 5e-324), (DType::F32, f32::EPSILON.into(), 1.5e-45)] {
         let x = wide.to_dtype(dtype)?;
         for (name, function, oracle) in functions {
             let (got, want) = (function(x.clone())?, x.clone().map(oracle)?);

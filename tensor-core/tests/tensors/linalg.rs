@@ -9,18 +9,13 @@ fn matrix(values: [f64; 4]) -> Tensor {
 #[test]
 fn factorisations_give_the_matrix_back() -> Result<()> {
     let random = &mut RandomStream::new(1);
-    let (a, right) =
-        (random.normal([2, 1, 5, 5], DType::F64)?.transpose(-1, -2)?, strided(random, &[3, 5, 2])?);
+    let (a, right) = (random.normal([2, 1, 5, 5], DType::F64)?.transpose(-1, -2)?, strided(random, &[3, 5, 2])?);
     assert_near(&a.matmul(&a.solve(&right)?)?, array(&right.expand([2, 3, 5, 2])?).view(), 1e-11);
 
     let positive = (a.matmul(&a.transpose(-1, -2)?)? + Tensor::eye(5, DType::F64))?;
     let lower = positive.cholesky()?;
     assert_near(&lower.matmul(&lower.transpose(-1, -2)?)?, array(&positive).view(), 1e-13);
-    assert_near(
-        &positive.log_determinant()?,
-        array(&(lower.diagonal()?.ln()?.sum_over(-1)? * 2)?).view(),
-        1e-13,
-    );
+    assert_near(&positive.log_determinant()?, array(&(lower.diagonal()?.ln()?.sum_over(-1)? * 2)?).view(), 1e-13);
     Ok(())
 }
 

@@ -60,10 +60,7 @@ fn a_passed_budget_is_an_error_that_leaves_no_trace() {
         let _held = inner.run(|| bytes(600)).unwrap();
         let error = inner.run(|| bytes(401)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-        assert!(
-            error.to_string().contains("401 bytes on top of 600 live ones pass the budget of 1000"),
-            "{error}"
-        );
+        assert!(error.to_string().contains("401 bytes on top of 600 live ones pass the budget of 1000"), "{error}");
         assert_eq!((live_and_peak(&inner), live_and_peak(&outer)), ((600, 600), (600, 600)));
         assert!(bytes(400).is_ok());
     });

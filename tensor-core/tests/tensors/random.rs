@@ -31,10 +31,7 @@ fn distributions_have_their_moments() -> Result<()> {
             (got_mean - mean).abs() < 4.0 * (variance / count as f64).sqrt(),
             "the mean is {got_mean}, and not {mean}"
         );
-        assert!(
-            (got_variance / variance - 1.0).abs() < 0.03,
-            "the variance is {got_variance}, and not {variance}"
-        );
+        assert!((got_variance / variance - 1.0).abs() < 0.03, "the variance is {got_variance}, and not {variance}");
     }
     Ok(())
 }

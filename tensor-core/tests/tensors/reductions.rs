@@ -18,21 +18,12 @@ fn squared_deviations(values: &[f64]) -> f64 {
 const CASES: [Case; 12] = [
     (|x, axes| x.sum_over(axes), |values| values.iter().sum()),
     (|x, axes| x.mean_over(axes), mean),
-    (
-        |x, axes| x.clone().tanh()?.product_over(axes),
-        |values| values.iter().map(|value| value.tanh()).product(),
-    ),
+    (|x, axes| x.clone().tanh()?.product_over(axes), |values| values.iter().map(|value| value.tanh()).product()),
     (|x, axes| x.norm_over(axes), |values| values.iter().map(|value| value * value).sum::<f64>().sqrt()),
     (|x, axes| x.log_sum_exp_over(axes), |values| values.iter().map(|value| value.exp()).sum::<f64>().ln()),
     (|x, axes| x.variance_with(axes, 0), |values| squared_deviations(values) / values.len() as f64),
-    (
-        |x, axes| x.std_over(axes),
-        |values| (squared_deviations(values) / values.len().saturating_sub(1) as f64).sqrt(),
-    ),
-    (
-        |x, axes| x.greater(1)?.sum_over(axes),
-        |values| values.iter().filter(|&&value| value > 1.0).count() as f64,
-    ),
+    (|x, axes| x.std_over(axes), |values| (squared_deviations(values) / values.len().saturating_sub(1) as f64).sqrt()),
+    (|x, axes| x.greater(1)?.sum_over(axes), |values| values.iter().filter(|&&value| value > 1.0).count() as f64),
     (|x, axes| x.greater(1)?.any_over(axes), |values| values.iter().any(|&value| value > 1.0).into()),
     (|x, axes| x.less(1)?.all_over(axes), |values| values.iter().all(|&value| value < 1.0).into()),
     (|x, axes| x.max_over(axes), |values| values.iter().copied().fold(f64::MIN, f64::max)),

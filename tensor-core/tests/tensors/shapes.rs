@@ -91,8 +91,7 @@ fn large_transpositions_are_copied_whole() -> Result<()> {
 #[test]
 fn views_share_their_storage() -> Result<()> {
     let x = counting(&[4, 6]);
-    let view =
-        x.transpose(0, 1)?.reshape([2, 3, INFER])?.slice(s![.., NewAxis, 1..])?.expand([5, 2, 7, 2, 4])?;
+    let view = x.transpose(0, 1)?.reshape([2, 3, INFER])?.slice(s![.., NewAxis, 1..])?.expand([5, 2, 7, 2, 4])?;
     assert_eq!(view.storage_id(), x.storage_id());
     assert_eq!(x.narrow(0, ..2)?.compact()?.storage_id(), x.storage_id());
     assert_eq!(x.select(0, 1)?.compact()?.storage_bytes(), 6 * 8);
@@ -108,10 +107,7 @@ fn chunks_and_padding_follow_pytorch() -> Result<()> {
     assert_values(x.pad(&[[2, 1]], Padding::Constant(9.0)), &[9.0, 9.0, 1.0, 2.0, 3.0, 9.0]);
     assert_values(x.pad(&[[2, 1]], Padding::Reflect), &[3.0, 2.0, 1.0, 2.0, 3.0, 2.0]);
     assert_values(x.pad(&[[2, 1]], Padding::Replicate), &[1.0, 1.0, 1.0, 2.0, 3.0, 3.0]);
-    assert_values(
-        counting(&[1, 2, 2]).pad(&[[1, 0], [0, 1]], Padding::Reflect),
-        &[2., 3., 2., 0., 1., 0., 2., 3., 2.],
-    );
+    assert_values(counting(&[1, 2, 2]).pad(&[[1, 0], [0, 1]], Padding::Reflect), &[2., 3., 2., 0., 1., 0., 2., 3., 2.]);
     Ok(())
 }
 
@@ -123,12 +119,8 @@ fn constructors_give_their_values() -> Result<()> {
     assert_values(Tensor::linspace(2.0, 3.0, 1, DType::F64), &[2.0]);
     assert_values(Tensor::eye(2, DType::U8), &[1.0, 0.0, 0.0, 1.0]);
     assert_values(Tensor::full([2], -7.0, DType::I64), &[-7.0, -7.0]);
-    assert_values(
-        Tensor::from_vec(vec![2u8, 0], [2])?.one_hot(3, DType::F32),
-        &[0.0, 0.0, 1.0, 1.0, 0.0, 0.0],
-    );
-    let [rows, columns] =
-        Tensor::meshgrid(&[vector(&[1.0, 2.0]), vector(&[7.0, 8.0, 9.0])])?.try_into().unwrap();
+    assert_values(Tensor::from_vec(vec![2u8, 0], [2])?.one_hot(3, DType::F32), &[0.0, 0.0, 1.0, 1.0, 0.0, 0.0]);
+    let [rows, columns] = Tensor::meshgrid(&[vector(&[1.0, 2.0]), vector(&[7.0, 8.0, 9.0])])?.try_into().unwrap();
     assert_values(Ok(rows), &[1.0, 1.0, 1.0, 2.0, 2.0, 2.0]);
     assert_values(Ok(columns), &[7.0, 8.0, 9.0, 7.0, 8.0, 9.0]);
     Ok(())

@@ -37,15 +37,10 @@ pub(crate) fn strided(random: &mut RandomStream, shape: &[usize]) -> Result<Tens
         if plainness <= 1 { 1 } else { [1, 1, 1, 2, -1, -2, 0][below(random, 7)] }
     };
     let steps: Vec<isize> = order.iter().map(|_| step(random)).collect();
-    let stored = order
-        .iter()
-        .zip(&steps)
-        .map(|(&axis, &step)| if step == 0 { 1 } else { shape[axis] * step.unsigned_abs() });
-    let items = steps.iter().map(|&step| SliceItem::Slice {
-        start: 0,
-        end: None,
-        step: if step == 0 { 1 } else { step },
-    });
+    let stored =
+        order.iter().zip(&steps).map(|(&axis, &step)| if step == 0 { 1 } else { shape[axis] * step.unsigned_abs() });
+    let items =
+        steps.iter().map(|&step| SliceItem::Slice { start: 0, end: None, step: if step == 0 { 1 } else { step } });
     let mut inverse: Vec<usize> = (0..shape.len()).collect();
     inverse.sort_by_key(|&axis| order[axis]);
     random

@@ -19,14 +19,8 @@ pub(super) fn write(rows: &[Row]) -> Result<String> {
     let bottom = (bars.len() as i32 + 2) * ROW_HEIGHT;
     svg::write("bench.svg", (760, bottom as u32), |page| {
         let font = |side| FONT.into_font().color(&BLACK).pos(Pos::new(side, VPos::Center));
-        page.draw_text(
-            "The fastest peer's time over ours, on a logarithmic scale",
-            &font(HPos::Left),
-            (12, 16),
-        )?;
-        for (&(name, (ratio, peer)), middle) in
-            bars.iter().zip((2 * ROW_HEIGHT..).step_by(ROW_HEIGHT as usize))
-        {
+        page.draw_text("The fastest peer's time over ours, on a logarithmic scale", &font(HPos::Left), (12, 16))?;
+        for (&(name, (ratio, peer)), middle) in bars.iter().zip((2 * ROW_HEIGHT..).step_by(ROW_HEIGHT as usize)) {
             let (left, right) = (place(ratio.min(1.0)), place(ratio.max(1.0)));
             let colour = if ratio >= 1.0 { svg::BLUE } else { svg::ORANGE };
             page.draw(&Rectangle::new([(left, middle - 8), (right, middle + 8)], colour.filled()))?;

@@ -69,14 +69,11 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
 
 fn measure(target: &Target, name: &str, scope: &Scope) -> Result<Timing> {
     let mut timing = None;
-    target.ask(
-        &Request::Run { name: name.to_owned(), steps: None, device: scope.device.to_string() },
-        |message| {
-            if let Message::Timing(result) = message {
-                timing = Some(result);
-            }
-        },
-    )?;
+    target.ask(&Request::Run { name: name.to_owned(), steps: None, device: scope.device.to_string() }, |message| {
+        if let Message::Timing(result) = message {
+            timing = Some(result);
+        }
+    })?;
     let Some(timing) = timing else { bail!(Check, "it gave no result") };
     Ok(timing)
 }
@@ -88,11 +85,10 @@ impl Row {
     }
 
     fn cells(&self) -> String {
-        let of_peer =
-            self.ratio().map_or_else(String::new, |(ratio, PeerTiming { peer, ms, peak_bytes })| {
-                let peak = peak_bytes.map_or("-".to_owned(), |bytes| format!("{:.1}", mebibytes(bytes)));
-                format!(" {ratio:>7.2} {ms:>12.3} {peak:>9}  {peer}")
-            });
+        let of_peer = self.ratio().map_or_else(String::new, |(ratio, PeerTiming { peer, ms, peak_bytes })| {
+            let peak = peak_bytes.map_or("-".to_owned(), |bytes| format!("{:.1}", mebibytes(bytes)));
+            format!(" {ratio:>7.2} {ms:>12.3} {peak:>9}  {peer}")
+        });
         format!(" {:>12.3} {:>9.1}{of_peer}", self.own.ms, mebibytes(self.own.peak_bytes))
     }
 }

@@ -32,8 +32,7 @@ impl Program {
         let folder = workspace_root().join("peers");
         match self {
             Self::Python => {
-                let own =
-                    folder.join(if cfg!(windows) { ".venv/Scripts/python" } else { ".venv/bin/python" });
+                let own = folder.join(if cfg!(windows) { ".venv/Scripts/python" } else { ".venv/bin/python" });
                 let mut python = Command::new(std::env::var_os("PEERS_PYTHON").unwrap_or(own.into()));
                 python.arg(folder.join("bench.py"));
                 python
@@ -64,10 +63,7 @@ impl Program {
         let Ok(output) = self.command().arg(argument).stderr(Stdio::inherit()).output() else {
             return (Vec::new(), false);
         };
-        (
-            String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect(),
-            output.status.success(),
-        )
+        (String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect(), output.status.success())
     }
 }
 
@@ -88,9 +84,7 @@ impl Peers {
     /// Every peer's figures for a workload, the fastest first.
     pub(super) fn measure(&self, workload: &str, notify: impl Fn(&str)) -> Vec<PeerTiming> {
         let mut timings: Vec<PeerTiming> = Vec::new();
-        for (program, _) in
-            self.0.iter().filter(|(_, workloads)| workloads.iter().any(|name| name == workload))
-        {
+        for (program, _) in self.0.iter().filter(|(_, workloads)| workloads.iter().any(|name| name == workload)) {
             let (lines, has_succeeded) = program.run(workload);
             timings.extend(lines.iter().filter_map(|line| serde_json::from_str(line).ok()));
             if !has_succeeded {

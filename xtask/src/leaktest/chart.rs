@@ -17,26 +17,19 @@ pub(super) fn write(outcomes: &[LeakOutcome]) -> Result<String> {
     let rows = outcomes.len().div_ceil(columns).max(1);
     svg::write("leaktest.svg", (PANEL.0 * columns as u32, HEADER + PANEL.1 * rows as u32), |page| {
         let (header, body) = page.split_vertically(HEADER);
-        for (text, colour, left) in
-            [("MiB after each step:", BLACK, 12), ("ledger", LEDGER, 160), ("heap", HEAP, 220)]
+        for (text, colour, left) in [("MiB after each step:", BLACK, 12), ("ledger", LEDGER, 160), ("heap", HEAP, 220)]
         {
             header.draw_text(text, &FONT.into_font().color(&colour), (left, 10))?;
         }
-        body.split_evenly((rows, columns))
-            .iter()
-            .zip(outcomes)
-            .try_for_each(|(area, outcome)| panel(area, outcome))
+        body.split_evenly((rows, columns)).iter().zip(outcomes).try_for_each(|(area, outcome)| panel(area, outcome))
     })
 }
 
 fn panel(area: &Area, LeakOutcome { figures, readings, .. }: &LeakOutcome) -> Drawn {
     let last_step = readings.last().map_or(1, |&[step, ..]| step);
     let top = readings.iter().map(|&[_, ledger, heap]| mebibytes(ledger.max(heap))).fold(0.01, f64::max);
-    let (title, colour) = if figures.passed {
-        (figures.name.clone(), BLACK)
-    } else {
-        (format!("{}: FAILED", figures.name), RED)
-    };
+    let (title, colour) =
+        if figures.passed { (figures.name.clone(), BLACK) } else { (format!("{}: FAILED", figures.name), RED) };
     let mut chart = ChartBuilder::on(area)
         .caption(title, FONT.into_font().color(&colour))
         .margin(10)

@@ -33,11 +33,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     let terminal = Terminal::new(scenarios.len());
     if options.list {
         for (_, name) in &scenarios {
-            if options.json {
-                terminal.json(&serde_json::json!({ "name": name }))
-            } else {
-                terminal.line(name)
-            }?;
+            if options.json { terminal.json(&serde_json::json!({ "name": name })) } else { terminal.line(name) }?;
         }
         return Ok(true);
     }
@@ -47,10 +43,8 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
         cells.iter().fold(format!("{name:width$}"), |row, cell| format!("{row} {cell:>9}"))
     };
     if !options.json {
-        terminal.line(
-            row("", ["", "ledger", "ledger", "heap", "RSS", "peak", "bound", ""].map(String::from))
-                .trim_end(),
-        )?;
+        terminal
+            .line(row("", ["", "ledger", "ledger", "heap", "RSS", "peak", "bound", ""].map(String::from)).trim_end())?;
         terminal.line(row(
             "scenario",
             ["steps", "growth B", "end B", "growth B", "growth B", "MiB", "MiB", "result"].map(String::from),
@@ -58,13 +52,8 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     }
     let mut outcomes = Vec::new();
     for (index, (target, name)) in scenarios.iter().enumerate() {
-        let outcome =
-            measure(target, name, options, |done, planned| terminal.progress(index, name, done, planned));
-        if options.json {
-            terminal.json(&outcome.figures)
-        } else {
-            terminal.line(row(name, cells(&outcome)))
-        }?;
+        let outcome = measure(target, name, options, |done, planned| terminal.progress(index, name, done, planned));
+        if options.json { terminal.json(&outcome.figures) } else { terminal.line(row(name, cells(&outcome))) }?;
         for failure in outcome.failures.iter().map(|failure| format!("  {name} failed: {failure}")) {
             if options.json { terminal.notice(failure) } else { terminal.line(failure)? }
         }
@@ -86,15 +75,13 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
 fn measure(target: &Target, name: &str, options: &Options, progress: impl Fn(usize, usize)) -> LeakOutcome {
     let (steps, device) = (options.steps.map(NonZeroUsize::get), options.scope.device.to_string());
     let figures = LeakFigures { name: name.to_owned(), ..LeakFigures::default() };
-    let mut outcome =
-        LeakOutcome { figures, failures: vec!["it gave no result".to_owned()], ..LeakOutcome::default() };
+    let mut outcome = LeakOutcome { figures, failures: vec!["it gave no result".to_owned()], ..LeakOutcome::default() };
     progress(0, 1);
-    let ending =
-        target.ask(&Request::Run { name: name.to_owned(), steps, device }, |message| match message {
-            Message::Progress(done, planned) => progress(done, planned),
-            Message::Leak(result) => outcome = result,
-            _ => {}
-        });
+    let ending = target.ask(&Request::Run { name: name.to_owned(), steps, device }, |message| match message {
+        Message::Progress(done, planned) => progress(done, planned),
+        Message::Leak(result) => outcome = result,
+        _ => {}
+    });
     if let Err(error) = ending {
         outcome.figures.passed = false;
         outcome.failures.push(error.to_string());

@@ -24,8 +24,7 @@ pub(super) fn forward<T: Float>(x: Tensor, axis: usize, is_log: bool) -> Result<
 
 pub(super) fn backward<T: Float>(y: &Tensor, dy: Tensor, axis: usize, is_log: bool) -> Result<Tensor> {
     let (length, y, mut dy) = (y.shape()[axis], y.move_axis(axis, -1)?, into_lines(dy, axis)?);
-    let jobs =
-        dy.as_slice_mut::<T>()?.chunks_mut(job_size(length)).zip(y.as_slice()?.chunks(job_size(length)));
+    let jobs = dy.as_slice_mut::<T>()?.chunks_mut(job_size(length)).zip(y.as_slice()?.chunks(job_size(length)));
     parallel::for_each(jobs, |(dy, y)| {
         with_simd!(_ => for (dy, y) in dy.chunks_mut(length).zip(y.chunks(length)) {
             pull_back(dy, y, is_log);

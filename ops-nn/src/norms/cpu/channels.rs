@@ -97,13 +97,11 @@ pub(in crate::norms) fn forward<T: Float>(
     let x = plan.arrange(x)?;
     let moments = given.map_or_else(|| plan.measure::<T>(x.as_slice()?), into_contiguous)?;
     let sets = means_and_scales(&moments, epsilon)?;
-    let (weight, bias) =
-        (values_or::<T>(weight, plan.channels, 1.0)?, values_or::<T>(bias, plan.channels, 0.0)?);
+    let (weight, bias) = (values_or::<T>(weight, plan.channels, 1.0)?, values_or::<T>(bias, plan.channels, 0.0)?);
     let (weight, bias) = (weight.as_slice::<T>()?, bias.as_slice::<T>()?);
     let lines = plan.table(|set, channel| {
         let [mean, scale] = sets[set];
-        let [centre, scale, constant] =
-            centred_line(mean, scale * weight[channel].as_f64(), bias[channel].as_f64());
+        let [centre, scale, constant] = centred_line(mean, scale * weight[channel].as_f64(), bias[channel].as_f64());
         [centre, scale, constant, T::zero()]
     })?;
     let y = plan.grid.transform(

@@ -103,9 +103,7 @@ impl Grid {
     fn stripe_len(self) -> usize {
         match STRIPE.div_ceil(self.columns) {
             1 => self.columns,
-            rows => {
-                rows.next_multiple_of((LANES >> self.columns.trailing_zeros().min(4)).max(1)) * self.columns
-            }
+            rows => rows.next_multiple_of((LANES >> self.columns.trailing_zeros().min(4)).max(1)) * self.columns,
         }
     }
 

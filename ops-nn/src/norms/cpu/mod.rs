@@ -74,8 +74,7 @@ fn sum_pairs<T: Float>(inputs: [&[T]; 3], terms: impl Fn(f64, f64, f64) -> [f64;
 /// Not inlined, or the compiler shapes the accumulators of the loop before it for this sum and splits their vectors.
 #[inline(never)]
 fn sum_lanes(lanes: [f64; LANES]) -> f64 {
-    let quarters: [f64; 4] =
-        std::array::from_fn(|k| (lanes[k] + lanes[k + 4]) + (lanes[k + 8] + lanes[k + 12]));
+    let quarters: [f64; 4] = std::array::from_fn(|k| (lanes[k] + lanes[k + 4]) + (lanes[k + 8] + lanes[k + 12]));
     (quarters[0] + quarters[2]) + (quarters[1] + quarters[3])
 }
 

@@ -3,9 +3,7 @@
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
-use super::{
-    JOB, add_pair, centred_line, into_contiguous, moments_from, pairs, rewrite, sum_pairs, values_or,
-};
+use super::{JOB, add_pair, centred_line, into_contiguous, moments_from, pairs, rewrite, sum_pairs, values_or};
 use crate::norms::normalize::{NormalizeSaved, RawGradients, Scope};
 
 /// Each job of the backward pass has sums for the params, which this many rows keep small beside the input.
@@ -94,8 +92,7 @@ fn write_input_gradient<T: Float>(dy: &mut [T], x: &[T], weight: &[T], [mean, sc
         |dy, x, weight| [dy * weight * (x - mean), dy * weight],
     );
     let (share, gain) = (scale / x.len() as f64, T::from_f64(scale));
-    let [centre, slope, constant] =
-        centred_line::<T>(mean, -share * scale * scale * along_centred, -share * total);
+    let [centre, slope, constant] = centred_line::<T>(mean, -share * scale * scale * along_centred, -share * total);
     for ((dy, &x), &weight) in dy.iter_mut().zip(x).zip(weight) {
         *dy = *dy * weight * gain + ((x - centre) * slope + constant);
     }

@@ -58,11 +58,7 @@ impl ConvOptions {
     }
 
     /// Checks the options against a weight. It gives the windows, without their lengths, and the output padding.
-    pub(super) fn resolve(
-        &self,
-        weight: &Shape,
-        is_transposed: bool,
-    ) -> Result<([Window; AXES], [usize; AXES])> {
+    pub(super) fn resolve(&self, weight: &Shape, is_transposed: bool) -> Result<([Window; AXES], [usize; AXES])> {
         ensure!(
             (3..=2 + AXES).contains(&weight.len()) && !weight[2..].contains(&0),
             Shape,
@@ -152,11 +148,7 @@ impl Geometry {
             ensure!(side > 0, Shape, "every side must be at least 1, got the shape {x}");
             let padded = (side - 1).saturating_mul(window.stride).saturating_add(window.span() + extra);
             let padding = window.padding;
-            ensure!(
-                padded > 2 * padding,
-                Shape,
-                "a padding of {padding} leaves nothing of an output side of {padded}"
-            );
+            ensure!(padded > 2 * padding, Shape, "a padding of {padding} leaves nothing of an output side of {padded}");
             (window.input, window.output) = (padded - 2 * padding, side);
         }
         Ok(geometry)
@@ -181,10 +173,7 @@ impl Geometry {
             Shape,
             "a weight of shape {weight} with groups = {groups} takes {channels} channels on axis 1, got the shape {x}"
         );
-        Ok((
-            Self { samples: x[0], groups, inputs: weight[1], outputs: weight[0] / groups, windows, rank },
-            extra,
-        ))
+        Ok((Self { samples: x[0], groups, inputs: weight[1], outputs: weight[0] / groups, windows, rank }, extra))
     }
 
     /// The shape of one of the tensors, or an error if it is too large.

@@ -85,8 +85,7 @@ impl Conv {
         shape.element_count()?;
         options.resolve(&shape, is_transposed)?;
         let init = Init::by_fan_in(&shape);
-        let (weight, bias) =
-            (Param::new(init.tensor(shape, random)?), Param::new(init.tensor([outputs], random)?));
+        let (weight, bias) = (Param::new(init.tensor(shape, random)?), Param::new(init.tensor([outputs], random)?));
         Ok(Self { weight, bias: Some(bias), options, is_transposed })
     }
 }

@@ -39,12 +39,7 @@ pub fn conv<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: Con
 ///
 /// `weight` is inputs × outputs/groups × the kernel's sides. A side n becomes
 /// (n − 1)·stride − 2·padding + dilation·(k − 1) + 1 + output padding.
-pub fn conv_transpose<'t>(
-    x: Var<'t>,
-    weight: Var<'t>,
-    bias: Option<Var<'t>>,
-    options: ConvOptions,
-) -> Result<Var<'t>> {
+pub fn conv_transpose<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: ConvOptions) -> Result<Var<'t>> {
     let geometry = Geometry::transposed(x.shape(), weight.shape(), options).context("conv_transpose")?;
     apply(Convolve { geometry, result: Role::Input }, [x, weight].into_iter().chain(bias).collect())
 }
@@ -99,8 +94,7 @@ impl AnyOrderOp for Convolve {
         // The weight goes first. That frees the saved input before its gradient, which is as large, is made.
         for index in [1, 0].into_iter().filter(|&index| cx.needs(index)) {
             let role = result.operands()[index];
-            let mut operands =
-                vec![cotangent.clone(), cx.input(1 - index, saved.operands[1 - index].take())?];
+            let mut operands = vec![cotangent.clone(), cx.input(1 - index, saved.operands[1 - index].take())?];
             if role.operands()[0] != result {
                 operands.reverse();
             }

@@ -50,11 +50,7 @@ impl AvgPool {
 impl Layer for AvgPool {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let windows = self.pooling.windows(x.shape()).context(Average::NAME)?;
-        resample(
-            x,
-            Average { windows, counts_padding: self.counts_padding },
-            windows.map(|window| window.output),
-        )
+        resample(x, Average { windows, counts_padding: self.counts_padding }, windows.map(|window| window.output))
     }
 }
 
@@ -70,8 +66,7 @@ impl Rule for Average {
     fn blend(&self, axis: usize, _: [usize; 2], output: usize) -> Blend {
         let window = self.windows[axis];
         let (taps, padded) = (window.taps_inside(output), window.input + 2 * window.padding);
-        let count =
-            if self.counts_padding { window.kernel.min(padded - output * window.stride) } else { taps.len() };
+        let count = if self.counts_padding { window.kernel.min(padded - output * window.stride) } else { taps.len() };
         let first = window.source(output, taps.start) as usize;
         Blend { inputs: first..first + taps.len(), weights: [(count as f64).recip(); 2] }
     }

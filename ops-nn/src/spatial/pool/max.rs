@@ -101,9 +101,7 @@ impl Route {
         let (x, mut y) = (from.arrange(x)?, Buffer::<T>::dirty(to.len())?);
         match &self.winners {
             _ if y.is_empty() => {}
-            Some(winners) if self.spreads => {
-                self.plan.spread::<T, W>(x.as_slice()?, winners.as_slice()?, &mut y)
-            }
+            Some(winners) if self.spreads => self.plan.spread::<T, W>(x.as_slice()?, winners.as_slice()?, &mut y),
             Some(winners) => self.plan.pick::<T, W>(x.as_slice()?, winners.as_slice()?, &mut y),
             None => {
                 let mut winners = Buffer::<W>::dirty(if keeps_winners { to.len() } else { 0 })?;
@@ -129,8 +127,7 @@ impl Plan {
         let kernel = Shape::from(windows.map(|window| window.kernel));
         let taps = kernel.element_count()?;
         ensure!(taps <= u32::MAX as usize, Limit, "a window must have fewer than 2³² cells, got {kernel}");
-        let shape =
-            batch_shape([x.shape()[0], x.shape()[1]], windows.map(|window| window.output), x.rank() - 2)?;
+        let shape = batch_shape([x.shape()[0], x.shape()[1]], windows.map(|window| window.output), x.rank() - 2)?;
         let [input, output] = [x.shape(), &shape].map(|shape| Rows::new(shape, is_channels_last(x)));
         Ok(Self { windows, input, output, winner_dtype: if taps <= 256 { DType::U8 } else { DType::U32 } })
     }
@@ -138,12 +135,9 @@ impl Plan {
     /// For each tap along a row that meets the input: the tap, its outputs, and the pixel that the first one reads.
     fn columns(&self) -> Vec<(usize, Range<usize>, usize)> {
         let window = self.windows[2];
-        let reach = (0..window.kernel)
-            .map(|tap| (tap, window.outputs_inside(tap)))
-            .filter(|(_, outputs)| !outputs.is_empty());
-        reach
-            .map(|(tap, outputs)| (tap, outputs.clone(), window.source(outputs.start, tap) as usize))
-            .collect()
+        let reach =
+            (0..window.kernel).map(|tap| (tap, window.outputs_inside(tap))).filter(|(_, outputs)| !outputs.is_empty());
+        reach.map(|(tap, outputs)| (tap, outputs.clone(), window.source(outputs.start, tap) as usize)).collect()
     }
 
     fn tap_number(&self, [plane, row, column]: [usize; AXES]) -> u32 {
@@ -154,10 +148,8 @@ impl Plan {
     fn search<T: Float, W: Number>(&self, x: &[T], y: &mut [T], winners: &mut [W]) -> Result<()> {
         const NONE: u32 = u32::MAX;
         let Self { windows: [depth, height, width], input, output, .. } = self;
-        let (columns, inner, mut winners) =
-            (self.columns(), input.inner, winners.chunks_mut(output.job_len()));
-        let jobs =
-            y.chunks_mut(output.job_len()).map(|y| (y, winners.next().unwrap_or_default())).enumerate();
+        let (columns, inner, mut winners) = (self.columns(), input.inner, winners.chunks_mut(output.job_len()));
+        let jobs = y.chunks_mut(output.job_len()).map(|y| (y, winners.next().unwrap_or_default())).enumerate();
         parallel::try_for_each_with(
             jobs,
             || Buffer::<u32>::dirty(output.row_len()),
@@ -217,13 +209,9 @@ impl Plan {
         for ((y, winners), [volume, plane, row]) in rows.zip(output.of_job(0)) {
             for (index, (y, winner)) in y.iter_mut().zip(winners).enumerate() {
                 let tap = winner.as_i64() as usize;
-                let (d, h, w) = (
-                    tap / width.kernel / height.kernel,
-                    tap / width.kernel % height.kernel,
-                    tap % width.kernel,
-                );
-                let x =
-                    &x[input.row([volume, depth.source(plane, d) as usize, height.source(row, h) as usize])];
+                let (d, h, w) =
+                    (tap / width.kernel / height.kernel, tap / width.kernel % height.kernel, tap % width.kernel);
+                let x = &x[input.row([volume, depth.source(plane, d) as usize, height.source(row, h) as usize])];
                 *y = x[width.source(index / input.inner, w) as usize * input.inner + index % input.inner];
             }
         }

@@ -52,14 +52,12 @@ impl Pooling {
     /// The windows on a batch of this shape. Each of them meets the input.
     fn windows(&self, shape: &Shape) -> Result<[Window; AXES]> {
         let (sides, rank) = (sides(shape)?, shape.len() - 2);
-        let (kernel, stride) =
-            (self.kernel.resolve("kernel", rank, 1)?, self.stride.resolve("stride", rank, 1)?);
+        let (kernel, stride) = (self.kernel.resolve("kernel", rank, 1)?, self.stride.resolve("stride", rank, 1)?);
         let (padding, dilation) =
             (self.padding.resolve("padding", rank, 0)?, self.dilation.resolve("dilation", rank, 1)?);
         let mut windows = sides.map(Window::identity);
         for (axis, window) in windows.iter_mut().enumerate() {
-            let (kernel, stride, padding, dilation) =
-                (kernel[axis], stride[axis], padding[axis], dilation[axis]);
+            let (kernel, stride, padding, dilation) = (kernel[axis], stride[axis], padding[axis], dilation[axis]);
             ensure!(
                 2 * padding <= kernel,
                 Argument,
@@ -71,8 +69,7 @@ impl Pooling {
             window.output = (window.room(overhang)? / stride + 1).min((input + padding).div_ceil(stride));
             // Only a window that starts in the padding can step over the whole input.
             ensure!(
-                (0..window.output.min(padding.div_ceil(stride)))
-                    .all(|output| !window.taps_inside(output).is_empty()),
+                (0..window.output.min(padding.div_ceil(stride))).all(|output| !window.taps_inside(output).is_empty()),
                 Shape,
                 "with a dilation of {dilation}, a window holds only padding on a side of {input}"
             );

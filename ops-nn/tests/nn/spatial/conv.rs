@@ -32,8 +32,7 @@ impl Problem {
     /// The input, the weight, the bias and a cotangent.
     fn operands(&self) -> Result<[Tensor; 4]> {
         let [samples, groups, inputs, outputs] = self.0;
-        let sides: Vec<usize> =
-            self.1.iter().map(|[n, k, s, p, d]| (n + 2 * p - d * (k - 1) - 1) / s + 1).collect();
+        let sides: Vec<usize> = self.1.iter().map(|[n, k, s, p, d]| (n + 2 * p - d * (k - 1) - 1) / s + 1).collect();
         Ok([
             normal(&[&[samples, groups * inputs], &self.each(0)[..]].concat(), 0)?,
             normal(&[&[groups * outputs, inputs], &self.each(1)[..]].concat(), 1)?,
@@ -54,8 +53,7 @@ impl Problem {
                 let axes = self.1.iter().zip(pixel.iter().zip(tap));
                 position(axes.map(|(&[_, _, s, p, d], (j, t))| (j * s + t * d) as isize - p as isize), &sides)
             };
-            let reads: Vec<_> =
-                taps.iter().enumerate().filter_map(|(index, tap)| Some((index, cell(tap)?))).collect();
+            let reads: Vec<_> = taps.iter().enumerate().filter_map(|(index, tap)| Some((index, cell(tap)?))).collect();
             for plane in 0..samples * groups * outputs {
                 let (channel, out) = (plane % (groups * outputs), plane * pixels.len() + at);
                 y[out] = b[channel];
@@ -77,12 +75,10 @@ impl Problem {
     }
 
     fn run(&self, operands: &[Tensor; 4], dtype: DType, layout: usize) -> Result<[Tensor; 4]> {
-        let arranged = |index: usize| {
-            Ok::<_, autograd::Error>(layouts(&operands[index].to_dtype(dtype)?)?[layout % 4].clone())
-        };
+        let arranged =
+            |index: usize| Ok::<_, autograd::Error>(layouts(&operands[index].to_dtype(dtype)?)?[layout % 4].clone());
         let tape = Tape::new();
-        let [x, w, b] =
-            [arranged(0)?, arranged(1)?, operands[2].to_dtype(dtype)?].map(|value| tape.watch(value));
+        let [x, w, b] = [arranged(0)?, arranged(1)?, operands[2].to_dtype(dtype)?].map(|value| tape.watch(value));
         let y = conv(x.clone(), w.clone(), Some(b.clone()), self.options())?;
         let gradients = tape.backward_from([(y.clone(), arranged(3)?)])?;
         Ok([y.detach()?, gradients.of(&x)?, gradients.of(&w)?, gradients.of(&b)?])
@@ -147,10 +143,7 @@ fn large_problems() -> Vec<Problem> {
 
 #[test]
 fn many_tiles_panels_and_slabs_follow_the_definition() -> Result<()> {
-    large_problems()
-        .iter()
-        .enumerate()
-        .try_for_each(|(round, problem)| problem.check(&problem.operands()?, round))
+    large_problems().iter().enumerate().try_for_each(|(round, problem)| problem.check(&problem.operands()?, round))
 }
 
 #[test]
@@ -170,10 +163,9 @@ fn threads_and_layouts_do_not_change_a_bit() -> Result<()> {
 
 #[test]
 fn a_nan_or_an_infinity_reaches_only_the_windows_that_hold_it() -> Result<()> {
-    for (problem, value) in [
-        (Problem::same([1, 1, 2, 3], &[9, 12]), f64::NAN),
-        (Problem::same([2, 1, 16, 16], &[24, 24]), f64::INFINITY),
-    ] {
+    for (problem, value) in
+        [(Problem::same([1, 1, 2, 3], &[9, 12]), f64::NAN), (Problem::same([2, 1, 16, 16], &[24, 24]), f64::INFINITY)]
+    {
         let mut operands = problem.operands()?;
         operands[0].slice_assign(tensor_core::s![0, 1, 4, 5], value)?;
         problem.check(&operands, 0)?;
@@ -213,9 +205,8 @@ fn scratch_does_not_grow_with_the_volume() -> Result<()> {
     let layer = Conv::new(30, 30, [3, 3, 3], ConvOptions::new().padding(1), &mut RandomStream::new(0))?;
     let half = Tensor::ones([1, 60, 24, 48, 48], DType::F32)?.narrow(1, 30..)?;
     let account = Account::new(Device::CPU);
-    let gradients = account.run(|| {
-        parallel::with_threads(1, || layer.forward(Tape::new().input(half.clone()))?.sum()?.backward())
-    })?;
+    let gradients = account
+        .run(|| parallel::with_threads(1, || layer.forward(Tape::new().input(half.clone()))?.sum()?.backward()))?;
     assert_close(
         &gradients.of(&layer.weight)?.slice(tensor_core::s![29, 29, 1, 1, 1])?,
         &[55296.0],
@@ -233,9 +224,7 @@ fn a_layer_has_pytorchs_names_shapes_and_bounds() -> Result<()> {
         (Conv::new(8, 32, [3, 2], options, random)?, [32, 4, 3, 2]),
         (Conv::transposed(8, 32, [3, 2], options, random)?, [8, 16, 3, 2]),
     ] {
-        let [(first, weight), (second, bias)] = &layer.named_params()[..] else {
-            panic!("there are two params")
-        };
+        let [(first, weight), (second, bias)] = &layer.named_params()[..] else { panic!("there are two params") };
         assert_eq!([first, second], ["weight", "bias"]);
         assert!(weight.value().shape() == shape && bias.value().shape() == [32]);
         assert_eq!(weight.origin().file(), file!());
@@ -248,8 +237,7 @@ fn a_layer_has_pytorchs_names_shapes_and_bounds() -> Result<()> {
 #[test]
 fn bad_arguments_name_the_rule() -> Result<()> {
     let (tape, options) = (Tape::new(), ConvOptions::new());
-    let zeros =
-        |shape: &[usize]| tape.input(Tensor::scalar(0f32).and_then(|zero| zero.expand(shape)).unwrap());
+    let zeros = |shape: &[usize]| tape.input(Tensor::scalar(0f32).and_then(|zero| zero.expand(shape)).unwrap());
     let (x, w) = (|| zeros(&[1, 4, 5, 5]), || zeros(&[4, 4, 3, 3]));
     for (options, message) in [
         (options.stride(0), "conv: the stride must be at least 1, got 0"),
@@ -270,9 +258,6 @@ fn bad_arguments_name_the_rule() -> Result<()> {
     assert_fails(conv(x().to_dtype(DType::I64)?, w().to_dtype(DType::I64)?, None, options), "f32 or f64");
     assert_fails(conv_transpose(x(), w(), None, options.output_padding(1)), "below the stride");
     assert_fails(conv_transpose(x(), w(), None, options.padding(4)), "leaves nothing");
-    assert_fails(
-        Conv::new(3, 4, [3], options.groups(2), &mut RandomStream::new(0)),
-        "must divide the 3 inputs",
-    );
+    assert_fails(Conv::new(3, 4, [3], options.groups(2), &mut RandomStream::new(0)), "must divide the 3 inputs");
     Ok(())
 }

@@ -42,15 +42,12 @@ fn position(cell: impl IntoIterator<Item = isize>, sides: &[usize]) -> Option<us
 #[track_caller]
 fn assert_close(got: &Tensor, expected: &[f64], tolerance: f64, what: impl std::fmt::Debug) {
     let got: Vec<f64> = got.to_dtype(DType::F64).and_then(|got| got.to_vec()).unwrap();
-    let largest = expected
-        .iter()
-        .filter(|value| value.is_finite())
-        .fold(0.0, |largest: f64, value| largest.max(value.abs()));
+    let largest =
+        expected.iter().filter(|value| value.is_finite()).fold(0.0, |largest: f64, value| largest.max(value.abs()));
     assert_eq!(got.len(), expected.len(), "{what:?}");
     for (index, (got, expected)) in got.iter().zip(expected).enumerate() {
-        let is_close = got == expected
-            || (got - expected).abs() <= tolerance * largest
-            || (got.is_nan() && expected.is_nan());
+        let is_close =
+            got == expected || (got - expected).abs() <= tolerance * largest || (got.is_nan() && expected.is_nan());
         assert!(is_close, "element {index} is {got}, not {expected}, in {what:?}");
     }
 }

@@ -16,9 +16,8 @@ fn windows(axes: &[[usize; 5]], rounds_up: bool) -> (Vec<usize>, Vec<Vec<Option<
     let outputs: Vec<usize> = axes.iter().map(count).collect();
     let cells = |pixel: &Vec<usize>| {
         let cell = |tap: &Vec<usize>| {
-            let padded = || {
-                axes.iter().zip(pixel.iter().zip(tap)).map(|(&[n, _, s, p, d], (j, t))| (j * s + t * d, n, p))
-            };
+            let padded =
+                || axes.iter().zip(pixel.iter().zip(tap)).map(|(&[n, _, s, p, d], (j, t))| (j * s + t * d, n, p));
             let hangs_over = padded().any(|(cell, n, p)| cell >= n + 2 * p);
             (!hangs_over).then(|| position(padded().map(|(cell, _, p)| cell as isize - p as isize), &sides))
         };
@@ -59,30 +58,24 @@ fn check(
 
 fn first_maximum(x: &[f64], window: &[Option<usize>]) -> Vec<(usize, f64)> {
     let cells = window.iter().flatten().copied();
-    vec![(
-        cells.reduce(|best, cell| if x[cell] > x[best] || x[cell].is_nan() { cell } else { best }).unwrap(),
-        1.0,
-    )]
+    vec![(cells.reduce(|best, cell| if x[cell] > x[best] || x[cell].is_nan() { cell } else { best }).unwrap(), 1.0)]
 }
 
 #[test]
 fn random_windows_follow_the_definition() -> Result<()> {
     let random = &mut RandomStream::new(0);
     for round in 0..120 {
-        let (is_max, rounds_up, counts_padding, rank) =
-            (round % 2 == 0, round % 4 < 2, round % 8 < 4, 1 + round % 3);
+        let (is_max, rounds_up, counts_padding, rank) = (round % 2 == 0, round % 4 < 2, round % 8 < 4, 1 + round % 3);
         let axis = |_| {
             let [k, s, d] = [4, 3, if is_max { 2 } else { 1 }].map(|most| draw(random, 1..=most));
             [d * (k - 1) + 1 + draw(random, 0..=[40, 20, 5][rank - 1]), k, s, draw(random, 0..=k / 2), d]
         };
         let axes: Vec<[usize; 5]> = (0..rank).map(axis).collect();
-        let [sides, k, s, p, d] =
-            [0, 1, 2, 3, 4].map(|field| axes.iter().map(|axis| axis[field]).collect::<Vec<_>>());
+        let [sides, k, s, p, d] = [0, 1, 2, 3, 4].map(|field| axes.iter().map(|axis| axis[field]).collect::<Vec<_>>());
         // Rounding makes ties.
         let x = normal(&[&[2, draw(random, 1..=35)], &sides[..]].concat(), 0)?.round()?;
         if is_max {
-            let layer =
-                MaxPool::new(&k[..]).stride(&s[..]).padding(&p[..]).dilation(&d[..]).ceil_mode(rounds_up);
+            let layer = MaxPool::new(&k[..]).stride(&s[..]).padding(&p[..]).dilation(&d[..]).ceil_mode(rounds_up);
             check(&layer, &x, windows(&axes, rounds_up), first_maximum)?;
         } else {
             let layer = AvgPool::new(&k[..])
@@ -132,10 +125,7 @@ fn global_pooling_leaves_samples_and_channels() -> Result<()> {
         let (mean, most) = (global_avg_pool(x.clone())?, global_max_pool(x.clone())?);
         assert!(mean.shape() == [1, 2] && most.shape() == [1, 2]);
         assert_eq!([mean.to_vec::<f64>()?, most.to_vec()?], [[3.0, -2.0], [5.0, -1.0]]);
-        assert_eq!(
-            most.sum()?.backward()?.of(&x)?.to_vec::<f64>()?,
-            [0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0]
-        );
+        assert_eq!(most.sum()?.backward()?.of(&x)?.to_vec::<f64>()?, [0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0]);
     }
     Ok(())
 }

@@ -28,17 +28,14 @@ fn upsampling_is_a_matrix_along_each_axis() -> Result<()> {
         let [sides, size] =
             [(); 2].map(|()| (0..rank).map(|_| draw(random, 1..=[90, 40, 11][rank - 1])).collect::<Vec<_>>());
         let channels = draw(random, 1..=20);
-        let (x, dy) = (
-            normal(&[&[2, channels], &sides[..]].concat(), 0)?,
-            normal(&[&[2, channels], &size[..]].concat(), 1)?,
-        );
+        let (x, dy) =
+            (normal(&[&[2, channels], &sides[..]].concat(), 0)?, normal(&[&[2, channels], &size[..]].concat(), 1)?);
         let (mut y, mut dx) = (x.clone(), dy.clone());
         for (&n, &m) in sides.iter().zip(&size) {
             y = y.move_axis(2, -1)?.matmul(&matrix(interpolation, n, m)?)?;
             dx = dx.move_axis(2, -1)?.matmul(&matrix(interpolation, n, m)?.transpose(0, 1)?)?;
         }
-        let (layer, cases) =
-            (Upsample::to(&size[..], interpolation), layouts(&x)?.into_iter().zip(layouts(&dy)?));
+        let (layer, cases) = (Upsample::to(&size[..], interpolation), layouts(&x)?.into_iter().zip(layouts(&dy)?));
         for ((x, dy), level) in cases.zip(simd::levels().into_iter().cycle()) {
             let tape = Tape::new();
             let x = tape.watch(x);
@@ -67,11 +64,8 @@ fn a_shuffle_moves_each_channel_to_its_place_in_a_block() -> Result<()> {
         let size: Vec<usize> = sides.iter().zip(factors).map(|(side, factor)| side * factor).collect();
         let source = |(channel, cell): (usize, &Vec<usize>)| {
             let part = |pick: fn(usize, usize) -> usize, lengths| {
-                position(
-                    cell.iter().zip(factors).map(|(&index, &factor)| pick(index, factor) as isize),
-                    lengths,
-                )
-                .unwrap()
+                position(cell.iter().zip(factors).map(|(&index, &factor)| pick(index, factor) as isize), lengths)
+                    .unwrap()
             };
             ((channel * block + part(|i, f| i % f, factors)) * pixels + part(|i, f| i / f, sides)) as f64
         };

@@ -83,14 +83,9 @@ impl Entries {
         let (sizes, types, counts) = (list("size", "4")?, list("type", "f")?, list("count", "1")?);
         let (mut fields, mut row_bytes) = (Vec::new(), 0usize);
         for (index, name) in names.split_ascii_whitespace().enumerate() {
-            let (encoding, count) =
-                (encoding(types[index], sizes[index])?, source::count(counts[index], "values")?);
+            let (encoding, count) = (encoding(types[index], sizes[index])?, source::count(counts[index], "values")?);
             row_bytes = row_bytes.saturating_add(count.saturating_mul(encoding.size()));
-            ensure!(
-                row_bytes <= MAX_LINE_BYTES,
-                Limit,
-                "a point's fields pass the limit of {MAX_LINE_BYTES} bytes"
-            );
+            ensure!(row_bytes <= MAX_LINE_BYTES, Limit, "a point's fields pass the limit of {MAX_LINE_BYTES} bytes");
             fields.push(Field { name: name.to_owned(), encoding, count });
         }
         Ok(fields)

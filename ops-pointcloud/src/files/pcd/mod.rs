@@ -31,11 +31,7 @@ pub(super) fn read(source: &mut Source) -> Result<Cloud> {
         if is_text {
             let line = source.row(point, points, "points")?;
             let words: Vec<_> = line.split_ascii_whitespace().take(width + 1).collect();
-            ensure!(
-                words.len() == width,
-                Format,
-                "the line must have the {width} values of the header's fields"
-            );
+            ensure!(words.len() == width, Format, "the line must have the {width} values of the header's fields");
             reader.push_words(|field| words[starts[field]])?;
         } else {
             let row = source.bytes(width)?;
@@ -91,10 +87,9 @@ struct PointReader<'a> {
 
 impl<'a> PointReader<'a> {
     fn new(fields: &'a [Field], points: usize) -> Result<Self> {
-        let names: Vec<_> =
-            fields.iter().map(|field| if field.count == 1 { &*field.name } else { "" }).collect();
-        let packed_colour = (0..fields.len())
-            .find(|&field| matches!(names[field], "rgb" | "rgba") && fields[field].bytes() == 4);
+        let names: Vec<_> = fields.iter().map(|field| if field.count == 1 { &*field.name } else { "" }).collect();
+        let packed_colour =
+            (0..fields.len()).find(|&field| matches!(names[field], "rgb" | "rgba") && fields[field].bytes() == 4);
         let mut columns = Columns::named(&names)?;
         columns.colour.take_if(|_| packed_colour.is_some());
         let mut cloud = Builder::default();
@@ -105,8 +100,7 @@ impl<'a> PointReader<'a> {
 
     /// `bytes` gives the data from the start of a field's value.
     fn push_bytes<'b>(&mut self, bytes: impl Fn(usize) -> &'b [u8]) -> Result<()> {
-        let colour =
-            self.packed_colour.map(|field| Encoding::U32.decode(bytes(field), ByteOrder::Little) as u32);
+        let colour = self.packed_colour.map(|field| Encoding::U32.decode(bytes(field), ByteOrder::Little) as u32);
         let fields = self.fields;
         self.push(colour, |field| Ok(fields[field].encoding.decode(bytes(field), ByteOrder::Little)))
     }

@@ -61,8 +61,7 @@ impl Header {
 impl Element {
     /// The fewest bytes of one row: those of a row whose lists are empty and, in text, whose values have one digit.
     pub(super) fn least_bytes(&self, order: Option<ByteOrder>) -> usize {
-        let bytes =
-            |property: &Property| order.map_or(2, |_| property.length.unwrap_or(property.encoding).size());
+        let bytes = |property: &Property| order.map_or(2, |_| property.length.unwrap_or(property.encoding).size());
         self.properties.iter().map(bytes).sum()
     }
 }

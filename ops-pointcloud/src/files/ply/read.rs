@@ -14,8 +14,7 @@ pub(in crate::files) fn read(source: &mut Source) -> Result<Cloud> {
         [element] => element.count,
         ref all => bail!(Format, "the header must have one vertex element, but has {}", all.len()),
     };
-    let readers =
-        elements.iter().map(|element| RowReader::new(element, vertices)).collect::<Result<Vec<_>>>()?;
+    let readers = elements.iter().map(|element| RowReader::new(element, vertices)).collect::<Result<Vec<_>>>()?;
     for RowReader { element, rows, .. } in &readers {
         source.ensure_room(element.count, element.least_bytes(order), rows)?;
     }
@@ -26,14 +25,11 @@ pub(in crate::files) fn read(source: &mut Source) -> Result<Cloud> {
         let Element { count, ref properties, .. } = *reader.element;
         if let Some(columns) = &reader.columns {
             cloud.reserve(count, columns)?;
-            cloud.has_byte_colours =
-                columns.colour.is_some_and(|[red, ..]| properties[red].encoding == Encoding::U8);
+            cloud.has_byte_colours = columns.colour.is_some_and(|[red, ..]| properties[red].encoding == Encoding::U8);
         }
         for index in 0..count {
             if let Some(order) = order {
-                reader.read(&mut cloud, |encoding| {
-                    Ok(encoding.decode(source.bytes(encoding.size())?, order))
-                })?;
+                reader.read(&mut cloud, |encoding| Ok(encoding.decode(source.bytes(encoding.size())?, order)))?;
             } else {
                 let line = source.row(index, count, &reader.rows)?;
                 let mut words = line.split_ascii_whitespace();
@@ -81,17 +77,11 @@ impl<'a> RowReader<'a> {
                 .iter()
                 .map(move |property| if property.length.is_some() == is_list { &*property.name } else { "" })
         };
-        let columns =
-            (name == "vertex").then(|| Columns::named(&names(false).collect::<Vec<_>>())).transpose()?;
-        let corners =
-            names(true).position(|list| name == "face" && matches!(list, "vertex_indices" | "vertex_index"));
+        let columns = (name == "vertex").then(|| Columns::named(&names(false).collect::<Vec<_>>())).transpose()?;
+        let corners = names(true).position(|list| name == "face" && matches!(list, "vertex_indices" | "vertex_index"));
         let other_list = names(true).find(|list| name == "face" && corners.is_none() && !list.is_empty());
         if let Some(list) = other_list {
-            bail!(
-                Format,
-                "the header must call a face's corners vertex_indices or vertex_index, got {}",
-                Quoted(list)
-            );
+            bail!(Format, "the header must call a face's corners vertex_indices or vertex_index, got {}", Quoted(list));
         }
         let rows = format!("rows of {}", Quoted(name));
         Ok(Self { element, rows, columns, corners, vertices, values: vec![0.0; properties.len()] })

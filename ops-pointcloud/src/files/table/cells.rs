@@ -30,8 +30,7 @@ impl Separator {
             }
             let end = self.end_of_cell(text);
             let cell = text[..end].trim();
-            cells
-                .push(cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).map_or(cell, str::trim));
+            cells.push(cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).map_or(cell, str::trim));
             rest = text.get(end + 1..);
         }
         cells
@@ -75,8 +74,7 @@ impl Width {
 
 /// What lies between anything that could be a separator.
 pub(super) fn words(line: &str) -> impl Iterator<Item = &str> {
-    line.split(|c: char| c.is_whitespace() || matches!(c, ';' | '|' | ',' | '"'))
-        .filter(|word| !word.is_empty())
+    line.split(|c: char| c.is_whitespace() || matches!(c, ';' | '|' | ',' | '"')).filter(|word| !word.is_empty())
 }
 
 /// Whether a line is more like a row than like a title: it opens with a number, or most of it is numbers.

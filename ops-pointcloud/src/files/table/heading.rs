@@ -3,8 +3,7 @@
 use super::cells::{Separator, Width, words};
 use crate::files::builder::Columns;
 
-const UNITS: [&str; 12] =
-    ["m", "mm", "cm", "km", "um", "µm", "ft", "feet", "metre", "metres", "meter", "meters"];
+const UNITS: [&str; 12] = ["m", "mm", "cm", "km", "um", "µm", "ft", "feet", "metre", "metres", "meter", "meters"];
 
 /// Words that add nothing to the name of an axis, as in `pos_x`.
 const FILLERS: [&str; 7] = ["pos", "position", "coord", "coords", "coordinate", "point", "vertex"];
@@ -28,9 +27,8 @@ impl Heading {
     /// `text` is `line` without the mark of a comment. Its separator need not be that of the rows.
     pub(super) fn parse(line: &str, text: &str) -> Option<Self> {
         // A label, as in "Columns: x y z", is not a column.
-        let is_label = |label: &str| {
-            label.chars().all(|c| c.is_alphabetic() || c == ' ') && !words(label).any(names_an_axis)
-        };
+        let is_label =
+            |label: &str| label.chars().all(|c| c.is_alphabetic() || c == ' ') && !words(label).any(names_an_axis);
         let bare = without_brackets(
             text.split_once(": ").filter(|(label, _)| is_label(label)).map_or(text, |(_, names)| names),
         );
@@ -46,12 +44,7 @@ impl Heading {
                 }
             }
             let columns = Columns::named(&names).ok()?;
-            Some(Self {
-                columns,
-                width: Width::of(&cells),
-                is_comment: text.len() < line.len(),
-                line: line.to_owned(),
-            })
+            Some(Self { columns, width: Width::of(&cells), is_comment: text.len() < line.len(), line: line.to_owned() })
         })
     }
 }
@@ -67,8 +60,7 @@ pub(super) fn is_decoration(line: &str) -> bool {
     let is_unit = |word: &str| UNITS.contains(&word.trim_matches(['(', ')', '[', ']']));
     let is_filler = |word: &str| word.chars().all(|c| "-=:+".contains(c));
     words(line).all(|word| is_unit(word) || is_filler(word))
-        || (words(line).filter(|word| is_unit(word)).count() >= 3
-            && !line.contains(|c: char| c.is_ascii_digit()))
+        || (words(line).filter(|word| is_unit(word)).count() >= 3 && !line.contains(|c: char| c.is_ascii_digit()))
 }
 
 /// `Position X_mm` is `x`, and `Normal X` is `normal_x`.

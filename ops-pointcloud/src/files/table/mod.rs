@@ -33,8 +33,7 @@ pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -
         layout.columns.colour = Some([3, 2, 1].map(|from_end| layout.width.filled - from_end));
     }
     let first_line = source.line_number;
-    let mut table =
-        Table { layout, blocks, notation: Notation::new(options.decimal_comma), cloud: Builder::default() };
+    let mut table = Table { layout, blocks, notation: Notation::new(options.decimal_comma), cloud: Builder::default() };
     let may_be_numbering = options.position_columns.is_none() && table.layout.is_numbering(&row);
     table.add(&row)?;
     let mut is_second = true;
@@ -79,11 +78,7 @@ fn next_row(source: &mut Source, row: &mut String) -> Result<bool> {
 }
 
 /// Reads up to the first row, and returns that too.
-fn read_preamble(
-    source: &mut Source,
-    options: &ReadOptions,
-    blocks: &mut Blocks,
-) -> Result<(Layout, String)> {
+fn read_preamble(source: &mut Source, options: &ReadOptions, blocks: &mut Blocks) -> Result<(Layout, String)> {
     let (mut preamble, mut row, mut layout) = (Preamble::new(options.position_columns), String::new(), None);
     let mut lines = 0;
     while layout.is_none() && next_row(source, &mut row)? {
@@ -149,9 +144,8 @@ impl Table {
             Width::of(&cells).filled
         );
         self.blocks.add_row()?;
-        self.cloud.push(columns, |column| {
-            self.notation.parse(cells[column]).context(format_args!("column {}", column + 1))
-        })
+        self.cloud
+            .push(columns, |column| self.notation.parse(cells[column]).context(format_args!("column {}", column + 1)))
     }
 }
 
@@ -176,12 +170,7 @@ impl Blocks {
     }
 
     fn add_row(&mut self) -> Result<()> {
-        ensure!(
-            self.count != Some(self.rows),
-            Format,
-            "the block's count is {}, but more points follow",
-            self.rows
-        );
+        ensure!(self.count != Some(self.rows), Format, "the block's count is {}, but more points follow", self.rows);
         self.rows += 1;
         Ok(())
     }

@@ -88,8 +88,7 @@ impl Preamble {
             return Ok(None);
         };
         let width = Width::of(&separator.split(line));
-        let heading =
-            self.title.take().filter(|title| Width::of(&separator.split(title)).filled == width.filled);
+        let heading = self.title.take().filter(|title| Width::of(&separator.split(title)).filled == width.filled);
         if let Some(heading) = heading.as_ref().filter(|_| self.stated.is_none()) {
             ensure!(
                 width.filled == 3 && !separator.split(heading).into_iter().any(names_an_axis),
@@ -108,8 +107,7 @@ fn under_heading(heading: &Heading, line: &str) -> Option<Layout> {
     let fitting = || Separator::ALL.into_iter().filter(|separator| width.fits(&separator.split(line)));
     let holds_point = |separator: &Separator| has_numbers(&separator.split(line), columns.position);
     // A separator that only gives the right width leads to a message that names the faulty cell.
-    let separator =
-        fitting().find(holds_point).or_else(|| fitting().next().filter(|_| looks_like_data(line)))?;
+    let separator = fitting().find(holds_point).or_else(|| fitting().next().filter(|_| looks_like_data(line)))?;
     Some(Layout { separator, columns, width, heading: Some(heading.line.clone()) })
 }
 

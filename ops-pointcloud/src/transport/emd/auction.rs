@@ -89,8 +89,7 @@ impl<'a> Auction<'a> {
         range: f64,
     ) -> Result<Self> {
         let market = Market::new(sinks, distance)?;
-        let sink =
-            |slot| Sink { room: capacities[market.tree.view().index(slot)].cast_signed(), first_lot: NONE };
+        let sink = |slot| Sink { room: capacities[market.tree.view().index(slot)].cast_signed(), first_lot: NONE };
         let mut waiting = Queue { sources: Buffer::dirty(sources.len())?, first: 0, len: 0 };
         (0..sources.len()).for_each(|source| waiting.push(source));
         let source = |index: usize| Source { excess: supplies[index], level: 0.0, lot_count: 0 };
@@ -206,8 +205,7 @@ impl<'a> Auction<'a> {
     fn bid(&mut self, index: usize, epsilon: f64) -> Result<bool> {
         let (offer, has_searched) =
             self.market.offer(self.points.point(index), &mut self.shortlists[index], epsilon / 2.0);
-        let own =
-            self.lots_of(offer.sink).find(|(_, lot)| lot.source as usize == index).map(|(place, _)| place);
+        let own = self.lots_of(offer.sink).find(|(_, lot)| lot.source as usize == index).map(|(place, _)| place);
         let (source, sink) = (&mut self.sources[index], &mut self.sinks[offer.sink]);
         // The level holds for all of a source's lots, and to those at other sinks this one is the rival.
         let has_other_lots = source.lot_count > u32::from(own.is_some());
@@ -237,8 +235,7 @@ impl<'a> Auction<'a> {
         while let Ok(surplus) = u64::try_from(-self.sinks[sink].room) {
             let (mut lowest, mut previous) = ((f64::INFINITY, NONE, NONE), NONE);
             for (place, lot) in self.lots_of(sink) {
-                lowest =
-                    if self.bid_of(lot) <= lowest.0 { (self.bid_of(lot), previous, place) } else { lowest };
+                lowest = if self.bid_of(lot) <= lowest.0 { (self.bid_of(lot), previous, place) } else { lowest };
                 previous = place;
             }
             let (bid, previous, place) = lowest;

@@ -22,15 +22,11 @@ pub(super) fn remove_cycles(flows: &mut List<Flow>, [sources, sinks]: [usize; 2]
             let signed = || path(&links, sink).zip([-1, 1].into_iter().cycle());
             let change: f64 = signed().map(|((.., flow), sign)| sign as f64 * flows[flow].cost).sum();
             let direction: i64 = if flows[new].cost + change < 0.0 { 1 } else { -1 };
-            let cycle =
-                || signed().map(|((child, _, flow), sign)| (Some(child), flow, sign)).chain([(None, new, 1)]);
+            let cycle = || signed().map(|((child, _, flow), sign)| (Some(child), flow, sign)).chain([(None, new, 1)]);
             let losers = cycle().filter(|&(.., sign)| sign != direction);
-            let (cut, emptied, _) =
-                losers.min_by_key(|&(_, flow, _)| flows[flow].mass).expect("some flow loses");
+            let (cut, emptied, _) = losers.min_by_key(|&(_, flow, _)| flows[flow].mass).expect("some flow loses");
             let shift = direction * flows[emptied].mass.cast_signed();
-            cycle().for_each(|(_, flow, sign)| {
-                flows[flow].mass = flows[flow].mass.strict_add_signed(sign * shift)
-            });
+            cycle().for_each(|(_, flow, sign)| flows[flow].mass = flows[flow].mass.strict_add_signed(sign * shift));
             let Some(child) = cut else { continue };
             links[child] = None;
         }

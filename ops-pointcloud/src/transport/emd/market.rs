@@ -166,8 +166,7 @@ impl Search for Cheapest<'_> {
         for lane in self.view.lanes_where(leaf, may_enter) {
             let cost = self.distance.finish(sums[lane]);
             if cost + prices[lane] < self.list.threshold {
-                let place =
-                    Lanes::where_true(|place| self.values[place] == self.list.threshold).next().unwrap_or(0);
+                let place = Lanes::where_true(|place| self.values[place] == self.list.threshold).next().unwrap_or(0);
                 (self.list.sinks[place], self.list.costs[place]) = ((leaf * LEAF + lane) as u32, cost);
                 for (index, value) in self.values.iter_mut().enumerate() {
                     *value = if index == place { cost + prices[lane] } else { *value };

@@ -101,11 +101,7 @@ impl Emd {
     }
 
     /// Finds each pair's plan. A cloud without mass is an error.
-    pub fn solve<'t>(
-        &self,
-        x: impl Into<Batch<Var<'t>>>,
-        y: impl Into<Batch<Var<'t>>>,
-    ) -> Result<Transport<'t>> {
+    pub fn solve<'t>(&self, x: impl Into<Batch<Var<'t>>>, y: impl Into<Batch<Var<'t>>>) -> Result<Transport<'t>> {
         self.run([x.into(), y.into()]).context("emd")
     }
 
@@ -119,8 +115,7 @@ impl Emd {
         }
         ensure!(self.max_phases > 0, Argument, "there must be at least 1 phase, got 0");
         let (value, plans) = solve_pairs(batches, &self.weights, |problem| solve::solve(self, problem))?;
-        let plans =
-            plans.into_iter().map(|plan| plan.map_or_else(Plan::spoiled, Ok)).collect::<Result<_>>()?;
+        let plans = plans.into_iter().map(|plan| plan.map_or_else(Plan::spoiled, Ok)).collect::<Result<_>>()?;
         Ok(Transport { value, plans })
     }
 }

@@ -26,8 +26,7 @@ const SAME_COST: f64 = 1e-13;
 
 pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
     let Problem { clouds, pair, weights, mut slopes } = problem;
-    let counts =
-        weights.each_ref().map(|weights| weights.iter().filter(|&&weight| weight > 0.0).count() as u64);
+    let counts = weights.each_ref().map(|weights| weights.iter().filter(|&&weight| weight > 0.0).count() as u64);
     // Uniform weights are then exact.
     let total = UNITS - UNITS % (counts[0] * counts[1]);
     let side = |side: usize| with_float!(clouds[side].values.dtype(), T => Side::new(clouds[side].cloud::<T>(pair)?, &weights[side], total));
@@ -55,12 +54,7 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
         for flow in flows.iter() {
             let (from, to) = (flow.ends[own] as usize, flow.ends[1 - own] as usize);
             let slope = &mut slopes[side.indices[from] as usize * side.dimension..][..side.dimension];
-            options.distance.add_slope(
-                side.points().point(from),
-                other.points().point(to),
-                share(flow),
-                slope,
-            );
+            options.distance.add_slope(side.points().point(from), other.points().point(to), share(flow), slope);
         }
     }
     let upper: f64 = flows.iter().map(|flow| share(flow) * flow.cost).sum();
@@ -76,15 +70,9 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
 fn find_flows(options: &Emd, sides: [&Side; 2], total: u64) -> Result<(List<Flow>, f64)> {
     let distance = options.distance;
     let (largest, among_sinks) = (diameter(&sides, distance), diameter(&sides[1..], distance));
-    ensure!(
-        (largest * total as f64).is_finite(),
-        Numerical,
-        "the costs are too large for f64, at up to {largest:e}"
-    );
-    let range =
-        if distance == Distance::Squared { 2.0 * largest.sqrt() * among_sinks.sqrt() } else { among_sinks };
-    let mut auction =
-        Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, range)?;
+    ensure!((largest * total as f64).is_finite(), Numerical, "the costs are too large for f64, at up to {largest:e}");
+    let range = if distance == Distance::Squared { 2.0 * largest.sqrt() * among_sinks.sqrt() } else { among_sinks };
+    let mut auction = Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, range)?;
     // A phase with an ε of this share of a lower bound is sure to be the last, so no smaller one is needed.
     let tolerance = options.tolerance.unwrap_or(0.0);
     let enough = tolerance * auction.review().unplaced / total as f64;
@@ -152,8 +140,7 @@ impl Side {
         let mut indices = List::from_fn(weights.len(), |index| index as u32)?;
         indices.retain(|&index| units[index as usize] > 0);
         let dimension = points.dimension;
-        let coordinate =
-            |place: usize| points.point(indices[place / dimension] as usize)[place % dimension].as_f64();
+        let coordinate = |place: usize| points.point(indices[place / dimension] as usize)[place % dimension].as_f64();
         let coordinates = List::from_fn(indices.len() * dimension, coordinate)?;
         let masses = List::from_fn(indices.len(), |place| units[indices[place] as usize])?;
         Ok(Self { coordinates, dimension, masses, indices })

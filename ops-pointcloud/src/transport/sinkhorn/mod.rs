@@ -111,11 +111,7 @@ impl Sinkhorn {
     }
 
     /// Finds each pair's divergence. A cloud without mass is an error.
-    pub fn solve<'t>(
-        &self,
-        x: impl Into<Batch<Var<'t>>>,
-        y: impl Into<Batch<Var<'t>>>,
-    ) -> Result<Divergence<'t>> {
+    pub fn solve<'t>(&self, x: impl Into<Batch<Var<'t>>>, y: impl Into<Batch<Var<'t>>>) -> Result<Divergence<'t>> {
         self.run([x.into(), y.into()]).context("sinkhorn")
     }
 
@@ -127,11 +123,7 @@ impl Sinkhorn {
             "the distance must be squared or Euclidean, got {distance:?}"
         );
         ensure!(blur > 0.0 && blur.is_finite(), Argument, "the blur must be positive and finite, got {blur}");
-        ensure!(
-            scaling > 0.0 && scaling < 1.0,
-            Argument,
-            "the scaling must lie between 0 and 1, got {scaling}"
-        );
+        ensure!(scaling > 0.0 && scaling < 1.0, Argument, "the scaling must lie between 0 and 1, got {scaling}");
         ensure!(tolerance >= 0.0, Argument, "the tolerance must not be negative, got {tolerance}");
         let (value, reports) = solve_pairs(
             batches,
@@ -140,8 +132,7 @@ impl Sinkhorn {
         )?;
         let spoiled = Convergence { marginal_error: f64::NAN, iterations: 0, transport_cost: f64::NAN };
         let convergence: Vec<_> = reports.into_iter().map(|report| report.unwrap_or(spoiled)).collect();
-        let ran_out =
-            |report: &&Convergence| report.iterations == max_iterations && report.marginal_error > tolerance;
+        let ran_out = |report: &&Convergence| report.iterations == max_iterations && report.marginal_error > tolerance;
         if let Some(&Convergence { marginal_error, .. }) = convergence.iter().find(ran_out) {
             tracing::warn!(marginal_error, blur, "sinkhorn: not converged after {max_iterations} iterations");
         }

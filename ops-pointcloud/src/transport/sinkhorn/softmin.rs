@@ -31,8 +31,7 @@ impl<T: Coordinate> Measure<T> {
     pub(super) fn new(points: Points<T>, given: &[f64]) -> Result<Self> {
         let tree = Tree::new(points, true)?;
         let slots = tree.view().leaf_count() * LEAF;
-        let (mut weights, mut log_weights) =
-            (Buffer::zeroed(slots)?, Buffer::filled(slots, f64::NEG_INFINITY)?);
+        let (mut weights, mut log_weights) = (Buffer::zeroed(slots)?, Buffer::filled(slots, f64::NEG_INFINITY)?);
         for slot in 0..points.len() {
             weights[slot] = given[tree.view().index(slot)];
             log_weights[slot] = weights[slot].log2();
@@ -64,8 +63,7 @@ impl Kernel {
         slopes: Option<(&mut [f64], f64)>,
     ) -> Result<Buffer<f64>> {
         let (from, to) = (queries.tree.view(), targets.tree.view());
-        let exact =
-            || targets.log_weights.iter().zip(potential).map(|(b, g)| b + g * (LOG2_E / self.epsilon));
+        let exact = || targets.log_weights.iter().zip(potential).map(|(b, g)| b + g * (LOG2_E / self.epsilon));
         let shift = exact().fold(f64::NEG_INFINITY, greater);
         let mut offsets = Buffer::<T>::dirty(potential.len())?;
         offsets.iter_mut().zip(exact()).for_each(|(offset, exact)| *offset = T::from_f64(exact - shift));
@@ -135,8 +133,7 @@ impl<T: Coordinate> Terms<'_, T> {
         slopes.fill([T::zero(); LEAF]);
         for first_lane in (0..LEAF).step_by(Vector::<S, T>::LEN) {
             let packet = Packet { simd, queries, first_lane, targets, distance: Distance::Squared };
-            let (maxima, sums, lanes) =
-                (packet.splat(T::min_value()), packet.splat(T::zero()), packet.lanes());
+            let (maxima, sums, lanes) = (packet.splat(T::min_value()), packet.splat(T::zero()), packet.lanes());
             let mut search = Sum { terms: self, packet, maxima, sums, slopes };
             targets.search(&mut search);
             search.maxima.store_slice(&mut totals[0][lanes.clone()]);
@@ -213,10 +210,7 @@ impl<S: Simd, T: Coordinate> Search for Sum<'_, S, T> {
     #[inline(always)]
     fn bound(&self, node: Node) -> Self::Bound {
         let squares = self.packet.sums_to_box(node);
-        self.exponents(
-            if self.terms.is_rooted { squares.sqrt() } else { squares },
-            self.terms.peaks[node.id()],
-        )
+        self.exponents(if self.terms.is_rooted { squares.sqrt() } else { squares }, self.terms.peaks[node.id()])
     }
 
     #[inline(always)]

@@ -100,8 +100,7 @@ impl<T: Coordinate> State<T> {
     /// The L1 distance between a cloud's weights and the plan's marginal, which an update would set right.
     fn marginal_error(&self, kernel: Kernel, role: usize, update: &[f64]) -> f64 {
         let changes = self.potentials[role].iter().zip(update).map(|(old, new)| (old - new) / kernel.epsilon);
-        let weighted =
-            self.measures[ROLES[role].0].weights.iter().zip(changes).filter(|&(&weight, _)| weight > 0.0);
+        let weighted = self.measures[ROLES[role].0].weights.iter().zip(changes).filter(|&(&weight, _)| weight > 0.0);
         weighted.map(|(weight, change)| weight * change.exp_m1().abs()).sum()
     }
 

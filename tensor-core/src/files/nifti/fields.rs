@@ -81,8 +81,8 @@ impl Fields {
     /// The first field tells the version and the byte order.
     pub(super) fn read(input: &mut Input) -> Result<Self> {
         let first = input.array::<4>("the header")?;
-        let kinds = [Version::Nifti1, Version::Nifti2]
-            .map(|version| [(version, ByteOrder::Little), (version, ByteOrder::Big)]);
+        let kinds =
+            [Version::Nifti1, Version::Nifti2].map(|version| [(version, ByteOrder::Little), (version, ByteOrder::Big)]);
         let fits = |&(version, order): &(Version, _)| I32.decode(&first, order) == version.size() as f64;
         let Some((version, order)) = kinds.into_iter().flatten().find(fits) else {
             bail!(
@@ -117,9 +117,7 @@ impl Fields {
 
     pub(super) fn get<const N: usize>(&self, field: Field) -> [f64; N] {
         let (start, encoding) = field.0[self.version as usize];
-        std::array::from_fn(|index| {
-            encoding.decode(&self.bytes[start + index * encoding.size()..], self.order)
-        })
+        std::array::from_fn(|index| encoding.decode(&self.bytes[start + index * encoding.size()..], self.order))
     }
 
     /// Stores little-endian numbers, which must fit the field's type.

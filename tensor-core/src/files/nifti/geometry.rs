@@ -61,8 +61,7 @@ impl Geometry {
 
     /// The sform, or else the qform, or else a scaling by the voxel's sizes.
     pub fn affine(&self) -> Affine {
-        const IDENTITY: Qform =
-            Qform { space: 0, quaternion: [0.0; 3], offset: [0.0; 3], is_mirrored: false };
+        const IDENTITY: Qform = Qform { space: 0, quaternion: [0.0; 3], offset: [0.0; 3], is_mirrored: false };
         self.sform.map_or_else(|| self.qform.unwrap_or(IDENTITY).affine(&self.spacing), |sform| sform.affine)
     }
 
@@ -77,8 +76,7 @@ impl Geometry {
         let cosines = |rows: [usize; 3]| [0, 1, 2].map(|axis| affine[rows[axis]][axis] / step(&affine, axis));
         let fit = |&rows: &[usize; 3]| cosines(rows).iter().product::<f64>().abs();
         let rows = PAIRINGS.into_iter().max_by(|a, b| fit(a).total_cmp(&fit(b)))?;
-        let letters =
-            rows.into_iter().zip(cosines(rows)).map(|(row, cosine)| LETTERS[row][usize::from(cosine > 0.0)]);
+        let letters = rows.into_iter().zip(cosines(rows)).map(|(row, cosine)| LETTERS[row][usize::from(cosine > 0.0)]);
         ((self.sform.is_some() || self.qform.is_some()) && fit(&rows) > 0.0).then(|| letters.collect())
     }
 
@@ -88,8 +86,7 @@ impl Geometry {
         if is_analyze {
             return Self { spacing, ..Self::default() };
         }
-        let [qform_space, sform_space] =
-            fields.get(FORM_CODES).map(|code| Some(code as i16).filter(|&code| code > 0));
+        let [qform_space, sform_space] = fields.get(FORM_CODES).map(|code| Some(code as i16).filter(|&code| code > 0));
         let ([units], [time_offset]) = (fields.get(XYZT_UNITS), fields.get(TOFFSET));
         let ([b, c, d, offset @ ..], rows) = (fields.get::<6>(QFORM), fields.get::<12>(SFORM));
         let affine = array::from_fn(|row| rows.as_chunks().0[row]);
@@ -136,9 +133,7 @@ impl Qform {
         // Files of fewer than three axes often leave the other sizes at 0.
         let [i, j, k] = [0, 1, 2].map(|axis| if spacing[axis] == 0.0 { 1.0 } else { spacing[axis].abs() });
         let k = if self.is_mirrored { -k } else { k };
-        array::from_fn(|row| {
-            [rotation[row][0] * i, rotation[row][1] * j, rotation[row][2] * k, self.offset[row]]
-        })
+        array::from_fn(|row| [rotation[row][0] * i, rotation[row][1] * j, rotation[row][2] * k, self.offset[row]])
     }
 }
 

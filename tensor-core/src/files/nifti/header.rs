@@ -55,8 +55,7 @@ impl Header {
         );
         // The standard reads an offset within the header as the first byte after it.
         let start = (offset as u64).max(if is_pair { 0 } else { fields.version.least_offset() as u64 });
-        let end =
-            start.saturating_add(shape.element_count().context(at(DIM))? as u64 * encoding.size() as u64);
+        let end = start.saturating_add(shape.element_count().context(at(DIM))? as u64 * encoding.size() as u64);
         // SPM keeps the scaling of an Analyze file in the same place.
         let [slope, intercept] = fields.get(SCALING).map(|value| if value.is_finite() { value } else { 0.0 });
         let scaling = Some([slope, intercept]).filter(|&scaling| slope != 0.0 && scaling != [1.0, 0.0]);

@@ -33,8 +33,7 @@ impl<'a> Name<'a> {
             return self.path.to_owned();
         }
         let is_upper = self.plain.extension().is_some_and(|own| own == own.to_ascii_uppercase());
-        let half =
-            self.plain.with_extension(if is_upper { extension.to_uppercase() } else { extension.to_owned() });
+        let half = self.plain.with_extension(if is_upper { extension.to_uppercase() } else { extension.to_owned() });
         half.with_added_extension(self.path.extension().filter(|_| self.is_gzip).unwrap_or_default())
     }
 
@@ -44,10 +43,8 @@ impl<'a> Name<'a> {
         if self.is(extension) {
             return Ok(expected);
         }
-        let cases =
-            [extension.to_owned(), extension.to_uppercase()].map(|case| self.plain.with_extension(case));
-        let others =
-            cases.iter().flat_map(|plain| ["", "gz", "GZ"].map(|gzip| plain.with_added_extension(gzip)));
+        let cases = [extension.to_owned(), extension.to_uppercase()].map(|case| self.plain.with_extension(case));
+        let others = cases.iter().flat_map(|plain| ["", "gz", "GZ"].map(|gzip| plain.with_added_extension(gzip)));
         match [expected.clone()].into_iter().chain(others).find(|path| path.exists()) {
             Some(path) => Ok(path),
             None => bail!(Io, "the other half of this pair, {}, is missing", expected.display()),

@@ -60,8 +60,7 @@ fn read_header(path: &Path, is_pair: bool) -> Result<Header> {
 fn read_voxels(path: &Path, header: &Header, dtype: Option<DType>) -> Result<Tensor> {
     let mut container = Container::open(path)?;
     // The first voxels of a plain `.img` can look like gzip's magic.
-    container.is_gzip &=
-        Name::new(path).is_gzip || container.size != header.end || !Name::new(path).is_pair();
+    container.is_gzip &= Name::new(path).is_gzip || container.size != header.end || !Name::new(path).is_pair();
     container.ensure_holds(header.end)?;
     let reversed = container.input()?.parse(|input| {
         compressed::skip_to(input, header.start)?;
@@ -69,9 +68,7 @@ fn read_voxels(path: &Path, header: &Header, dtype: Option<DType>) -> Result<Ten
         let shape = header.shape.iter().rev().copied().collect();
         let reversed = match (dtype.unwrap_or(header.float_dtype()), header.encoding, header.scaling) {
             // Passing through `f64` would round these.
-            (DType::I64, Encoding::I64 | Encoding::U64, None) => {
-                read_raw(input, header.encoding, header.order, shape)
-            }
+            (DType::I64, Encoding::I64 | Encoding::U64, None) => read_raw(input, header.encoding, header.order, shape),
             (dtype, ..) => with_element!(dtype, T => decode::<T>(input, header, shape)),
         }?;
         compressed::finish(input, MAX_PADDING).map(|()| reversed)
@@ -119,30 +116,21 @@ impl Container {
     fn input(&mut self) -> Result<Input<'_>> {
         self.file.rewind()?;
         let file = &self.file;
-        Ok(if self.is_gzip {
-            Input::new(MultiGzDecoder::new(file))
-        } else {
-            Input::new(BufReader::new(file))
-        })
+        Ok(if self.is_gzip { Input::new(MultiGzDecoder::new(file)) } else { Input::new(BufReader::new(file)) })
     }
 
     /// Checks, without allocating for them, that the contents have `claimed` bytes.
     fn ensure_holds(&mut self, claimed: u64) -> Result<()> {
         let size = self.size;
         if !self.is_gzip {
-            ensure!(
-                claimed <= size,
-                Format,
-                "byte {size}: the file ends here, but its header claims {claimed} bytes"
-            );
+            ensure!(claimed <= size, Format, "byte {size}: the file ends here, but its header claims {claimed} bytes");
             return Ok(());
         }
         compressed::ensure_possible(claimed, size).context(format_args!("compressed byte {size}"))?;
         // A gzip file ends with the size of its last member, modulo 2³².
         let mut trailer = [0; 4];
         self.file.seek(SeekFrom::Start(size.saturating_sub(4)))?;
-        let is_confirmed =
-            self.file.read_exact(&mut trailer).is_ok() && u32::from_le_bytes(trailer) == claimed as u32;
+        let is_confirmed = self.file.read_exact(&mut trailer).is_ok() && u32::from_le_bytes(trailer) == claimed as u32;
         if is_confirmed && compressed::is_ordinary(claimed, size) {
             return Ok(());
         }

@@ -40,9 +40,7 @@ fn write_volume(path: &Path, volume: &Volume, version: Version) -> Result<()> {
         write_file(&name.half("img"), name.is_gzip, &|writer| write_raw(writer, &voxels))?;
         write_file(&name.half("hdr"), name.is_gzip, &write_header)
     } else {
-        write_file(path, name.is_gzip, &|writer| {
-            write_header(writer).and_then(|()| write_raw(writer, &voxels))
-        })
+        write_file(path, name.is_gzip, &|writer| write_header(writer).and_then(|()| write_raw(writer, &voxels)))
     }
 }
 

@@ -37,12 +37,7 @@ impl Header {
     /// Reads the header of a file of `size` bytes, and checks that its data fills the rest.
     pub(in crate::files) fn read(input: &mut Input, size: u64) -> Result<Self> {
         let [magic @ .., major, minor] = input.array::<8>("the magic string of an .npy file")?;
-        ensure!(
-            magic == MAGIC,
-            Format,
-            "an .npy file starts with \"\\x93NUMPY\", got \"{}\"",
-            magic.escape_ascii()
-        );
+        ensure!(magic == MAGIC, Format, "an .npy file starts with \"\\x93NUMPY\", got \"{}\"", magic.escape_ascii());
         let length = match major {
             1 => u16::from_le_bytes(input.array("the header")?).into(),
             2 | 3 => u32::from_le_bytes(input.array("the header")?) as usize,
@@ -83,17 +78,9 @@ impl Header {
             Some(("<" | "|" | "=", code)) => (ByteOrder::Little, code),
             _ => (ByteOrder::Little, descr),
         };
-        ensure!(
-            !code.starts_with('O'),
-            Format,
-            "the array holds pickled Python objects, which are never loaded"
-        );
+        ensure!(!code.starts_with('O'), Format, "the array holds pickled Python objects, which are never loaded");
         let Some(&(_, encoding)) = TYPES.iter().find(|(known, _)| *known == code) else {
-            bail!(
-                Format,
-                "the type must be a bool, an integer or a float of up to 64 bits, got {}",
-                Quoted(descr)
-            )
+            bail!(Format, "the type must be a bool, an integer or a float of up to 64 bits, got {}", Quoted(descr))
         };
         Ok(Self { encoding, order, is_fortran, shape })
     }
@@ -126,8 +113,7 @@ fn dictionary(text: &str) -> Option<(&str, bool, Shape)> {
 /// Writes a header of version 1, padded so that the data starts at a multiple of 64 bytes.
 pub(super) fn write(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     const PREFIX: usize = MAGIC.len() + 4;
-    let Some((code, encoding)) = TYPES.into_iter().find(|&(_, encoding)| encoding == tensor.dtype().into())
-    else {
+    let Some((code, encoding)) = TYPES.into_iter().find(|&(_, encoding)| encoding == tensor.dtype().into()) else {
         bail!(DType, "the format cannot hold {}", tensor.dtype())
     };
     let order = if encoding.size() == 1 { '|' } else { '<' };

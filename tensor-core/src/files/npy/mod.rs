@@ -29,9 +29,8 @@ use crate::{Context, Result, Tensor};
 /// Reads an array as a contiguous tensor. One in Fortran order takes twice its size while it is reordered.
 pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
     let path = path.as_ref();
-    let read = |(file, size)| {
-        Input::new(BufReader::new(file)).parse(|input| Header::read(input, size)?.read_data(input))
-    };
+    let read =
+        |(file, size)| Input::new(BufReader::new(file)).parse(|input| Header::read(input, size)?.read_data(input));
     open(path).and_then(read).context(path.display())
 }
 

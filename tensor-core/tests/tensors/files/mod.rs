@@ -54,10 +54,7 @@ fn strided(dtype: DType) -> Result<Tensor> {
 
 #[track_caller]
 fn assert_same(found: &Tensor, expected: &Tensor) {
-    assert_eq!(
-        (found.dtype(), found.shape(), values(found)),
-        (expected.dtype(), expected.shape(), values(expected))
-    );
+    assert_eq!((found.dtype(), found.shape(), values(found)), (expected.dtype(), expected.shape(), values(expected)));
 }
 
 /// Reads a file, which must cost under a mebibyte. An error must be one line with the file and the byte.
@@ -68,11 +65,7 @@ fn attempt<T>(path: &Path, read: impl Fn(PathBuf) -> Result<T>) -> Result<T> {
     let result = account.run(|| read(path.to_owned()));
     if let Err(error) = &result {
         let message = error.to_string();
-        assert!(
-            matches!(error.kind(), ErrorKind::Format | ErrorKind::Limit),
-            "{:?}: {message}",
-            error.kind()
-        );
+        assert!(matches!(error.kind(), ErrorKind::Format | ErrorKind::Limit), "{:?}: {message}", error.kind());
         assert!(message.starts_with(path.to_str().unwrap()) && message.contains("byte "), "{message}");
         assert!(!message.contains(char::is_control), "{message:?}");
         assert_eq!(account.usage().live, 0);
@@ -91,10 +84,7 @@ fn assert_survives_damage<T>(name: &str, valid: &[u8], read: impl Fn(PathBuf) ->
     let folder = Folder::new();
     assert!(attempt(&folder.save(name, valid), &read).is_ok());
     for length in 0..valid.len() {
-        assert!(
-            attempt(&folder.save(name, &valid[..length]), &read).is_err(),
-            "{name} was read from {length} bytes"
-        );
+        assert!(attempt(&folder.save(name, &valid[..length]), &read).is_err(), "{name} was read from {length} bytes");
     }
     let random = RandomStream::new(1);
     for trial in 0..1000 {

@@ -44,8 +44,7 @@ impl Image {
 
     /// With an extension before the voxels.
     fn nifti2(is_big: bool) -> Self {
-        let image =
-            Self { bytes: Vec::new(), is_big }.i32(0, &[540]).u8(4, b"n+2\0\r\n\x1a\n").i16(12, &[4, 16]);
+        let image = Self { bytes: Vec::new(), is_big }.i32(0, &[540]).u8(4, b"n+2\0\r\n\x1a\n").i16(12, &[4, 16]);
         let image = image.i64(16, &[3, 3, 2, 1]).f64(104, &[1.0, 2.0, 3.0, 4.0]).i64(168, &[560]);
         image.u8(540, &[1]).i32(544, &[16, 6]).u8(552, b"a remark").i16(560, &VOXELS)
     }
@@ -91,13 +90,10 @@ fn either_half_names_a_pair() -> Result<()> {
     let voxels = Image::nifti1(true).bytes.split_off(352);
     // Analyze keeps other things where NIfTI has its transforms.
     for header in [Image::analyze(true).i16(252, &[1, 1]), Image::analyze(true).u8(344, b"ni1\0")] {
-        for names in
-            [["a.b.hdr", "a.b.img"], ["A.HDR", "A.IMG"], ["a.hdr", "a.img.gz"], ["a.hdr.gz", "a.IMG"]]
-        {
+        for names in [["a.b.hdr", "a.b.img"], ["A.HDR", "A.IMG"], ["a.hdr", "a.img.gz"], ["a.hdr.gz", "a.IMG"]] {
             let folder = Folder::new();
-            let save = |name: &str, bytes| {
-                folder.save(name, &if name.ends_with("gz") { gzip(bytes) } else { bytes.to_vec() })
-            };
+            let save =
+                |name: &str, bytes| folder.save(name, &if name.ends_with("gz") { gzip(bytes) } else { bytes.to_vec() });
             let header_path = save(names[0], &header.bytes);
             assert!(nifti::read(&header_path).unwrap_err().to_string().contains("other half of this pair"));
             for path in [save(names[1], &voxels), header_path] {
@@ -153,10 +149,7 @@ fn scaling_applies_unless_the_slope_is_zero_or_not_finite() -> Result<()> {
         let path = folder.save("a.nii", &image.bytes);
         assert_eq!(values(&nifti::read_as(&path, DType::F32)?.data), [1e8; 6]);
         assert!(
-            nifti::read_as(&path, DType::I64)
-                .unwrap_err()
-                .to_string()
-                .contains("cannot hold the voxel 100000000.5")
+            nifti::read_as(&path, DType::I64).unwrap_err().to_string().contains("cannot hold the voxel 100000000.5")
         );
         // Writing must not leave the scaling to be applied again.
         nifti::write(&path, &image.read()?)?;
@@ -168,10 +161,8 @@ fn scaling_applies_unless_the_slope_is_zero_or_not_finite() -> Result<()> {
 #[test]
 fn the_sform_comes_before_the_qform_and_that_before_the_spacing() -> Result<()> {
     // A third of a turn about the diagonal takes x to y, y to z and z to x.
-    let (rigid, sheared) = (
-        [0.5, 0.5, 0.5, 7.0, 8.0, 9.0],
-        [[-2.0, 0.5, 0.0, 1.0], [0.0, 0.0, -4.0, 2.0], [0.0, 3.0, 0.0, 3.0]],
-    );
+    let (rigid, sheared) =
+        ([0.5, 0.5, 0.5, 7.0, 8.0, 9.0], [[-2.0, 0.5, 0.0, 1.0], [0.0, 0.0, -4.0, 2.0], [0.0, 3.0, 0.0, 3.0]]);
     let narrow: Vec<_> = rigid.iter().chain(sheared.as_flattened()).map(|&value| value as f32).collect();
     let first = Image::nifti1(false).f32(76, &[-1.0]).f32(256, &narrow);
     let second = Image::nifti2(true).f64(104, &[-1.0]).f64(352, &rigid).f64(400, sheared.as_flattened());
@@ -196,21 +187,15 @@ fn the_sform_comes_before_the_qform_and_that_before_the_spacing() -> Result<()> 
 #[test]
 fn a_half_turn_survives_the_rounding_of_its_quaternion() -> Result<()> {
     let image = Image::nifti1(false).i16(252, &[1]).f32(256, &[0.5f32.sqrt(), 0.5f32.sqrt(), 0.0]);
-    assert_close(
-        image.read()?.geometry.affine(),
-        [[0.0, 3.0, 0.0, 0.0], [2.0, 0.0, 0.0, 0.0], [0.0, 0.0, -4.0, 0.0]],
-    );
+    assert_close(image.read()?.geometry.affine(), [[0.0, 3.0, 0.0, 0.0], [2.0, 0.0, 0.0, 0.0], [0.0, 0.0, -4.0, 0.0]]);
     Ok(())
 }
 
 #[test]
 fn every_dtype_and_container_comes_back() -> Result<()> {
-    let mut geometry =
-        Geometry::from_affine([[0.0, -3.0, 0.0, 1.0], [2.0, 0.0, 0.0, 2.0], [0.0, 0.0, 4.0, 3.0]]);
+    let mut geometry = Geometry::from_affine([[0.0, -3.0, 0.0, 1.0], [2.0, 0.0, 0.0, 2.0], [0.0, 0.0, 4.0, 3.0]]);
     (geometry.spacing[3], geometry.units, geometry.time_offset) = (2.5, 10, 0.25);
-    for (dtype, name) in
-        DTYPES.into_iter().zip(["a.nii", "a.nii.gz", "a.hdr", "a.img.gz", "A.HDR.GZ", "A.NII"])
-    {
+    for (dtype, name) in DTYPES.into_iter().zip(["a.nii", "a.nii.gz", "a.hdr", "a.img.gz", "A.HDR.GZ", "A.NII"]) {
         let (folder, data) = (Folder::new(), strided(dtype)?.unsqueeze(-1)?);
         nifti::write(folder.path(name), &Volume { data: data.clone(), geometry: geometry.clone() })?;
         assert_eq!(fs::read(folder.path(name))?[0] == 0x1f, name.to_lowercase().ends_with("gz"));
@@ -224,16 +209,13 @@ fn every_dtype_and_container_comes_back() -> Result<()> {
 #[test]
 fn only_a_long_axis_gets_the_second_version() -> Result<()> {
     let folder = Folder::new();
-    let volume = |shape: &[usize]| Volume {
-        data: Tensor::ones(shape, DType::U8).unwrap(),
-        geometry: Geometry::default(),
-    };
+    let volume =
+        |shape: &[usize]| Volume { data: Tensor::ones(shape, DType::U8).unwrap(), geometry: Geometry::default() };
     for (length, header) in [(32_767, 352), (32_768, 544)] {
         nifti::write(folder.path("a.nii"), &volume(&[length]))?;
         assert_eq!(fs::read(folder.path("a.nii"))?.len(), header + length);
     }
-    let kind =
-        |name, shape| nifti::write_as(folder.path(name), &volume(shape), Version::Nifti1).unwrap_err().kind();
+    let kind = |name, shape| nifti::write_as(folder.path(name), &volume(shape), Version::Nifti1).unwrap_err().kind();
     assert_eq!(kind("a.nii", &[32_768]), ErrorKind::Limit);
     assert_eq!([kind("a.nii", &[]), kind("a.nii", &[2, 0]), kind("a.nii", &[1; 8])], [ErrorKind::Shape; 3]);
     assert_eq!(kind("a.png", &[2]), ErrorKind::Argument);
@@ -250,10 +232,7 @@ fn unsupported_and_false_headers_are_refused() {
         (valid().i16(44, &[-2]), "axis 1 has -2"),
         (valid().i16(40, &[7; 1]).i16(42, &[i16::MAX; 7]), "too large"),
         (Image::nifti2(false).i64(24, &[i64::MAX, i64::MAX]), "too large"),
-        (
-            valid().i16(70, &[32]),
-            "byte 70: voxels must be integers or floats of 8 to 64 bits, but these are complex",
-        ),
+        (valid().i16(70, &[32]), "byte 70: voxels must be integers or floats of 8 to 64 bits, but these are complex"),
         (valid().i16(70, &[128]), "RGB"),
         (valid().f32(108, &[f32::NAN]), "byte 108"),
         (valid().f32(108, &[1e30]), "header claims"),
@@ -271,12 +250,7 @@ fn unsupported_and_false_headers_are_refused() {
 fn a_gzip_file_that_could_hold_its_claim_is_counted_before_allocating() {
     let noise: Vec<_> = (0..5000i32).map(|index| index.wrapping_mul(index).wrapping_mul(1_664_525)).collect();
     let mut bytes = gzip(&Image::nifti1(false).i16(42, &[100, 100, 200]).i32(352, &noise).bytes);
-    assert_refused(
-        "a.nii.gz",
-        &bytes,
-        nifti::read,
-        "byte 20352: the file ends here, but its header claims 4000352",
-    );
+    assert_refused("a.nii.gz", &bytes, nifti::read, "byte 20352: the file ends here, but its header claims 4000352");
     bytes.splice(bytes.len() - 4.., 4_000_352u32.to_le_bytes());
     assert_refused("a.nii.gz", &bytes, nifti::read, "checksum");
 }

@@ -11,8 +11,7 @@ use super::{DTYPES, Folder, assert_refused, assert_same, assert_survives_damage,
 
 fn with_header(version: u8, header: &str, data: &[u8]) -> Vec<u8> {
     let length = (header.len() as u32).to_le_bytes();
-    [b"\x93NUMPY", &[version, 0][..], &length[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data]
-        .concat()
+    [b"\x93NUMPY", &[version, 0][..], &length[..if version == 1 { 2 } else { 4 }], header.as_bytes(), data].concat()
 }
 
 fn array(descr: &str, shape: &str, data: &[u8]) -> Vec<u8> {
@@ -55,13 +54,8 @@ fn every_type_is_read_in_both_byte_orders() -> Result<()> {
     ];
     for (code, big, dtype, value) in cases {
         for (order, data) in [('>', big.to_vec()), ('<', big.iter().rev().copied().collect())] {
-            let tensor =
-                npy::read(Folder::new().save("a", &array(&format!("'{order}{code}'"), "()", &data)))?;
-            assert_eq!(
-                (tensor.dtype(), tensor.rank(), values(&tensor)),
-                (dtype, 0, vec![value]),
-                "{order}{code}"
-            );
+            let tensor = npy::read(Folder::new().save("a", &array(&format!("'{order}{code}'"), "()", &data)))?;
+            assert_eq!((tensor.dtype(), tensor.rank(), values(&tensor)), (dtype, 0, vec![value]), "{order}{code}");
         }
     }
     Ok(())
@@ -132,19 +126,12 @@ fn unsupported_and_false_arrays_are_refused() {
 
 #[test]
 fn an_archive_that_lies_about_a_size_is_refused_before_allocating() {
-    let noise: Vec<_> = (0..20_000u32)
-        .map(|index| (index.wrapping_mul(index).wrapping_mul(2_654_435_761) >> 24) as u8)
-        .collect();
-    for (claimed, cause) in [(5_000_000, "the file ends here"), (4_000_000_000, "compressed bytes can hold")]
-    {
+    let noise: Vec<_> =
+        (0..20_000u32).map(|index| (index.wrapping_mul(index).wrapping_mul(2_654_435_761) >> 24) as u8).collect();
+    for (claimed, cause) in [(5_000_000, "the file ends here"), (4_000_000_000, "compressed bytes can hold")] {
         let member = array("'|u1'", &format!("({claimed},)"), &noise);
         let size = claimed + (member.len() - noise.len()) as u32;
-        assert_refused(
-            "a.npz",
-            &claim_size(archive(Deflated, &[("x.npy", &member)]), size),
-            npz::read,
-            cause,
-        );
+        assert_refused("a.npz", &claim_size(archive(Deflated, &[("x.npy", &member)]), size), npz::read, cause);
     }
 }
 

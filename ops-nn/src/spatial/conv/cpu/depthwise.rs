@@ -44,12 +44,7 @@ pub(super) fn multiply<T: Float>(
                     }
                 }
                 for (place, &sum) in places.iter().zip(&sums) {
-                    store(
-                        simd,
-                        sum,
-                        &mut out[place.output + left..][..lanes.min(weights.columns - left)],
-                        false,
-                    );
+                    store(simd, sum, &mut out[place.output + left..][..lanes.min(weights.columns - left)], false);
                 }
             }
         }
@@ -58,13 +53,7 @@ pub(super) fn multiply<T: Float>(
 }
 
 /// For each tap, `sums[tap.row][j] += Σ patch[place.input + tap.input + j] · cotangents[place.output + j]`.
-pub(super) fn correlate<T: Float>(
-    sums: &mut [T],
-    places: &[Place],
-    patch: &[T],
-    taps: &[Run],
-    cotangents: Panel<T>,
-) {
+pub(super) fn correlate<T: Float>(sums: &mut [T], places: &[Place], patch: &[T], taps: &[Run], cotangents: Panel<T>) {
     #[inline(always)]
     fn run<S: Simd, T: Float>(
         simd: S,

@@ -19,12 +19,7 @@ const SLAB_ROWS: usize = 1024;
 const STRIP_BYTES: usize = 16 << 10;
 
 /// Fills `result`, whose channels are last.
-pub(super) fn convolve<T: Float>(
-    pass: &Pass,
-    source: Images<T>,
-    filter: &Filter<T>,
-    result: &mut [T],
-) -> Result<()> {
+pub(super) fn convolve<T: Float>(pass: &Pass, source: Images<T>, filter: &Filter<T>, result: &mut [T]) -> Result<()> {
     let pitch = if pass.is_depthwise { padded::<T>(pass.outputs) } else { pass.groups * pass.inputs };
     let (tiles, channels) = (Tiles::new(pass, pitch * size_of::<T>()), pass.groups * pass.outputs);
     let make_scratch = || Buffer::zeroed(tiles.patch_pixels(pass) * pitch);
@@ -34,14 +29,7 @@ pub(super) fn convolve<T: Float>(
         for (places, mut runs) in patch.phases(pass.inputs, channels) {
             if pass.is_depthwise {
                 for Part { channel, weights, bias, .. } in filter.parts() {
-                    depthwise::multiply(
-                        &mut result[channel..],
-                        &places,
-                        &values[channel..],
-                        &runs,
-                        weights,
-                        bias,
-                    );
+                    depthwise::multiply(&mut result[channel..], &places, &values[channel..], &runs, weights, bias);
                 }
                 continue;
             }
@@ -76,8 +64,7 @@ fn slabs(runs: &[Run]) -> Vec<Vec<Run>> {
             }
             let len = run.len.min(room);
             slab.push(Run { len, ..run });
-            (run, room) =
-                (Run { input: run.input + len, row: run.row + len, len: run.len - len }, room - len);
+            (run, room) = (Run { input: run.input + len, row: run.row + len, len: run.len - len }, room - len);
         }
     }
     slabs.push(slab);

@@ -24,11 +24,9 @@ pub(super) struct Part<'a, T> {
 
 impl<T: Float> Filter<T> {
     pub(super) fn new(pass: &Pass, weight: &[T], bias: Option<&[T]>) -> Result<Self> {
-        let (Pass { groups, inputs, outputs, .. }, taps, width) =
-            (*pass, pass.taps(), pass.panel_width::<T>());
+        let (Pass { groups, inputs, outputs, .. }, taps, width) = (*pass, pass.taps(), pass.panel_width::<T>());
         let (pitch, across, rows) = (padded::<T>(width), outputs.div_ceil(width), taps * inputs);
-        let [input_stride, output_stride] =
-            if pass.is_transposed { [outputs * taps, taps] } else { [taps, rows] };
+        let [input_stride, output_stride] = if pass.is_transposed { [outputs * taps, taps] } else { [taps, rows] };
 
         let mut values = Buffer::dirty(groups * across * (rows + 1) * pitch)?;
         let pack = |(index, panel): (usize, &mut [T])| {
@@ -58,8 +56,7 @@ impl<T: Float> Filter<T> {
 
     pub(super) fn parts(&self) -> impl ExactSizeIterator<Item = Part<'_, T>> {
         let (outputs, width) = (self.pass.outputs, self.pass.panel_width::<T>());
-        let (pitch, across, rows) =
-            (padded::<T>(width), outputs.div_ceil(width), self.pass.taps() * self.pass.inputs);
+        let (pitch, across, rows) = (padded::<T>(width), outputs.div_ceil(width), self.pass.taps() * self.pass.inputs);
         self.values.chunks((rows + 1) * pitch).enumerate().map(move |(index, panel)| {
             let (group, left) = (index / across, index % across * width);
             let (values, bias) = panel.split_at(rows * pitch);

@@ -57,30 +57,19 @@ pub(super) fn sum_blocks<T: Float, S>(
     let shares = 1 << room.min(worthwhile).min(MOST_JOBS / blocks).max(1).ilog2();
 
     let mut sums = Buffer::zeroed(shares * blocks * block_len)?;
-    parallel::try_for_each_with(
-        sums.chunks_mut(block_len).enumerate(),
-        make_scratch,
-        |scratch, (job, sums)| {
-            let (share, (group, rows, columns)) = (job / blocks, ranges(job % blocks));
-            let narrow =
-                |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
-            let read = if pass.is_depthwise { &columns } else { &rows };
-            let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
-            let all_or_some =
-                if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
-            let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
-            work(
-                scratch,
-                Block {
-                    source,
-                    cotangent,
-                    pieces: share * pieces / shares..(share + 1) * pieces / shares,
-                    sums,
-                },
-            );
-            Ok(())
-        },
-    )?;
+    parallel::try_for_each_with(sums.chunks_mut(block_len).enumerate(), make_scratch, |scratch, (job, sums)| {
+        let (share, (group, rows, columns)) = (job / blocks, ranges(job % blocks));
+        let narrow = |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
+        let read = if pass.is_depthwise { &columns } else { &rows };
+        let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
+        let all_or_some = if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
+        let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
+        work(
+            scratch,
+            Block { source, cotangent, pieces: share * pieces / shares..(share + 1) * pieces / shares, sums },
+        );
+        Ok(())
+    })?;
 
     let (total, others) = sums.split_at_mut(blocks * block_len);
     for share in others.chunks(total.len()) {
@@ -93,8 +82,7 @@ pub(super) fn sum_blocks<T: Float, S>(
     });
     let unpack = |(sums, gradient): (&[T], &mut [T])| {
         for input in 0..inputs {
-            let (sums, rows) =
-                (&sums[input / height * block_len + input % height * pitch..], ranges(input / height).1);
+            let (sums, rows) = (&sums[input / height * block_len + input % height * pitch..], ranges(input / height).1);
             for (column, gradient) in gradient.chunks_mut(inputs * taps).enumerate() {
                 for (tap, value) in gradient[input * taps..][..taps].iter_mut().enumerate() {
                     *value = sums[tap * rows.len() * pitch + column];

@@ -34,13 +34,11 @@ impl Stretch {
     pub(super) fn copy<T: Float>(&self, row: ArrayView2<T>, out: &mut [T], pitch: usize) {
         let inside = self.inside(row.nrows());
         // Even an empty fill calls `memset`, which is slow to do nothing.
-        for outside in [0..inside.start, inside.end..self.count].into_iter().filter(|cells| !cells.is_empty())
-        {
+        for outside in [0..inside.start, inside.end..self.count].into_iter().filter(|cells| !cells.is_empty()) {
             out[outside.start * pitch..outside.end * pitch].fill(T::zero());
         }
         if !inside.is_empty() {
-            let cells =
-                Slice::new(self.cell(inside.start), Some(self.cell(inside.end - 1) + 1), self.step as isize);
+            let cells = Slice::new(self.cell(inside.start), Some(self.cell(inside.end - 1) + 1), self.step as isize);
             let (pixels, out) = (row.slice_axis(Axis(0), cells), &mut out[inside.start * pitch..]);
             with_simd!(simd => copy_pixels(simd, pixels, out, pitch));
         }
@@ -129,8 +127,7 @@ impl Reach {
 
     /// Each cell's place in a source of this length, or `None` in the padding.
     fn cells(&self, length: usize) -> impl Iterator<Item = Option<usize>> {
-        let cells =
-            self.stretches.iter().flat_map(|stretch| (0..stretch.count).map(|index| stretch.cell(index)));
+        let cells = self.stretches.iter().flat_map(|stretch| (0..stretch.count).map(|index| stretch.cell(index)));
         cells.map(move |cell| usize::try_from(cell).ok().filter(|&cell| cell < length))
     }
 }
@@ -160,8 +157,7 @@ impl Patch {
                 for height in rows.cells(lengths[2]) {
                     let row = sample.zip(plane).zip(height).map(|((n, d), h)| row(source, [n, d, h]));
                     for stretch in &columns.stretches {
-                        let part =
-                            out.split_off_mut(..stretch.count * self.pitch).expect("the patch is bounded");
+                        let part = out.split_off_mut(..stretch.count * self.pitch).expect("the patch is bounded");
                         match row {
                             Some(row) => stretch.copy(row, part, self.pitch),
                             None => part.fill(T::zero()),
@@ -174,15 +170,10 @@ impl Patch {
 
     /// For each combination of the axes' phases, its pixels and its taps. The pixels of the result are `result_pitch`
     /// apart, and each tap is a run over `channels`.
-    pub(super) fn phases(
-        &self,
-        channels: usize,
-        result_pitch: usize,
-    ) -> impl Iterator<Item = (Vec<Place>, Vec<Run>)> {
+    pub(super) fn phases(&self, channels: usize, result_pitch: usize) -> impl Iterator<Item = (Vec<Place>, Vec<Run>)> {
         let count = self.reaches.iter().map(|reach| reach.phases.len()).product();
         (0..count).map(move |mut index: usize| {
-            let (mut places, mut taps) =
-                (vec![Place::default()], vec![Run { input: 0, row: 0, len: channels }]);
+            let (mut places, mut taps) = (vec![Place::default()], vec![Run { input: 0, row: 0, len: channels }]);
             let (mut input_stride, mut output_stride, mut row_stride) = (self.pitch, result_pitch, channels);
             for (axis, Reach { phases, steps, .. }) in self.reaches.iter().enumerate().rev() {
                 let phase = &phases[index % phases.len()];
@@ -210,11 +201,7 @@ impl Patch {
 }
 
 /// Replaces `items` by a copy of them for each of `outer`, shifted by it.
-fn repeat<T: Copy, U: Copy>(
-    items: &mut Vec<T>,
-    outer: impl ExactSizeIterator<Item = U>,
-    shift: impl Fn(T, U) -> T,
-) {
+fn repeat<T: Copy, U: Copy>(items: &mut Vec<T>, outer: impl ExactSizeIterator<Item = U>, shift: impl Fn(T, U) -> T) {
     let len = items.len();
     if outer.len() != 1 {
         *items = items.repeat(outer.len());

@@ -91,13 +91,7 @@ pub(super) fn multiply<T: Float>(
 /// For each run, `sums[run.row + k][j] += Σ patch[place.input + run.input + k] · cotangents[place.output + j]`.
 ///
 /// The panel's pitch is that of `sums`. The patch is read up to [`MOST_ROWS`] values past a run.
-pub(super) fn correlate<T: Float>(
-    sums: &mut [T],
-    places: &[Place],
-    patch: &[T],
-    runs: &[Run],
-    cotangents: Panel<T>,
-) {
+pub(super) fn correlate<T: Float>(sums: &mut [T], places: &[Place], patch: &[T], runs: &[Run], cotangents: Panel<T>) {
     #[inline(always)]
     fn run<S: Simd, T: Float>(simd: S, sums: &mut [T], factors: Factors<T>) {
         // Very few channels make runs that would leave much of eight rows idle.
@@ -144,8 +138,7 @@ fn multiply_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
         }
         let mut sums = [bias; ROWS];
         for run in runs {
-            let (mut values, weights) =
-                (lines, panel.values[run.row * panel.pitch..].chunks_exact(panel.pitch));
+            let (mut values, weights) = (lines, panel.values[run.row * panel.pitch..].chunks_exact(panel.pitch));
             for line in &mut values {
                 *line = &line[run.input..][..run.len];
             }
@@ -200,13 +193,9 @@ fn add_products<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
 
 /// The first vectors of `values`.
 #[inline(always)]
-pub(super) fn load<S: Simd, T: Float, const VECTORS: usize>(
-    simd: S,
-    values: &[T],
-) -> [T::Native<S>; VECTORS] {
+pub(super) fn load<S: Simd, T: Float, const VECTORS: usize>(simd: S, values: &[T]) -> [T::Native<S>; VECTORS] {
     let lanes = T::Native::<S>::LEN;
-    let (values, mut vectors) =
-        (&values[..VECTORS * lanes], [T::Native::<S>::splat(simd, T::zero()); VECTORS]);
+    let (values, mut vectors) = (&values[..VECTORS * lanes], [T::Native::<S>::splat(simd, T::zero()); VECTORS]);
     for (v, vector) in vectors.iter_mut().enumerate() {
         *vector = T::Native::<S>::from_slice(simd, &values[v * lanes..][..lanes]);
     }

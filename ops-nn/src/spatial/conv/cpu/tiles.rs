@@ -32,8 +32,7 @@ pub(super) struct Tiles {
 impl Tiles {
     /// The largest tiles that keep the limits, if a pixel of a patch takes `pixel_bytes`.
     pub(super) fn new(pass: &Pass, pixel_bytes: usize) -> Self {
-        let (lengths, pixel_work) =
-            (pass.result_lengths(), pass.taps() * pass.groups * pass.inputs * pass.outputs);
+        let (lengths, pixel_work) = (pass.result_lengths(), pass.taps() * pass.groups * pass.inputs * pass.outputs);
         let share = lengths.iter().product::<usize>().div_ceil(FEWEST_TILES);
         let mut most = share.max(JOB_WORK / pixel_work).clamp(FEWEST_PIXELS, MOST_PIXELS);
         loop {
@@ -65,9 +64,7 @@ impl Tiles {
 
     /// A bound on the pixels of any tile's patch.
     pub(super) fn patch_pixels(&self, pass: &Pass) -> usize {
-        (0..AXES)
-            .map(|axis| Reach::bound(&pass.windows[axis], pass.is_transposed, self.extent[axis]))
-            .product()
+        (0..AXES).map(|axis| Reach::bound(&pass.windows[axis], pass.is_transposed, self.extent[axis])).product()
     }
 
     pub(super) fn get(&self, mut index: usize) -> Tile {

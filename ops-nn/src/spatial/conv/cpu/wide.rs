@@ -32,8 +32,7 @@ impl Widened {
         if pass.is_transposed {
             // Without strides, this is a plain convolution with a mirrored kernel.
             for window in &mut windows {
-                let padding =
-                    (window.span() - 1).checked_sub(window.padding).filter(|_| window.stride == 1)?;
+                let padding = (window.span() - 1).checked_sub(window.padding).filter(|_| window.stride == 1)?;
                 *window = Window { input: window.output, output: window.input, padding, ..*window };
             }
         }
@@ -41,8 +40,7 @@ impl Widened {
         let fits = pass.groups == 1 && !pass.is_depthwise && row.stride == 1 && row.dilation == 1;
         let most = with_simd!(simd => lanes::<_, T>(simd)) / pass.outputs;
         let pixels = (2..=most).rfind(|&pixels| fits && row.output.is_multiple_of(pixels))?;
-        *row =
-            Window { output: row.output / pixels, kernel: row.kernel + pixels - 1, stride: pixels, ..*row };
+        *row = Window { output: row.output / pixels, kernel: row.kernel + pixels - 1, stride: pixels, ..*row };
         let wide = Pass { windows, is_transposed: false, outputs: pixels * pass.outputs, ..*pass };
         Some(Self { narrow: *pass, wide, pixels })
     }

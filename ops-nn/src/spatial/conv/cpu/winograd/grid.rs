@@ -58,8 +58,7 @@ impl Grid {
 
     pub(super) fn strips(&self, squares: Range<usize>) -> impl Iterator<Item = Strip> {
         (squares.start / self.across..squares.end.div_ceil(self.across)).map(move |row| {
-            let (start, end) =
-                (squares.start.max(row * self.across), squares.end.min((row + 1) * self.across));
+            let (start, end) = (squares.start.max(row * self.across), squares.end.min((row + 1) * self.across));
             let (top, left) = (row % self.down * SIDE, (start - row * self.across) * SIDE);
             Strip { sample: row / self.down, top, left, first: start - squares.start, count: end - start }
         })
@@ -114,16 +113,9 @@ impl<T: Float> Points<T> {
                     None => out.fill(T::zero()),
                 }
             }
-            let to = (
-                &mut self.values[start + strip.first * self.square_pitch..],
-                [self.square_pitch, SPAN * pitch, pitch],
-            );
-            transform::<M, T, FROM, SPAN>(
-                (patch, [SIDE * pitch, count * pitch, pitch]),
-                to,
-                strip.count,
-                channels,
-            );
+            let to =
+                (&mut self.values[start + strip.first * self.square_pitch..], [self.square_pitch, SPAN * pitch, pitch]);
+            transform::<M, T, FROM, SPAN>((patch, [SIDE * pitch, count * pitch, pitch]), to, strip.count, channels);
         }
     }
 }

@@ -79,22 +79,11 @@ impl<T: Float> Sweep<T> {
     fn new(pass: &Pass, inputs: usize) -> Result<Self> {
         let depth_taps = pass.windows[1].kernel;
         let (points, patch) = (Points::new(depth_taps, inputs)?, Points::patch(inputs)?);
-        Ok(Self {
-            grid: Grid::new(pass),
-            depth_taps,
-            points,
-            patch,
-            strips: Vec::new(),
-            places: Vec::new(),
-            next: 0,
-        })
+        Ok(Self { grid: Grid::new(pass), depth_taps, points, patch, strips: Vec::new(), places: Vec::new(), next: 0 })
     }
 
     fn begin(&mut self, batch: usize, partner: &Points<T>) {
-        let place = |square| Place {
-            input: square * self.points.square_pitch,
-            output: square * partner.square_pitch,
-        };
+        let place = |square| Place { input: square * self.points.square_pitch, output: square * partner.square_pitch };
         self.places = (0..self.grid.batch(batch).len()).map(place).collect();
         (self.strips, self.next) = (self.grid.strips(self.grid.batch(batch)).collect(), 0);
     }
@@ -118,12 +107,7 @@ impl<T: Float> Sweep<T> {
 }
 
 /// Fills `result`, whose channels are last, and tells whether all of it is finite.
-pub(super) fn convolve<T: Float>(
-    pass: &Pass,
-    source: Images<T>,
-    filter: &Filter<T>,
-    result: &mut [T],
-) -> Result<bool> {
+pub(super) fn convolve<T: Float>(pass: &Pass, source: Images<T>, filter: &Filter<T>, result: &mut [T]) -> Result<bool> {
     let (inputs, channels) = (pass.inputs, pass.groups * pass.outputs);
     let (pitch, is_finite) = (padded::<T>(pass.panel_width::<T>()), AtomicBool::new(true));
     let point_len = pass.windows[1].kernel * inputs * pitch + line::<T>();
@@ -147,10 +131,8 @@ pub(super) fn convolve<T: Float>(
                 for plane in planes.clone() {
                     let runs = sweep.advance(source, plane);
                     for (point, values) in transformed.chunks(point_len).enumerate() {
-                        let (out, patch) = (
-                            &mut products.values[point * pitch..],
-                            &sweep.points.values[point * sweep.points.pitch..],
-                        );
+                        let (out, patch) =
+                            (&mut products.values[point * pitch..], &sweep.points.values[point * sweep.points.pitch..]);
                         let panel = Panel { values, pitch, columns: padded::<T>(weights.columns) };
                         product::multiply(out, &sweep.places, patch, &runs, panel, Start::Zero);
                     }
@@ -197,9 +179,7 @@ fn jobs<'a, T>(pass: &Pass, result: &'a mut [T]) -> Result<(Vec<Job<'a, T>>, Res
                         ((sample * planes + plane) * height, (count * SIDE).min(width - left) * channels);
                     let lines = &mut lines[first + top..first + height.min(top + SIDE)];
                     rows.extend(
-                        lines
-                            .iter_mut()
-                            .map(|line| line.split_off_mut(..len).expect("strips come from left to right")),
+                        lines.iter_mut().map(|line| line.split_off_mut(..len).expect("strips come from left to right")),
                     );
                 }
             }
@@ -251,8 +231,7 @@ pub(super) fn weight_gradient<'a, T: Float>(
     cotangent: Images<'a, T>,
     gradient: &mut [T],
 ) -> Result<bool> {
-    let (grid, most_inputs, pitch) =
-        (Grid::new(pass), block_inputs(pass), padded::<T>(pass.panel_width::<T>()));
+    let (grid, most_inputs, pitch) = (Grid::new(pass), block_inputs(pass), padded::<T>(pass.panel_width::<T>()));
     let point_len = pass.windows[1].kernel * most_inputs * pitch + line::<T>();
     let make_scratch = || {
         Ok((
@@ -262,8 +241,7 @@ pub(super) fn weight_gradient<'a, T: Float>(
             Buffer::dirty(POINTS * point_len)?,
         ))
     };
-    let work = |(sweep, cotangents, patch, sums): &mut (Sweep<T>, Points<T>, Buffer<T>, Buffer<T>),
-                block: Block<T>| {
+    let work = |(sweep, cotangents, patch, sums): &mut (Sweep<T>, Points<T>, Buffer<T>, Buffer<T>), block: Block<T>| {
         let (inputs, columns) = (block.source.dim().4, block.cotangent.dim().4);
         sums.fill(T::zero());
         for piece in block.pieces.clone() {
@@ -287,12 +265,7 @@ pub(super) fn weight_gradient<'a, T: Float>(
         let tap_len = inputs * pitch;
         for (tap, to) in block.sums.chunks_mut(9 * tap_len).take(sweep.depth_taps).enumerate() {
             let from = (&sums[tap * tap_len..], [pitch, SPAN * point_len, point_len]);
-            transform::<WeightGradients, T, SPAN, 3>(
-                from,
-                (to, [pitch, 3 * tap_len, tap_len]),
-                inputs,
-                columns,
-            );
+            transform::<WeightGradients, T, SPAN, 3>(from, (to, [pitch, 3 * tap_len, tap_len]), inputs, columns);
         }
     };
     sum_blocks(pass, [source, cotangent], grid.batches() * grid.planes, gradient, make_scratch, work)?;

@@ -14,8 +14,7 @@ const A: f64 = 0.625;
 const B: f64 = 1.5;
 
 /// One over the product of the distances to the other finite points, for 0, ±A and ±B.
-const SCALES: [f64; 3] =
-    [1.0 / (A * A * B * B), 0.5 / (A * A * (A * A - B * B)), 0.5 / (B * B * (B * B - A * A))];
+const SCALES: [f64; 3] = [1.0 / (A * A * B * B), 0.5 / (A * A * (A * A - B * B)), 0.5 / (B * B * (B * B - A * A))];
 
 /// A matrix that takes `FROM` vectors to `TO`.
 pub(super) trait Transform<const FROM: usize, const TO: usize> {
@@ -109,8 +108,7 @@ impl Transform<6, 3> for WeightGradients {
     #[inline(always)]
     fn apply<S: Simd, T: Float>([m0, m1, m2, m3, m4, m5]: [T::Native<S>; 6]) -> [T::Native<S>; 3] {
         let [_, at_a, at_b] = SCALES.map(T::from_f64);
-        let (even_a, odd_a, even_b, odd_b) =
-            ((m1 + m2) * at_a, (m1 - m2) * at_a, (m3 + m4) * at_b, (m3 - m4) * at_b);
+        let (even_a, odd_a, even_b, odd_b) = ((m1 + m2) * at_a, (m1 - m2) * at_a, (m3 + m4) * at_b, (m3 - m4) * at_b);
         [
             scaled_sum::<S, T>(SCALES[0], m0, even_a + even_b),
             scaled_sum::<S, T>(A, odd_a, odd_b * T::from_f64(B)),
@@ -166,11 +164,7 @@ impl<S: Simd, T: Float, const FROM: usize, const TO: usize> Half<S, T, FROM, TO>
 
     /// Reads a square, and transforms its columns.
     #[inline(always)]
-    pub(super) fn load<M: Transform<FROM, TO>>(
-        &mut self,
-        square: &[T],
-        [row_stride, column_stride]: [usize; 2],
-    ) {
+    pub(super) fn load<M: Transform<FROM, TO>>(&mut self, square: &[T], [row_stride, column_stride]: [usize; 2]) {
         for column in 0..FROM {
             let mut values = [T::Native::<S>::splat(self.simd, T::zero()); FROM];
             for (row, value) in values.iter_mut().enumerate() {
