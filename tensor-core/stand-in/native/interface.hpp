@@ -1,0 +1,24 @@
+// What compiled kernels and the library agree on.
+#pragma once
+
+namespace stand_in {
+
+struct Parameter {
+    unsigned size, alignment;
+};
+
+// A module exports an array of these as `stand_in_kernels`. The last has no name.
+struct Kernel {
+    const char* name;
+    void (*run)(void** arguments);
+    const Parameter* parameters;
+    unsigned parameter_count;
+};
+
+// What the lanes of a warp meet for.
+enum class Meeting { Sync, Shuffle, Ballot, Match };
+
+// Each `__shared__` variable starts at a multiple of this, which tells it from others and leaves a gap after it.
+constexpr unsigned SHARED_ALIGNMENT = 1 << 16;
+
+}  // namespace stand_in

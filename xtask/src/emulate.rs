@@ -1,0 +1,26 @@
+//! `cargo xtask emulate`.
+
+use std::ffi::OsString;
+use std::process::Command;
+
+use tensor_core::{Context, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// The program and its arguments.
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+    command: Vec<OsString>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<bool> {
+    let (program, arguments) = options.command.split_first().expect("clap requires one");
+    let mut command = Command::new(program);
+    command.args(arguments).envs(environment()?).env(cuda_stand_in::REQUIRE_CUDA, "1");
+    Ok(command.status().context(program.display())?.success())
+}
+
+/// The stand-in's variables. Asking for them says so, lest the run be taken for a real one.
+pub(crate) fn environment() -> Result<Vec<(String, OsString)>> {
+    eprintln!("EMULATED: CUDA kernels run on the CPU stand-in. This run says nothing about a GPU's speed.");
+    Ok(cuda_stand_in::environment()?)
+}
