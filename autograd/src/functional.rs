@@ -91,7 +91,7 @@ pub fn jacobian<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>
         // The results are allocated first, so that one that is too large fails before any pass has run.
         let (count, mut results) = (y.value().len(), Vec::new());
         for argument in arguments {
-            let zeros = Tensor::zeros(shape(argument), argument.dtype())?.to_device(argument.device())?;
+            let zeros = Tensor::zeros_on(shape(argument), argument.dtype(), argument.device())?;
             results.push(y.tape().input(zeros.reshape([count, argument.value().len()])?));
         }
         for row in 0..count {

@@ -3,12 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result, bail};
+use crate::cuda::Gpu;
+use crate::{Context, Error, Result, bail};
 
-/// A place for tensors, with its own memory ledger.
+/// A place for tensors, with its own memory ledger. Having one shows that it could be opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Device {
     kind: DeviceKind,
+    ordinal: u8,
 }
 
 /// The kind of processor behind a [`Device`].
@@ -18,15 +20,52 @@ pub enum DeviceKind {
     /// The host's processors.
     #[default]
     Cpu,
+    /// An NVIDIA GPU.
+    Cuda,
 }
 
 impl Device {
     /// The host.
-    pub const CPU: Self = Self { kind: DeviceKind::Cpu };
+    pub const CPU: Self = Self { kind: DeviceKind::Cpu, ordinal: 0 };
 
-    /// The kind of processor, by which an op chooses its kernel.
+    /// Opens an NVIDIA GPU, counted from 0. It is an error if there is no such GPU or no driver, or if the feature
+    /// `cuda` is off.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Gpu::open(ordinal).context(format_args!("cuda:{ordinal}"))?;
+        Ok(Self { kind: DeviceKind::Cuda, ordinal: ordinal as u8 })
+    }
+
+    /// The kind of processor.
     pub fn kind(self) -> DeviceKind {
         self.kind
+    }
+
+    /// Whether this is a GPU, by which an op chooses its kernel. Without the feature `cuda` it is a constant.
+    #[inline]
+    pub fn is_cuda(self) -> bool {
+        cfg!(feature = "cuda-unversioned") && self.kind == DeviceKind::Cuda
+    }
+
+    /// Which device of its kind this is.
+    pub fn ordinal(self) -> usize {
+        self.ordinal.into()
+    }
+
+    /// Waits until all work that is queued on the device has ended, as a timing must.
+    pub fn synchronize(self) -> Result<()> {
+        if self.is_cuda() { Gpu::of(self)?.synchronize().context(self) } else { Ok(()) }
+    }
+
+    /// An error unless this is the host, for an op that has no other kernel. The message names the way out.
+    #[inline]
+    pub fn ensure_cpu(self) -> Result<()> {
+        if self.is_cuda() { Err(self.lacks_kernel()) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(crate) fn lacks_kernel(self) -> Error {
+        let advice = "move the tensors with `to_device(Device::CPU)`, which gradients pass through";
+        Error::new(crate::ErrorKind::Device, format!("there is no kernel for {self}; {advice}"))
     }
 }
 
@@ -34,17 +73,21 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             DeviceKind::Cpu => f.pad("cpu"),
+            DeviceKind::Cuda => f.pad(&format!("cuda:{}", self.ordinal)),
         }
     }
 }
 
+/// Reads `cpu`, `cuda` or `cuda:N`, and opens that device.
 impl FromStr for Device {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "cpu" => Ok(Self::CPU),
-            _ => bail!(Device, "there is no back end for the device `{name}`; the only one is `cpu`"),
+        match (name, name.strip_prefix("cuda:").map(str::parse)) {
+            ("cpu", _) => Ok(Self::CPU),
+            ("cuda", _) => Self::cuda(0),
+            (_, Some(Ok(ordinal))) => Self::cuda(ordinal),
+            _ => bail!(Device, "the device must be `cpu`, `cuda` or `cuda:N`, got `{name}`"),
         }
     }
 }

@@ -6,7 +6,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::parallel;
-use crate::{Context, DType, Element, Result, Shape, Tensor, ensure, with_float, with_simd};
+use crate::cuda::kernels::{self, Distribution};
+use crate::{Context, DType, Device, Element, Result, Shape, Tensor, ensure, with_float, with_simd};
 
 /// Philox blocks that are computed side by side, which lets the rounds vectorise.
 const LANES: usize = 64;
@@ -98,6 +99,31 @@ impl RandomStream {
         self.draw(shape.into(), |bits| bits.map(|bits| range.start.wrapping_add_unsigned(below(bits, count))))
     }
 
+    /// [`RandomStream::uniform`] on `device`, with the same values.
+    pub fn uniform_on(&mut self, shape: impl Into<Shape>, dtype: DType, device: Device) -> Result<Tensor> {
+        if !device.is_cuda() || !dtype.is_float() {
+            return self.uniform(shape, dtype);
+        }
+        self.draw_on(shape.into(), Distribution::Uniform(dtype), device).context("uniform")
+    }
+
+    /// [`RandomStream::normal`] on `device`, with the same values up to rounding.
+    pub fn normal_on(&mut self, shape: impl Into<Shape>, dtype: DType, device: Device) -> Result<Tensor> {
+        if !device.is_cuda() || !dtype.is_float() {
+            return self.normal(shape, dtype);
+        }
+        self.draw_on(shape.into(), Distribution::Normal(dtype), device).context("normal")
+    }
+
+    /// [`RandomStream::integers`] on `device`, with the same values.
+    pub fn integers_on(&mut self, shape: impl Into<Shape>, range: Range<i64>, device: Device) -> Result<Tensor> {
+        if !device.is_cuda() || range.is_empty() {
+            return self.integers(shape, range);
+        }
+        let distribution = Distribution::Integers { start: range.start, span: range.end.abs_diff(range.start) };
+        self.draw_on(shape.into(), distribution, device).context("integers")
+    }
+
     /// The `i64`s below `count`, shuffled.
     pub fn permutation(&mut self, count: usize) -> Result<Tensor> {
         let mut result = Tensor::from_fn([count], |index| index as i64).context("permutation")?;
@@ -106,6 +132,17 @@ impl RandomStream {
             values.swap(last as usize, below(draw.wide_block(last)[0], last + 1) as usize);
         }
         Ok(result)
+    }
+
+    /// The key and the number of the coming draw.
+    pub(crate) fn state(&self) -> [u64; 2] {
+        [self.key, self.draws]
+    }
+
+    fn draw_on(&mut self, shape: Shape, distribution: Distribution, device: Device) -> Result<Tensor> {
+        let values = kernels::draw(self, shape, distribution, device)?;
+        self.next_draw();
+        Ok(values)
     }
 
     fn next_draw(&mut self) -> Self {

@@ -75,6 +75,14 @@ pub trait Module: Send + Sync {
         replace_all(distinct(self), |_, old| old.to_device(device))
     }
 
+    /// [`Module::set_device`] as a step in building a model: `Linear::new(…)?.to_device(device)?`.
+    fn to_device(self, device: Device) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        self.set_device(device).map(|()| self)
+    }
+
     /// Takes the values of a module of the same build. The two stay independent, and an error changes nothing.
     fn copy_from(&self, source: &dyn Module) -> Result<()> {
         let (own, sources) = (self.named_params(), source.named_params());

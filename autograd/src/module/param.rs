@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
+use tensor_core::cuda::Argument;
 use tensor_core::{Element, Result, Tensor, ensure};
 
 use crate::tape::Signature;
@@ -143,6 +144,13 @@ impl ParamWriter<'_> {
     /// See [`Tensor::add_scaled`]. With a gradient and a negative rate, this is a step of gradient descent.
     pub fn add_scaled(&mut self, other: &Tensor, factor: f64) -> Result<()> {
         self.0.add_scaled(other, factor)
+    }
+}
+
+/// A CUDA kernel updates the param in place.
+impl<'a> From<&'a mut ParamWriter<'_>> for Argument<'a> {
+    fn from(writer: &'a mut ParamWriter<'_>) -> Self {
+        Self::from(&mut *writer.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use tensor_core::{Result, Tensor, bail, with_float};
+use tensor_core::{Result, Tensor, bail, cuda, with_float};
 
 use super::saved_for;
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
@@ -105,6 +105,10 @@ struct QuadraticSlope {
     linear: f64,
 }
 
+cuda::formula! {
+    static QUADRATIC_SLOPE: cuda::FLOATS = |dy, y; constant, linear| "dy * (constant + (linear - y) * y)";
+}
+
 impl AnyOrderOp for QuadraticSlope {
     const NAME: &str = "quadratic_slope";
     type In = Fixed<2>;
@@ -113,6 +117,9 @@ impl AnyOrderOp for QuadraticSlope {
 
     fn forward(self, [dy, y]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let saved = [saved_for(cx, 1, &dy), cx.needs_any().then(|| y.clone())];
+        if dy.is_cuda() {
+            return Ok((QUADRATIC_SLOPE.apply([dy, y], [self.constant, self.linear])?, (self, saved)));
+        }
         let product = with_float!(dy.dtype(), T => {
             let (constant, linear) = (self.constant as T, self.linear as T);
             Tensor::elementwise([dy, y], move |[dy, y]: [T; 2]| dy * (constant + (linear - y) * y))

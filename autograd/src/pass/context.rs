@@ -82,7 +82,7 @@ impl<'t> Backward<'t> {
             None => {
                 let Signature { shape, dtype, device } =
                     self.tape.graph.borrow()[link.node].outputs[link.output].clone();
-                self.tape.input(Tensor::zeros(shape, dtype)?.to_device(device)?)
+                self.tape.input(Tensor::zeros_on(shape, dtype, device)?)
             }
         };
         self.deliver(link, add(total)?, format_args!("input {input}"))

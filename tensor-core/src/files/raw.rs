@@ -119,8 +119,9 @@ pub fn read_raw(reader: &mut dyn Read, encoding: Encoding, order: ByteOrder, sha
     }
 }
 
-/// Writes the elements in row-major order and little-endian, without a contiguous copy.
+/// Writes the elements in row-major order and little-endian, without a contiguous copy. Those on a GPU are fetched first.
 pub fn write_raw(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
+    let tensor = tensor.to_device(crate::Device::CPU)?;
     let walk = Walk::of(tensor.layout());
     with_element!(tensor.dtype(), T => {
         let data = tensor.storage::<T>()?;

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::cache;
-use crate::{Device, DeviceKind, Result, bail, ensure};
+use crate::cuda::{Gpu, MOST_DEVICES};
+use crate::{Device, Result, bail, ensure};
 
-static PROCESS: LazyLock<Account> = LazyLock::new(|| Account::inside(None, Device::CPU));
+static PROCESS: LazyLock<Account> = LazyLock::new(|| Account::inside(None, None, Device::CPU));
 
 thread_local! {
     static CURRENT: RefCell<Option<Account>> = const { RefCell::new(None) };
@@ -41,12 +42,15 @@ pub enum Refusal {
 /// Counts the memory of one piece of work on one device. Clones are the same account.
 ///
 /// Storage stays charged to the account that it was made under, whichever thread frees it. An account that is made
-/// while another runs is part of that one too.
+/// while another runs is part of that one too. If their devices differ, each counts its own device's memory.
 #[derive(Clone, Debug)]
 pub struct Account(Arc<Counters>);
 
 #[derive(Debug)]
 struct Counters {
+    /// The account that ran when this one was made.
+    outer: Option<Account>,
+    /// The nearest account around this one that has its device.
     parent: Option<Account>,
     device: Device,
     live: AtomicUsize,
@@ -61,18 +65,28 @@ struct Counters {
 impl Account {
     /// An empty account. It counts what is allocated within [`Account::run`].
     pub fn new(device: Device) -> Self {
-        Self::inside(Some(Self::current().unwrap_or_else(|| Self::process(device))), device)
+        Self::inside(Self::current(), Some(Self::current_on(device).unwrap_or_else(|| Self::process(device))), device)
     }
 
     /// The account of everything that this process holds on `device`.
     pub fn process(device: Device) -> Self {
-        match device.kind() {
-            DeviceKind::Cpu => PROCESS.clone(),
+        static GPUS: [OnceLock<Account>; MOST_DEVICES] = [const { OnceLock::new() }; MOST_DEVICES];
+        if device.is_cuda() {
+            GPUS[device.ordinal()].get_or_init(|| Self::inside(None, None, device))
+        } else {
+            &*PROCESS
         }
+        .clone()
     }
 
-    fn inside(parent: Option<Account>, device: Device) -> Self {
+    /// The device whose memory it counts.
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    fn inside(outer: Option<Account>, parent: Option<Account>, device: Device) -> Self {
         Self(Arc::new(Counters {
+            outer,
             parent,
             device,
             live: 0.into(),
@@ -88,6 +102,16 @@ impl Account {
     #[inline]
     pub fn current() -> Option<Self> {
         CURRENT.try_with(|current| current.borrow().clone()).ok().flatten()
+    }
+
+    /// The innermost of the running accounts that counts `device`.
+    #[inline]
+    fn current_on(device: Device) -> Option<Self> {
+        let mut account = Self::current()?;
+        while account.0.device != device {
+            account = account.0.outer.clone()?;
+        }
+        Some(account)
     }
 
     /// Runs `work` and charges what it allocates to this account, on the kernels' worker threads too.
@@ -108,7 +132,12 @@ impl Account {
 
     /// The bytes that are live, were live at the peak, and are cached.
     pub fn usage(&self) -> Usage {
-        Usage { live: self.0.live.load(Relaxed), peak: self.0.peak.load(Relaxed), cached: cache::cached_bytes() }
+        let cached = if self.0.device.is_cuda() {
+            Gpu::of(self.0.device).and_then(Gpu::pool).map_or(0, |pool| pool.reserved.saturating_sub(pool.used))
+        } else {
+            cache::cached_bytes()
+        };
+        Usage { live: self.0.live.load(Relaxed), peak: self.0.peak.load(Relaxed), cached }
     }
 
     /// Lowers the peak to what is live now.
@@ -172,7 +201,7 @@ impl Account {
 #[derive(Debug)]
 #[must_use = "the bytes are released when the reservation is dropped"]
 pub struct Reservation {
-    /// `None` stands for the process account, which saves each tensor a reference count.
+    /// `None` stands for the host's process account, which saves each tensor a reference count.
     account: Option<Account>,
     bytes: usize,
 }
@@ -186,7 +215,24 @@ impl Reservation {
     /// Charges `bytes`, then calls `allocate`. A failure of either leaves the peak as it was.
     #[inline]
     pub(super) fn covering<R>(bytes: usize, allocate: impl FnOnce() -> Result<R>) -> Result<(Self, R)> {
-        let account = Account::current();
+        Self::covering_in(Account::current_on(Device::CPU), bytes, allocate)
+    }
+
+    /// Like `covering`, for memory of a GPU.
+    pub(crate) fn covering_on<R>(
+        device: Device,
+        bytes: usize,
+        allocate: impl FnOnce() -> Result<R>,
+    ) -> Result<(Self, R)> {
+        Self::covering_in(Account::current_on(device).or_else(|| Some(Account::process(device))), bytes, allocate)
+    }
+
+    #[inline]
+    fn covering_in<R>(
+        account: Option<Account>,
+        bytes: usize,
+        allocate: impl FnOnce() -> Result<R>,
+    ) -> Result<(Self, R)> {
         if bytes > 0 {
             account.as_ref().unwrap_or(&PROCESS).charge(bytes)?;
         }

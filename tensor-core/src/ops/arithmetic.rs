@@ -4,54 +4,54 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
+use super::dispatch::elementwise;
 use crate::cpu::map::map;
 use crate::cpu::math;
+use crate::cuda::{self, kernels};
 use crate::element::is_nan;
 use crate::{Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, with_float, with_number};
 
-/// Applies a formula of `a` and `b` for the dtypes of a `with_…` macro.
-macro_rules! binary {
-    ($name:literal, $with:ident, $left:expr, $right:expr, |$a:ident, $b:ident| $formula:expr) => {
-        $with!($left.dtype(), T => map([$left, $right], #[inline(always)] |[$a, $b]: [T; 2]| $formula)).context($name)
-    };
+cuda::formula! {
+    static CLAMP: cuda::NUMBERS = |x; low, high| "smaller(larger(x, low), high)";
 }
 
 fn add(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("add", with_number, left, right, |a, b| a.plus(b))
+    elementwise!(with_number, [left, right], |a, b| a.plus(b), "plus(a, b)").context("add")
 }
 
 fn sub(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("sub", with_number, left, right, |a, b| a.minus(b))
+    elementwise!(with_number, [left, right], |a, b| a.minus(b), "minus(a, b)").context("sub")
 }
 
 fn mul(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("mul", with_number, left, right, |a, b| a.times(b))
+    elementwise!(with_number, [left, right], |a, b| a.times(b), "times(a, b)").context("mul")
 }
 
 fn div(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("div", with_float, left, right, |a, b| a / b)
+    elementwise!(with_float, [left, right], |a, b| a / b, "a / b").context("div")
 }
 
 fn maximum(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("maximum", with_number, left, right, |a, b| larger(a, b))
+    elementwise!(with_number, [left, right], |a, b| larger(a, b), "larger(a, b)").context("maximum")
 }
 
 fn minimum(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("minimum", with_number, left, right, |a, b| smaller(a, b))
+    elementwise!(with_number, [left, right], |a, b| smaller(a, b), "smaller(a, b)").context("minimum")
 }
 
 fn log_add_exp(left: Tensor, right: Tensor) -> Result<Tensor> {
-    binary!("log_add_exp", with_float, left, right, |a, b| math::log_add_exp(a, b))
+    elementwise!(with_float, [left, right], |a, b| math::log_add_exp(a, b), "log_add_exp(a, b)").context("log_add_exp")
 }
 
 fn pow(base: Tensor, exponent: Tensor) -> Result<Tensor> {
     base.ensure_like(&exponent).context("pow")?;
     // The commonest exponents have vectorised forms with the same results.
-    match (exponent.rank() == 0 && base.dtype().is_float()).then(|| exponent.item::<f64>()).transpose()? {
+    let is_at_hand = exponent.as_device_storage().is_none_or(|storage| storage.constant().is_some());
+    match (exponent.rank() == 0 && base.dtype().is_float() && is_at_hand).then(|| exponent.item::<f64>()).transpose()? {
         Some(1.0) => Ok(base),
         Some(2.0) => base.square(),
         Some(-1.0) => base.recip(),
-        _ => binary!("pow", with_float, base, exponent, |a, b| a.powf(b)),
+        _ => elementwise!(with_float, [base, exponent], |a, b| a.powf(b), "pow(a, b)").context("pow"),
     }
 }
 
@@ -98,6 +98,9 @@ impl Tensor {
             "clamp: the bounds for {} must be whole numbers, got {low} and {high}",
             self.dtype()
         );
+        if self.is_cuda() {
+            return CLAMP.apply([self], [low, high]).context("clamp");
+        }
         with_number!(self.dtype(), T => {
             let (low, high) = (T::from_f64(low), T::from_f64(high));
             map([self], move |[x]: [T; 1]| smaller(larger(x, low), high))
@@ -113,6 +116,10 @@ impl Tensor {
             with_float!(self.dtype(), T => {
                 if !self.can_become::<T>() {
                     *self = self.copy()?;
+                }
+                if self.is_cuda() {
+                    let whole = self.layout().clone();
+                    return kernels::add(self, &whole, &other, factor);
                 }
                 // The kernel now writes over its first input, so it has nothing to allocate and cannot fail.
                 let (own, factor) = (std::mem::replace(self, Tensor::zeros([0], DType::U8)?), T::from_f64(factor));
@@ -178,7 +185,7 @@ impl Neg for Tensor {
     fn neg(self) -> Result<Tensor> {
         let dtype = self.dtype();
         ensure!(dtype.is_float() || dtype == DType::I64, DType, "neg: the dtype must have a sign, got {dtype}");
-        with_number!(dtype, T => map([self], |[x]: [T; 1]| x.times(T::from_i64(-1)))).context("neg")
+        elementwise!(with_number, [self], |x| x.times(T::from_i64(-1)), "times(x, T(-1))").context("neg")
     }
 }
 

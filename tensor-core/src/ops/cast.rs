@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use crate::cpu::map::map;
+use crate::cuda::kernels;
 use crate::{Context, DType, Element, Result, Tensor, bail, ensure, with_element};
 
 impl Tensor {
@@ -13,6 +14,9 @@ impl Tensor {
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         if dtype == self.dtype() {
             return Ok(self.clone());
+        }
+        if self.is_cuda() {
+            return kernels::cast(self, dtype).context("to_dtype");
         }
         with_element!(self.dtype(), S => with_element!(dtype, T => cast::<S, T>(self))).context("to_dtype")
     }

@@ -5,8 +5,20 @@ use std::ops::{BitAnd, BitOr, Not};
 use crate::cpu::map::{Plan, map};
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::BLOCK;
+use crate::cuda::{self, kernels};
 use crate::element::is_nan;
-use crate::{Context, Element, Result, Tensor, TensorOperand, with_element};
+use crate::{Context, DType, Element, Result, Tensor, TensorOperand, ensure, with_element};
+
+const MASKS: &[DType] = &[DType::Bool];
+
+cuda::formula! {
+    static COMPARE: cuda::ELEMENTS = |a, b; less, equal, greater, unordered| -> bool
+        "(a < b ? less : a == b ? equal : a > b ? greater : unordered) != T(0)";
+    static IS_FINITE: cuda::ELEMENTS = |x| -> bool "is_finite(x)";
+    static AND: MASKS = |a, b| "a && b";
+    static OR: MASKS = |a, b| "a || b";
+    static NOT: MASKS = |a| "!a";
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Comparison {
@@ -56,6 +68,9 @@ impl Tensor {
             Comparison::Greater => [false, false, true, false],
             Comparison::GreaterEqual => [false, true, true, false],
         };
+        if self.is_cuda() {
+            return COMPARE.apply([self.clone(), other], [less, equal, greater, unordered].map(f64::from));
+        }
         with_element!(self.dtype(), T => map([self.clone(), other], #[inline(always)] move |[a, b]: [T; 2]| {
             less & a.lt(&b) | equal & (a == b) | greater & a.gt(&b) | unordered & (is_nan(a) | is_nan(b))
         }))
@@ -68,6 +83,9 @@ impl Tensor {
 
     /// The mask of the elements that are neither NaN nor infinite.
     pub fn is_finite(&self) -> Result<Tensor> {
+        if self.is_cuda() {
+            return IS_FINITE.apply([self.clone()], []);
+        }
         with_element!(self.dtype(), T => map([self.clone()], |[x]: [T; 1]| x.as_f64().is_finite()))
     }
 
@@ -88,6 +106,10 @@ fn choose<T: Element>(inputs: &[Tensor; 3]) -> Result<Tensor> {
     let [kept, other, mask] = inputs;
     kept.ensure_like(other)?;
     kept.ensure_same_device(mask)?;
+    if kept.is_cuda() {
+        ensure!(mask.dtype() == DType::Bool, DType, "the mask: the dtype must be bool, got {}", mask.dtype());
+        return kernels::choose(inputs);
+    }
     let plan = Plan::new(inputs, None)?;
     let [kept_walk, other_walk, mask_walk] = inputs.each_ref().map(|input| plan.walk(input));
     let (kept, other, mask) =
@@ -112,7 +134,8 @@ impl<O: TensorOperand> BitAnd<O> for Tensor {
 
     fn bitand(self, other: O) -> Result<Tensor> {
         let other = other.into_tensor(&self)?;
-        map([self, other], |[a, b]: [bool; 2]| a & b).context("and")
+        if self.is_cuda() { AND.apply([self, other], []) } else { map([self, other], |[a, b]: [bool; 2]| a & b) }
+            .context("and")
     }
 }
 
@@ -121,7 +144,8 @@ impl<O: TensorOperand> BitOr<O> for Tensor {
 
     fn bitor(self, other: O) -> Result<Tensor> {
         let other = other.into_tensor(&self)?;
-        map([self, other], |[a, b]: [bool; 2]| a | b).context("or")
+        if self.is_cuda() { OR.apply([self, other], []) } else { map([self, other], |[a, b]: [bool; 2]| a | b) }
+            .context("or")
     }
 }
 
@@ -129,6 +153,6 @@ impl Not for Tensor {
     type Output = Result<Tensor>;
 
     fn not(self) -> Result<Tensor> {
-        map([self], |[a]: [bool; 1]| !a).context("not")
+        if self.is_cuda() { NOT.apply([self], []) } else { map([self], |[a]: [bool; 1]| !a) }.context("not")
     }
 }

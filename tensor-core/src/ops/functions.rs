@@ -1,16 +1,20 @@
 //! Elementwise functions of one tensor, and those that callers write.
 
+use super::dispatch::elementwise;
 use crate::cpu::map::map;
 use crate::cpu::{math, special};
-use crate::{Context, Element, Number, Result, Tensor, with_float, with_number};
+use crate::{Context, Element, Number, Result, Tensor, cuda, with_float};
+
+cuda::formula! {
+    static POLYGAMMA: cuda::FLOATS = |x; order| "polygamma(int(order), x)", using [include_str!("polygamma.cu")];
+}
 
 macro_rules! functions {
-    ($($(#[$doc:meta])+ $name:ident: $with:ident |$x:ident| $formula:expr;)+) => {
+    ($($(#[$doc:meta])+ $name:ident: $with:ident |$x:ident| $rust:expr, $cuda:literal;)+) => {
         impl Tensor {$(
             $(#[$doc])+
             pub fn $name(self) -> Result<Tensor> {
-                $with!(self.dtype(), T => map([self], #[inline(always)] |[$x]: [T; 1]| $formula))
-                    .context(stringify!($name))
+                elementwise!($with, [self], |$x| $rust, $cuda).context(stringify!($name))
             }
         )+}
     };
@@ -18,51 +22,56 @@ macro_rules! functions {
 
 functions! {
     /// |x|.
-    abs: with_number |x| if x <= T::default() { T::default().minus(x) } else { x };
+    abs: with_number |x| if x <= T::default() { T::default().minus(x) } else { x }, "x <= 0 ? minus(T(0), x) : x";
     /// −1, 0 or 1. NaN stays NaN.
-    sign: with_number |x| x.partial_cmp(&T::default()).map_or(x, |order| T::from_i64(order as i64));
+    sign: with_number |x| x.partial_cmp(&T::default()).map_or(x, |order| T::from_i64(order as i64)), "x > 0 ? T(1) : x == 0 ? T(0) : is_nan(x) ? x : T(-1)";
     /// x².
-    square: with_number |x| x.times(x);
+    square: with_number |x| x.times(x), "square(x)";
     /// 1/x.
-    recip: with_float |x| x.recip();
+    recip: with_float |x| x.recip(), "1 / x";
     /// √x.
-    sqrt: with_float |x| x.sqrt();
+    sqrt: with_float |x| x.sqrt(), "sqrt(x)";
     /// The largest whole number that is not above x.
-    floor: with_float |x| x.floor();
+    floor: with_float |x| x.floor(), "floor(x)";
     /// The nearest whole number, and the even one on a tie.
-    round: with_float |x| x.round_ties_even();
+    round: with_float |x| x.round_ties_even(), "rint(x)";
     /// eˣ.
-    exp: with_float |x| math::exp(x);
+    exp: with_float |x| math::exp(x), "exp(x)";
     /// eˣ − 1, accurate near 0.
-    exp_m1: with_float |x| math::exp_m1(x);
+    exp_m1: with_float |x| math::exp_m1(x), "expm1(x)";
     /// The natural logarithm.
-    ln: with_float |x| math::ln(x);
+    ln: with_float |x| math::ln(x), "log(x)";
     /// ln(1 + x), accurate near 0.
-    ln_1p: with_float |x| math::ln_1p(x);
+    ln_1p: with_float |x| math::ln_1p(x), "log1p(x)";
     /// The hyperbolic tangent.
-    tanh: with_float |x| math::tanh(x);
+    tanh: with_float |x| math::tanh(x), "tanh(x)";
     /// The logistic function 1/(1 + e⁻ˣ).
-    sigmoid: with_float |x| math::sigmoid(x);
+    sigmoid: with_float |x| math::sigmoid(x), "sigmoid(x)";
     /// The sine.
-    sin: with_float |x| x.sin();
+    sin: with_float |x| x.sin(), "sin(x)";
     /// The cosine.
-    cos: with_float |x| x.cos();
+    cos: with_float |x| x.cos(), "cos(x)";
     /// The arctangent.
-    atan: with_float |x| x.atan();
+    atan: with_float |x| x.atan(), "atan(x)";
     /// The error function.
-    erf: with_float |x| T::from_f64(special::erf(x.as_f64()));
+    erf: with_float |x| T::from_f64(special::erf(x.as_f64())), "erf(x)";
     /// ln |Γ(x)|.
-    ln_gamma: with_float |x| T::from_f64(special::lgamma(x.as_f64()));
+    ln_gamma: with_float |x| T::from_f64(special::lgamma(x.as_f64())), "lgamma(f64(x))";
 }
 
 impl Tensor {
     /// Derivative `order + 1` of ln Γ. Order 0 is the digamma function.
     pub fn polygamma(self, order: u8) -> Result<Tensor> {
-        self.map(|x| special::polygamma(order, x)).context("polygamma")
+        if self.is_cuda() {
+            POLYGAMMA.apply([self], [order.into()])
+        } else {
+            self.map(|x| special::polygamma(order, x))
+        }
+        .context("polygamma")
     }
 
     /// Applies `function` to each element of a float tensor, in `f64` whatever the dtype. It works in place if the
-    /// storage is not shared.
+    /// storage is not shared. A closure cannot run on a GPU, which takes a [`cuda::formula!`] instead.
     pub fn map(self, function: impl Fn(f64) -> f64 + Sync) -> Result<Tensor> {
         with_float!(self.dtype(), T => map([self], #[inline(always)] |[x]: [T; 1]| T::from_f64(function(x.as_f64()))))
     }
@@ -74,7 +83,7 @@ impl Tensor {
         })
     }
 
-    /// The general elementwise kernel: any number of broadcast inputs of type `T`, and a result of type `U`. It
+    /// The CPU's general elementwise kernel: any number of broadcast inputs of type `T`, and a result of type `U`. It
     /// writes over an input whose storage is not shared, and keeps the inputs' order of axes.
     ///
     /// It is threaded, and vectorised if `function` is inlined and calls only what vectorises, such as

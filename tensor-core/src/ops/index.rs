@@ -1,7 +1,10 @@
 //! Reading and adding at indices that a tensor holds. Indices are `i64`, `u32` or `u8`, and none may be negative.
+//!
+//! Indices on the host serve for a tensor on any device.
 
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::{BLOCK, Walk};
+use crate::cuda::kernels;
 use crate::memory::Buffer;
 use crate::{Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, with_element, with_number};
 
@@ -10,7 +13,11 @@ impl Tensor {
     pub fn index_select(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
         let select = || {
             let axis = axis.resolve(self.rank())?;
-            let indices = indices.checked_indices(self.shape()[axis])?;
+            let indices = self.indices_along(axis, indices)?;
+            if self.is_cuda() {
+                let slices = kernels::gather(self, axis, &kernels::spread_indices(&indices, self.shape(), axis)?)?;
+                return slices.reshape(self.shape().replace_axis(axis, indices.shape()));
+            }
             with_element!(self.dtype(), T => select::<T>(self, axis, &indices))
         };
         select().context("index_select")
@@ -21,7 +28,7 @@ impl Tensor {
     pub fn index_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
         let mut add = || {
             let axis = axis.resolve(self.rank())?;
-            let indices = indices.checked_indices(self.shape()[axis])?;
+            let indices = self.indices_along(axis, indices)?;
             self.ensure_like(values)?;
             let expected = self.shape().replace_axis(axis, indices.shape());
             ensure!(
@@ -30,6 +37,10 @@ impl Tensor {
                 "the values must have the shape {expected}, got {}",
                 values.shape()
             );
+            if self.is_cuda() {
+                let indices = kernels::spread_indices(&indices, self.shape(), axis)?;
+                return kernels::scatter_add(&mut self, axis, &indices, &values.reshape(indices.shape())?);
+            }
             with_number!(self.dtype(), T => add_slices::<T>(&mut self, axis, indices.as_slice()?, values))
         };
         add().context("index_add")?;
@@ -40,7 +51,11 @@ impl Tensor {
     /// applies. On the other axes `indices` may be shorter than this tensor.
     pub fn gather(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
         let gather = || {
-            let lookup = Lookup::new(self, axis.resolve(self.rank())?, indices)?;
+            let axis = axis.resolve(self.rank())?;
+            let lookup = Lookup::new(self, axis, indices)?;
+            if self.is_cuda() {
+                return kernels::gather(self, axis, &lookup.indices);
+            }
             with_element!(self.dtype(), T => lookup.gather::<T>(self))
         };
         gather().context("gather")
@@ -54,7 +69,11 @@ impl Tensor {
             let (expected, got) = (indices.shape(), values.shape());
             ensure!(expected == got, Shape, "the values must have the indices' shape {expected}, got {got}");
             self.make_writable()?;
-            let lookup = Lookup::new(&self, axis.resolve(self.rank())?, indices)?;
+            let axis = axis.resolve(self.rank())?;
+            let lookup = Lookup::new(&self, axis, indices)?;
+            if self.is_cuda() {
+                return kernels::scatter_add(&mut self, axis, &lookup.indices, values);
+            }
             with_number!(self.dtype(), T => lookup.scatter_add::<T>(self.storage_mut()?, values))
         };
         scatter().context("scatter_add")?;
@@ -63,6 +82,11 @@ impl Tensor {
 
     /// The row-major indices of a mask's true elements, as a vector.
     pub fn true_indices(&self) -> Result<Tensor> {
+        if self.is_cuda() {
+            let dtype = self.dtype();
+            ensure!(dtype == DType::Bool, DType, "true_indices: the dtype must be bool, got {dtype}");
+            return kernels::true_indices(self).context("true_indices");
+        }
         let mask = self.contiguous()?;
         let flags = mask.as_slice::<bool>().context("true_indices")?;
         let indices = || (0i64..).zip(flags).filter(|&(_, &flag)| flag);
@@ -77,14 +101,27 @@ impl Tensor {
     }
 
     /// This tensor as contiguous `i64`, once every element is known to lie in `0..length`.
-    pub(crate) fn checked_indices(&self, length: usize) -> Result<Tensor> {
+    ///
+    /// It waits for a GPU only if the range is not known already, as it is for indices that came from the host, from a
+    /// sort or a search, or through an earlier check.
+    pub fn checked_indices(&self, length: usize) -> Result<Tensor> {
         let dtype = self.dtype();
         ensure!(!dtype.is_float() && dtype != DType::Bool, DType, "indices must be integers, got {dtype}");
         let indices = self.to_dtype(DType::I64)?.contiguous()?;
-        if let Some(index) = indices.as_slice::<i64>()?.iter().find(|&&index| index as u64 >= length as u64) {
+        if indices.is_cuda() {
+            kernels::check_indices(&indices, length)?;
+        } else if let Some(index) = indices.as_slice::<i64>()?.iter().find(|&&index| index as u64 >= length as u64) {
             bail!(Index, "the index {index} is out of range for the length {length}");
         }
         Ok(indices)
+    }
+
+    /// Checked indices for an axis of this tensor, on its device.
+    fn indices_along(&self, axis: usize, indices: &Tensor) -> Result<Tensor> {
+        if indices.is_cuda() {
+            self.ensure_same_device(indices)?;
+        }
+        indices.checked_indices(self.shape()[axis])?.to_device(self.device())
     }
 }
 
@@ -164,7 +201,7 @@ impl Lookup {
         );
         let axes = (0..x.rank()).map(|other| (shape[other], if other == axis { 0 } else { layout.strides[other] }));
         let bases = Walk::new(axes, layout.offset);
-        Ok(Self { indices: indices.checked_indices(x.shape()[axis])?, bases, stride: layout.strides[axis] })
+        Ok(Self { indices: x.indices_along(axis, indices)?, bases, stride: layout.strides[axis] })
     }
 
     /// Calls `visit` with each of `items` and the position for its index, which are those from `first` on.

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::ops::Range;
 
 use crate::cpu::copy;
+use crate::cuda::kernels;
 use crate::shape::Layout;
 use crate::{Axis, Context, Element, Result, Shape, Tensor, bail, ensure, with_element};
 
@@ -73,13 +74,21 @@ fn join(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
         Some(part) => Layout::dense(shape, part.layout().memory_order().into_iter()),
         None => Layout::row_major(shape),
     };
-    with_element!(first.dtype(), T => {
-        let (mut out, mut place) = (T::output_buffer(len)?, layout.clone());
-        for part in parts {
+    let mut place = layout.clone();
+    let mut write_parts = |assign: &mut dyn FnMut(&Layout, &Tensor) -> Result<()>| {
+        parts.iter().try_for_each(|part| {
             place.shape[axis] = part.shape()[axis];
-            copy::assign(&mut out, &place, part)?;
-            place.offset += place.shape[axis] as isize * place.strides[axis];
-        }
+            assign(&place, part).map(|()| place.offset += place.shape[axis] as isize * place.strides[axis])
+        })
+    };
+    if first.is_cuda() {
+        let mut out = kernels::empty_in(layout, first)?;
+        write_parts(&mut |place, part| kernels::assign(&mut out, place, part))?;
+        return Ok(out);
+    }
+    with_element!(first.dtype(), T => {
+        let mut out = T::output_buffer(len)?;
+        write_parts(&mut |place, part| copy::assign(&mut out, place, part))?;
         Ok(Tensor::from_parts(out, layout))
     })
 }

@@ -78,6 +78,7 @@ impl Tensor {
 
 /// The leading axes, and the side of the matrices.
 fn square_batch(x: &Tensor) -> Result<(Shape, usize)> {
+    x.device().ensure_cpu()?;
     ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
     match x.shape().split_last_chunk() {
         Some((batch, &[rows, columns])) if rows == columns => Ok((batch.into(), rows)),

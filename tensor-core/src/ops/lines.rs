@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::Walk;
+use crate::cuda::kernels;
 use crate::element::is_nan;
 use crate::memory::Buffer;
 use crate::{Axis, Context, Element, Number, Result, Tensor, ensure, with_element, with_float};
@@ -34,6 +35,9 @@ impl Tensor {
         let axis = axis.resolve(self.rank()).context("top_k")?;
         let length = self.shape()[axis];
         ensure!(k <= length, Argument, "top_k: k = {k} is more than axis {axis} of the shape {} holds", self.shape());
+        if self.is_cuda() {
+            return kernels::ranking(self, axis, k, order).context("top_k");
+        }
         with_element!(self.dtype(), T => map_lines(self, axis, k, length, |line: &[T], ranking, out| {
             let compare = |&i: &i64, &j: &i64| {
                 let (a, b) = (line[i as usize], line[j as usize]);
@@ -74,7 +78,9 @@ impl Tensor {
     /// The running sums along `axis`. Floats are added in `f64`, and other dtypes give `i64`.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Tensor> {
         let axis = axis.resolve(self.rank()).context("cumsum")?;
-        if self.dtype().is_float() {
+        if self.is_cuda() {
+            kernels::running_sums(self, axis).context("cumsum")
+        } else if self.dtype().is_float() {
             with_float!(self.dtype(), T => running_sums(self, axis, T::as_f64, T::from_f64))
         } else {
             with_element!(self.dtype(), T => running_sums(self, axis, T::as_i64, i64::from_i64))
@@ -83,6 +89,9 @@ impl Tensor {
 
     fn search(&self, axis: usize, better: Ordering) -> Result<Tensor> {
         ensure!(self.shape()[axis] > 0, Shape, "axis {axis} of the shape {} is empty", self.shape());
+        if self.is_cuda() {
+            return kernels::search(self, axis, better == Ordering::Greater);
+        }
         let indices = with_element!(self.dtype(), T => map_lines(self, axis, 1, 0, |line: &[T], _, out| {
             let (mut best, mut best_index) = (line[0], 0);
             for (&value, index) in line.iter().zip(0i64..) {

@@ -4,7 +4,7 @@ use crate::cpu::walk::Walk;
 use crate::cpu::{Matrix, Store, gemm, parallel};
 use crate::memory::Buffer;
 use crate::shape::merge_axes;
-use crate::{Context, Float, Result, Shape, Tensor, ensure, with_float};
+use crate::{Context, Float, Result, Shape, Tensor, cuda, ensure, with_float};
 
 impl Tensor {
     /// The matrix product over the last two axes, with the leading axes broadcast. As in NumPy, a vector counts as
@@ -59,11 +59,16 @@ fn multiply<T: Float>(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     let shape = with_batch([rows, columns]);
     let len = shape.element_count()?;
     if len == 0 || depth == 0 {
-        return Tensor::zeros(shape, T::DTYPE);
+        return Tensor::zeros_on(shape, T::DTYPE, a.device());
     }
     // A batch against one matrix is one tall product, if its rows are evenly spaced.
     if b_batch.is_empty() && !a_batch.is_empty() && merge_axes(a.layout().axes().take(a.rank() - 1)).len() <= 1 {
         return multiply::<T>(&a.reshape([len / columns, depth])?, b)?.reshape(shape);
+    }
+    if a.is_cuda() {
+        let mut out = cuda::dirty(shape, T::DTYPE, a.device())?;
+        cuda::gemm(&mut out, a, b, Store::Replace)?;
+        return Ok(out);
     }
 
     let (a, b) = (a.expand(with_batch([rows, depth]))?, b.expand(with_batch([depth, columns]))?);

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod cast;
 mod compare;
+mod dispatch;
 mod functions;
 mod index;
 mod join;

@@ -40,7 +40,7 @@ impl Tensor {
         let pad = || {
             let (shape, interior) = self.shape().padded(sides)?;
             if let Padding::Constant(value) = padding {
-                let mut padded = Tensor::full(shape, value, self.dtype())?;
+                let mut padded = Tensor::full_on(shape, value, self.dtype(), self.device())?;
                 padded.slice_assign(interior, self)?;
                 return Ok(padded);
             }

@@ -3,7 +3,9 @@
 //! Floats are accumulated in `f64`, so long sums of `f32` keep their accuracy.
 
 use super::arithmetic::{larger, smaller};
+use super::dispatch::elementwise;
 use crate::cpu::fold::fold;
+use crate::cuda::kernels::{self, Finish, Fold};
 use crate::{Axes, Context, DType, Element, Keep, Reduction, Result, Shape, Tensor, ensure, with_float, with_number};
 
 macro_rules! reductions {
@@ -50,9 +52,7 @@ reductions! {
 impl Tensor {
     /// The squared deviations from the mean, summed and divided by n − `correction`. NumPy's default is 0.
     pub fn variance_with(&self, axes: impl Axes, correction: usize) -> Result<Tensor> {
-        axes.reduction(self.shape())
-            .and_then(|axes| spread(self, &axes, correction, |variance| variance))
-            .context("variance")
+        axes.reduction(self.shape()).and_then(|axes| spread(self, &axes, correction, Finish::Plain)).context("variance")
     }
 
     /// Sums over the axes along which `shape` broadcasts to this tensor's: the transpose of [`Tensor::expand`].
@@ -69,35 +69,47 @@ impl Tensor {
     }
 }
 
-/// `finish` of the sum of floats.
-fn float_sum(x: &Tensor, axes: &Reduction, finish: &(dyn Fn(f64) -> f64 + Sync)) -> Result<Tensor> {
-    with_float!(x.dtype(), T => fold(x, axes, 0.0, T::as_f64, |a, b| a + b, |total| T::from_f64(finish(total))))
+/// `finish` of the sum of floats, divided by `divisor`.
+fn float_sum(x: &Tensor, axes: &Reduction, divisor: f64, finish: Finish) -> Result<Tensor> {
+    with_float!(x.dtype(), T => if x.is_cuda() {
+        kernels::fold(x, axes, Fold::Sum, divisor, finish)
+    } else {
+        fold(x, axes, 0.0, T::as_f64, |a, b| a + b, |total| T::from_f64(finish.of(total / divisor)))
+    })
 }
 
-/// `finish` of the sum of squares.
-fn square_sum(x: &Tensor, axes: &Reduction, finish: &(dyn Fn(f64) -> f64 + Sync)) -> Result<Tensor> {
-    with_float!(x.dtype(), T => {
-        fold(x, axes, 0.0, |x: T| x.as_f64() * x.as_f64(), |a, b| a + b, |total| T::from_f64(finish(total)))
+/// `finish` of the sum of squares, divided by `divisor`.
+fn square_sum(x: &Tensor, axes: &Reduction, divisor: f64, finish: Finish) -> Result<Tensor> {
+    with_float!(x.dtype(), T => if x.is_cuda() {
+        kernels::fold(x, axes, Fold::SquareSum, divisor, finish)
+    } else {
+        fold(x, axes, 0.0, |x: T| x.as_f64() * x.as_f64(), |a, b| a + b, |total| T::from_f64(finish.of(total / divisor)))
     })
+}
+
+fn on_cuda(x: &Tensor, axes: &Reduction, fold: Fold) -> Result<Tensor> {
+    kernels::fold(x, axes, fold, 1.0, Finish::Plain)
 }
 
 fn sum(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     match x.dtype() {
+        _ if x.is_cuda() => on_cuda(x, axes, Fold::Sum),
         DType::I64 => fold(x, axes, 0, i64::as_i64, i64::wrapping_add, i64::from_i64),
         DType::U32 => fold(x, axes, 0, u32::as_i64, i64::wrapping_add, i64::from_i64),
         DType::U8 => fold(x, axes, 0, u8::as_i64, i64::wrapping_add, i64::from_i64),
         DType::Bool => fold(x, axes, 0, bool::as_i64, i64::wrapping_add, i64::from_i64),
-        DType::F32 | DType::F64 => float_sum(x, axes, &|total| total),
+        DType::F32 | DType::F64 => float_sum(x, axes, 1.0, Finish::Plain),
     }
 }
 
 fn mean(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
-    let count = axes.count() as f64;
-    float_sum(x, axes, &|total| total / count)
+    float_sum(x, axes, axes.count() as f64, Finish::Plain)
 }
 
 fn product(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
-    if x.dtype().is_float() {
+    if x.is_cuda() {
+        on_cuda(x, axes, Fold::Product)
+    } else if x.dtype().is_float() {
         with_float!(x.dtype(), T => fold(x, axes, 1.0, T::as_f64, |a, b| a * b, T::from_f64))
     } else {
         fold(&x.to_dtype(DType::I64)?, axes, 1, i64::as_i64, i64::wrapping_mul, i64::from_i64)
@@ -106,12 +118,20 @@ fn product(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
 
 fn max(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     ensure_not_empty(axes)?;
-    with_number!(x.dtype(), T => fold(x, axes, T::from_f64(f64::NEG_INFINITY), |x: T| x, larger, |x| x))
+    with_number!(x.dtype(), T => if x.is_cuda() {
+        on_cuda(x, axes, Fold::Max)
+    } else {
+        fold(x, axes, T::from_f64(f64::NEG_INFINITY), |x: T| x, larger, |x| x)
+    })
 }
 
 fn min(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     ensure_not_empty(axes)?;
-    with_number!(x.dtype(), T => fold(x, axes, T::from_f64(f64::INFINITY), |x: T| x, smaller, |x| x))
+    with_number!(x.dtype(), T => if x.is_cuda() {
+        on_cuda(x, axes, Fold::Min)
+    } else {
+        fold(x, axes, T::from_f64(f64::INFINITY), |x: T| x, smaller, |x| x)
+    })
 }
 
 fn ensure_not_empty(axes: &Reduction) -> Result<()> {
@@ -120,36 +140,44 @@ fn ensure_not_empty(axes: &Reduction) -> Result<()> {
 }
 
 fn norm(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
-    square_sum(x, axes, &f64::sqrt)
+    square_sum(x, axes, 1.0, Finish::Root)
 }
 
 fn log_sum_exp(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     if axes.count() == 0 {
-        return float_sum(x, axes, &f64::ln);
+        return float_sum(x, axes, 1.0, Finish::Logarithm);
     }
     // An infinite maximum is not taken out, since ∞ − ∞ is NaN.
-    let shift = x.max_over(Keep(axes))?.map(|largest| if largest.is_finite() { largest } else { 0.0 })?;
-    float_sum(&(x - &shift)?.exp()?, axes, &f64::ln)? + shift.reshape(axes.output_shape())
+    let largest = x.max_over(Keep(axes))?;
+    let shift =
+        elementwise!(with_float, [largest], |x| if x.is_finite() { x } else { 0.0 }, "is_finite(x) ? x : T(0)")?;
+    float_sum(&(x - &shift)?.exp()?, axes, 1.0, Finish::Logarithm)? + shift.reshape(axes.output_shape())
 }
 
 fn variance(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
-    spread(x, axes, 1, |variance| variance)
+    spread(x, axes, 1, Finish::Plain)
 }
 
 fn std(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
-    spread(x, axes, 1, f64::sqrt)
+    spread(x, axes, 1, Finish::Root)
 }
 
 /// Two passes, because E[x²] − E[x]² loses everything when the mean is large.
-fn spread(x: &Tensor, axes: &Reduction, correction: usize, finish: fn(f64) -> f64) -> Result<Tensor> {
+fn spread(x: &Tensor, axes: &Reduction, correction: usize, finish: Finish) -> Result<Tensor> {
     let degrees = axes.count().saturating_sub(correction) as f64;
-    square_sum(&(x - x.mean_over(Keep(axes)))?, axes, &|total| finish(total / degrees))
+    square_sum(&(x - x.mean_over(Keep(axes)))?, axes, degrees, finish)
 }
 
 fn any(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    if x.is_cuda() && x.dtype() == DType::Bool {
+        return on_cuda(x, axes, Fold::Sum)?.to_dtype(DType::Bool);
+    }
     fold(x, axes, 0u8, <u8 as From<bool>>::from, |a, b| a | b, |total| total != 0)
 }
 
 fn all(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
+    if x.is_cuda() && x.dtype() == DType::Bool {
+        return on_cuda(x, axes, Fold::Product)?.to_dtype(DType::Bool);
+    }
     fold(x, axes, 1u8, <u8 as From<bool>>::from, |a, b| a & b, |total| total != 0)
 }

@@ -3,6 +3,7 @@
 use std::ops::{Bound, RangeBounds};
 
 use crate::cpu::copy;
+use crate::cuda::kernels;
 use crate::shape::{Layout, PerAxis};
 use crate::{Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, with_element, with_number};
 
@@ -45,15 +46,22 @@ impl Tensor {
     pub fn slice_add(&mut self, items: impl AsRef<[SliceItem]>, values: impl TensorOperand) -> Result<()> {
         let values = values.into_tensor(self)?;
         let part = self.prepare_write(|layout| slice_layout(layout, items.as_ref()), &values);
-        part.and_then(
-            |(part, values)| with_number!(self.dtype(), T => copy::add::<T>(self.storage_mut()?, &part, &values)),
-        )
-        .context("slice_add")
+        let add = |(part, values)| {
+            with_number!(self.dtype(), T => if self.is_cuda() {
+                kernels::add(self, &part, &values, 1.0)
+            } else {
+                copy::add::<T>(self.storage_mut()?, &part, &values)
+            })
+        };
+        part.and_then(add).context("slice_add")
     }
 
     /// Overwrites the part that `choose` picks from this tensor's layout.
     pub(super) fn assign_at(&mut self, choose: impl Fn(&Layout) -> Result<Layout>, values: &Tensor) -> Result<()> {
         let (part, values) = self.prepare_write(choose, values)?;
+        if self.is_cuda() {
+            return kernels::assign(self, &part, &values);
+        }
         with_element!(self.dtype(), T => copy::assign::<T>(self.storage_mut()?, &part, &values))
     }
 

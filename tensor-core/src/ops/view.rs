@@ -108,7 +108,8 @@ impl Tensor {
     /// Square matrices that have the last axis on their diagonal and zeros elsewhere.
     pub fn diagonal_matrix(&self) -> Result<Tensor> {
         let side = self.length(-1).context("diagonal_matrix")?;
-        let mut matrix = Tensor::zeros(self.shape().replace_axis(self.rank() - 1, &[side, side]), self.dtype())?;
+        let shape = self.shape().replace_axis(self.rank() - 1, &[side, side]);
+        let mut matrix = Tensor::zeros_on(shape, self.dtype(), self.device())?;
         matrix.assign_at(diagonal_layout, self)?;
         Ok(matrix)
     }

@@ -5,19 +5,26 @@ use std::sync::Arc;
 use super::Tensor;
 use crate::cpu::copy;
 use crate::cpu::walk::Walk;
+use crate::cuda::{self, kernels};
 use crate::shape::Layout;
-use crate::{Context, Device, DeviceKind, Element, Error, ErrorKind, Result, bail, ensure, with_element};
+use crate::{Context, Device, Element, Error, ErrorKind, Result, bail, ensure, with_element};
 
 impl Tensor {
-    /// The only element, converted to `T` from any dtype as [`Tensor::to_dtype`] would.
+    /// The only element, converted to `T` from any dtype as [`Tensor::to_dtype`] would. It waits for a GPU.
     pub fn item<T: Element>(&self) -> Result<T> {
         ensure!(self.len() == 1, Shape, "item: the tensor must have one element, got the shape {}", self.shape());
+        if self.is_cuda() {
+            return cuda::download(self).context("item")?.item();
+        }
         let position = self.layout().offset as usize;
         with_element!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
     }
 
-    /// The elements in row-major order. `T` must be the tensor's dtype.
+    /// The elements in row-major order. `T` must be the tensor's dtype. It waits for a GPU.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if self.is_cuda() {
+            return cuda::download(self).context("to_vec")?.to_vec();
+        }
         let data = self.storage::<T>().context("to_vec")?;
         let mut values = Vec::new();
         values
@@ -74,11 +81,13 @@ impl Tensor {
         if 2 * self.len() < self.whole.storage.len() { self.copy() } else { Ok(self) }
     }
 
-    /// The same values on `device`. It copies only if they are elsewhere.
+    /// The same values on `device`. It copies only if they are elsewhere, and from one GPU to another through the host.
     pub fn to_device(&self, device: Device) -> Result<Tensor> {
-        match device.kind() {
-            DeviceKind::Cpu => Ok(self.clone()),
+        if self.device() == device {
+            return Ok(self.clone());
         }
+        let on_host = if self.is_cuda() { cuda::download(self) } else { Ok(self.clone()) };
+        on_host.and_then(|x| if device.is_cuda() { cuda::upload(&x, device) } else { Ok(x) }).context("to_device")
     }
 
     /// Makes the elements safe to write through any slice of the layout, in the order that they have.
@@ -92,6 +101,9 @@ impl Tensor {
     }
 
     fn copy_as(&self, layout: Layout) -> Result<Tensor> {
+        if self.is_cuda() {
+            return kernels::copy_as(self, layout);
+        }
         with_element!(self.dtype(), T => {
             let mut buffer = T::output_buffer(self.len())?;
             copy::assign(&mut buffer, &layout, self)?;
@@ -112,6 +124,7 @@ impl Tensor {
     pub(crate) fn storage<T: Element>(&self) -> Result<&[T]> {
         match T::host(&self.whole.storage) {
             Some(data) => Ok(data),
+            None if self.dtype() == T::DTYPE => Err(self.device().lacks_kernel()),
             None => bail!(DType, "the dtype must be {}, got {}; use `to_dtype`", T::DTYPE, self.dtype()),
         }
     }

@@ -1,10 +1,11 @@
-//! Constructors. All make their tensor on the host.
+//! Constructors. They make their tensor on the host, unless they are given a device or a tensor to follow.
 
 use super::Tensor;
+use crate::cuda;
 use crate::memory::Buffer;
 use crate::ops::{Comparison, exactly};
 use crate::shape::Layout;
-use crate::{Context, DType, Element, Result, Shape, ensure, with_element, with_float, with_number};
+use crate::{Context, DType, Device, Element, Result, Shape, ensure, with_element, with_float, with_number};
 
 impl Tensor {
     /// Takes over `values`, in row-major order, without a copy.
@@ -58,10 +59,26 @@ impl Tensor {
         Self::full(shape, 1.0, dtype).context("ones")
     }
 
+    /// [`Tensor::full`] on `device`.
+    pub fn full_on(shape: impl Into<Shape>, value: f64, dtype: DType, device: Device) -> Result<Tensor> {
+        if !device.is_cuda() {
+            return Self::full(shape, value, dtype);
+        }
+        with_element!(dtype, T => cuda::constant(exactly::<T>(value)?, device).expand(shape)?.copy())
+    }
+
+    /// [`Tensor::zeros`] on `device`.
+    pub fn zeros_on(shape: impl Into<Shape>, dtype: DType, device: Device) -> Result<Tensor> {
+        Self::full_on(shape, 0.0, dtype, device).context("zeros")
+    }
+
     /// A tensor of rank 0 with this one's dtype and device.
     #[inline]
     pub fn scalar_like(&self, value: f64) -> Result<Tensor> {
-        with_element!(self.dtype(), T => Self::scalar(exactly::<T>(value)?))
+        with_element!(self.dtype(), T => {
+            let value = exactly::<T>(value)?;
+            if self.is_cuda() { Ok(cuda::constant(value, self.device())) } else { Self::scalar(value) }
+        })
     }
 
     /// `value` with this tensor's shape, dtype and device. It is one broadcast element until it is written to.
@@ -119,7 +136,7 @@ impl Tensor {
     /// Turns class indices into a new last axis of length `classes`, with 1 at the class and 0 elsewhere.
     pub fn one_hot(&self, classes: usize, dtype: DType) -> Result<Tensor> {
         let indices = self.checked_indices(classes).context("one_hot")?.unsqueeze(-1)?;
-        let all = Self::arange(0.0, classes as f64, 1.0, DType::I64)?;
+        let all = Self::arange(0.0, classes as f64, 1.0, DType::I64)?.to_device(self.device())?;
         indices.compare(all, Comparison::Equal)?.to_dtype(dtype)
     }
 }

@@ -3,7 +3,8 @@
 use std::fmt::{self, Write};
 
 use super::Tensor;
-use crate::{DType, Element, Result, with_element};
+use crate::shape::Layout;
+use crate::{DType, Device, Element, Result, with_element};
 
 /// Tensors with more elements show only the ends of each axis.
 const ABRIDGE_ABOVE: usize = 1000;
@@ -24,15 +25,23 @@ impl Tensor {
         } else if self.shape().iter().map(shown).product::<usize>() > MOST_SHOWN {
             text.push_str("[...]");
         } else {
-            let words = with_element!(self.dtype(), T => self.words::<T>(is_abridged, f.precision()));
-            let mut printer =
-                Printer { words: words.map_err(|_| fmt::Error)?.into_iter(), is_abridged, text: &mut text };
-            printer.nest(self.shape(), name.len() + 1, LINE_WIDTH - 1);
+            // Formatting must not fail, though reading a GPU can.
+            match with_element!(self.dtype(), T => self.words::<T>(is_abridged, f.precision())) {
+                Ok(words) => {
+                    let mut printer = Printer { words: words.into_iter(), is_abridged, text: &mut text };
+                    printer.nest(self.shape(), name.len() + 1, LINE_WIDTH - 1);
+                }
+                Err(error) => write!(text, "<{error}>")?,
+            }
         }
         if self.rank() > 0 {
             write!(text, ", shape={}", self.shape())?;
         }
-        write!(f, "{text}, dtype={})", self.dtype())
+        write!(text, ", dtype={}", self.dtype())?;
+        if self.device() != Device::CPU {
+            write!(text, ", device={}", self.device())?;
+        }
+        write!(f, "{text})")
     }
 
     /// The shown elements in order, as words of one width.
@@ -42,8 +51,14 @@ impl Tensor {
             let shown = || shown_indices(length, is_abridged).flatten();
             positions = positions.iter().flat_map(|&start| shown().map(move |i| start + i as isize * stride)).collect();
         }
-        let data = self.storage::<T>()?;
-        let values: Vec<T> = positions.iter().map(|&position| data[position as usize]).collect();
+        let values: Vec<T> = if self.is_cuda() {
+            // Only what is shown comes to the host.
+            let storage = self.with_layout(Layout::row_major([self.whole.storage.len()].into()));
+            storage.index_select(0, &Tensor::from_fn([positions.len()], |index| positions[index] as i64)?)?.to_vec()?
+        } else {
+            let data = self.storage::<T>()?;
+            positions.iter().map(|&position| data[position as usize]).collect()
+        };
         let words = if T::DTYPE.is_float() {
             float_words(&values, precision.unwrap_or(DEFAULT_PRECISION).min(30))
         } else {

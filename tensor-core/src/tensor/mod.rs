@@ -12,6 +12,7 @@ use std::sync::Arc;
 use storage::Storage;
 pub(crate) use storage::Stored;
 
+use crate::cuda::DeviceStorage;
 use crate::memory::Buffer;
 use crate::shape::Layout;
 use crate::{Axis, DType, Device, Element, Result, Shape, ensure};
@@ -81,6 +82,12 @@ impl Tensor {
         self.whole.storage.device()
     }
 
+    /// Whether the elements live on a GPU. See [`Device::is_cuda`].
+    #[inline]
+    pub fn is_cuda(&self) -> bool {
+        self.as_device_storage().is_some()
+    }
+
     /// For each axis, the distance between neighbours in elements. It is 0 along a broadcast axis.
     pub fn strides(&self) -> &[isize] {
         &self.layout().strides
@@ -95,7 +102,9 @@ impl Tensor {
     /// Whether another tensor uses this storage, so that a write would copy.
     #[inline]
     pub fn is_shared(&self) -> bool {
+        // A constant on a GPU has no memory to write to.
         Arc::strong_count(&self.whole) > 1
+            || self.as_device_storage().is_some_and(|storage| storage.constant().is_some())
     }
 
     /// Equal for tensors that share their storage.
@@ -131,6 +140,16 @@ impl Tensor {
         Self { whole: Arc::new(Whole { storage: T::wrap(buffer), layout }), view: None }
     }
 
+    /// `layout` must cover `storage` exactly.
+    pub(crate) fn from_device_storage(storage: DeviceStorage, layout: Layout) -> Self {
+        Self { whole: Arc::new(Whole { storage: Storage::Cuda(storage), layout }), view: None }
+    }
+
+    #[inline]
+    pub(crate) fn as_device_storage(&self) -> Option<&DeviceStorage> {
+        self.whole.storage.on_device()
+    }
+
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
         self.view.as_deref().unwrap_or(&self.whole.layout)
@@ -145,7 +164,13 @@ impl Tensor {
     /// Whether a result of type `U` and of this shape may be written over the whole storage.
     #[inline]
     pub(crate) fn can_become<U: Element>(&self) -> bool {
+        self.can_hold(U::DTYPE)
+    }
+
+    /// [`Tensor::can_become`] for a dtype that is known at run time.
+    #[inline]
+    pub(crate) fn can_hold(&self, dtype: DType) -> bool {
         let is_dense = |view: &Layout| view.len() == self.whole.storage.len() && view.is_dense();
-        self.dtype() == U::DTYPE && !self.is_shared() && self.view.as_deref().is_none_or(is_dense)
+        self.dtype() == dtype && !self.is_shared() && self.view.as_deref().is_none_or(is_dense)
     }
 }

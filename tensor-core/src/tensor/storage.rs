@@ -1,5 +1,6 @@
-//! The memory behind tensors. Each device and dtype is a variant.
+//! The memory behind tensors. Each dtype on the host is a variant, and so is a GPU.
 
+use crate::cuda::DeviceStorage;
 use crate::memory::{Buffer, Plain};
 use crate::{DType, Device};
 
@@ -22,6 +23,8 @@ macro_rules! storage {
                 #[doc = concat!("`", stringify!($type), "` on the host.")]
                 $dtype(Buffer<$type>),
             )+
+            /// Any dtype on a GPU.
+            Cuda(DeviceStorage),
         }
 
         impl Storage {
@@ -29,18 +32,28 @@ macro_rules! storage {
             pub(crate) fn dtype(&self) -> DType {
                 match self {
                     $(Self::$dtype(_) => DType::$dtype,)+
+                    Self::Cuda(storage) => storage.dtype,
                 }
             }
 
             #[inline]
             pub(crate) fn device(&self) -> Device {
-                Device::CPU
+                self.on_device().map_or(Device::CPU, |storage| storage.device)
+            }
+
+            #[inline]
+            pub(crate) fn on_device(&self) -> Option<&DeviceStorage> {
+                match self {
+                    Self::Cuda(storage) if cfg!(feature = "cuda-unversioned") => Some(storage),
+                    _ => None,
+                }
             }
 
             #[inline]
             pub(crate) fn len(&self) -> usize {
                 match self {
                     $(Self::$dtype(buffer) => buffer.len(),)+
+                    Self::Cuda(storage) => storage.len,
                 }
             }
 
@@ -48,6 +61,7 @@ macro_rules! storage {
             pub(crate) fn bytes(&self) -> usize {
                 match self {
                     $(Self::$dtype(buffer) => buffer.bytes(),)+
+                    Self::Cuda(storage) => storage.bytes(),
                 }
             }
         }
