@@ -25,7 +25,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
         ensure!(!found.is_empty(), Argument, "{}: the folder holds no .safetensors file", path.display());
         files.extend(found);
     }
-    let runners = options.scope.build("reference")?;
+    let runners = options.scope.targets("reference")?;
     let terminal = Terminal::new(files.len());
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for (index, file) in files.iter().enumerate() {
@@ -33,7 +33,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
         // Every crate's runner sees every case, and says whether it is one of its own.
         let mut cases = BTreeMap::new();
         for runner in &runners {
-            let request = Request::Compare { file: file.clone(), device: options.scope.device.to_string() };
+            let request = Request::Compare { file: file.clone(), device: options.scope.device.clone() };
             let listen = |message| {
                 if let Message::Case(CaseOutcome { case, status }) = message {
                     let known = cases.entry(case).or_insert(Status::Unknown);
@@ -53,6 +53,6 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
             terminal.line(format_args!("{}: {verdict}", format!("{} {case}", file.display()).trim_end()))?;
         }
     }
-    terminal.line(format_args!("{passed} passed, {failed} failed, {skipped} skipped"))?;
+    terminal.line(options.scope.summary(format_args!("{passed} passed, {failed} failed, {skipped} skipped")))?;
     Ok(passed > 0 && failed == 0)
 }

@@ -1,14 +1,15 @@
 //! Finding, building and talking to the crates' bench targets.
 
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use harness::protocol::{Entry, Message, REQUEST_VARIABLE, Request};
+use harness::protocol::{Entry, Message, Place, REQUEST_VARIABLE, Request};
 use serde::Deserialize;
-use tensor_core::{Context, Device, Result, ensure};
+use tensor_core::{Context, Result, ensure};
 
-use crate::workspace_root;
+use crate::{emulate, workspace_root};
 
 /// Where to look for targets, and where to run them.
 #[derive(clap::Args)]
@@ -16,18 +17,37 @@ pub(crate) struct Scope {
     /// Use only this package. It can be given several times.
     #[arg(long, short, value_name = "PACKAGE")]
     package: Vec<String>,
-    /// The device to run on.
+    /// The device to run on: cpu, cuda, or emulated for the CUDA back end on its stand-in.
     #[arg(long, default_value = "cpu", value_name = "D")]
-    pub device: Device,
+    pub device: Place,
 }
 
 /// A built bench target.
 #[derive(Clone)]
-pub(crate) struct Target(PathBuf);
+pub(crate) struct Target {
+    program: PathBuf,
+    environment: Vec<(String, OsString)>,
+}
 
 impl Scope {
+    /// Every bench target of this name.
+    pub(crate) fn targets(&self, name: &str) -> Result<Vec<Target>> {
+        let programs = self.build(name)?;
+        let environment = if self.device.is_emulated() { emulate::environment()? } else { Vec::new() };
+        Ok(programs.into_iter().map(|program| Target { program, environment: environment.clone() }).collect())
+    }
+
+    /// The last line of a table.
+    pub(crate) fn summary(&self, counts: std::fmt::Arguments) -> String {
+        match &self.device {
+            device if device.is_cpu() => counts.to_string(),
+            device if device.is_emulated() => format!("{counts}, EMULATED on the CUDA stand-in and not on a GPU"),
+            device => format!("{counts}, on {device}"),
+        }
+    }
+
     /// Builds every bench target of this name, optimised.
-    pub(crate) fn build(&self, name: &str) -> Result<Vec<Target>> {
+    fn build(&self, name: &str) -> Result<Vec<PathBuf>> {
         #[derive(Deserialize)]
         struct Artifact {
             manifest_path: PathBuf,
@@ -50,13 +70,13 @@ impl Scope {
         let mut artifacts: Vec<Artifact> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
         artifacts.retain(|artifact| artifact.target.name == name);
         artifacts.sort_by(|a, b| a.manifest_path.cmp(&b.manifest_path));
-        Ok(artifacts.into_iter().map(|artifact| Target(artifact.executable)).collect())
+        Ok(artifacts.into_iter().map(|artifact| artifact.executable).collect())
     }
 
     /// The scenarios or workloads with these names, or with no names all that run by default.
     pub(crate) fn choose(&self, target_name: &str, names: &[String]) -> Result<Vec<(Target, String)>> {
         let mut entries: Vec<(Target, Entry)> = Vec::new();
-        for target in self.build(target_name)? {
+        for target in self.targets(target_name)? {
             target.ask(&Request::List, |message| {
                 if let Message::Entry(entry) = message {
                     entries.push((target.clone(), entry));
@@ -64,7 +84,13 @@ impl Scope {
             })?;
         }
         let defaults = || entries.iter().filter(|(_, entry)| !entry.only_by_name);
-        let mut chosen: Vec<_> = defaults().filter(|_| names.is_empty()).collect();
+        let can_run = |(_, entry): &&(Target, Entry)| entry.runs_on_cuda || self.device.is_cpu();
+        let (mut chosen, left_out): (Vec<_>, Vec<_>) = defaults().filter(|_| names.is_empty()).partition(can_run);
+        if !left_out.is_empty() {
+            let left_out: Vec<_> = left_out.iter().map(|(_, entry)| entry.name.as_str()).collect();
+            eprintln!("These run only on the CPU, and are skipped: {}.", left_out.join(", "));
+            ensure!(!chosen.is_empty(), Argument, "nothing is left to run on `{}`", self.device);
+        }
         for name in names {
             let count = chosen.len();
             chosen.extend(entries.iter().filter(|(_, entry)| entry.name == *name));
@@ -79,9 +105,10 @@ impl Target {
     /// Runs the target in a process of its own. Whatever else it prints goes to standard error.
     pub(crate) fn ask(&self, request: &Request, mut listen: impl FnMut(Message)) -> Result<()> {
         let request = serde_json::to_string(request).map_err(std::io::Error::from)?;
-        let mut command = Command::new(&self.0);
+        let mut command = Command::new(&self.program);
+        command.envs(self.environment.iter().cloned());
         let mut child =
-            command.env(REQUEST_VARIABLE, request).stdout(Stdio::piped()).spawn().context(self.0.display())?;
+            command.env(REQUEST_VARIABLE, request).stdout(Stdio::piped()).spawn().context(self.program.display())?;
         for line in BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n') {
             let line = line?;
             match serde_json::from_slice(&line) {

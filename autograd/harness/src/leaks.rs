@@ -4,8 +4,9 @@ use std::process::ExitCode;
 
 use autograd::check::{LeakCheck, LeakReport, Steps};
 use tensor_core::memory::{self, Account, MIB};
-use tensor_core::{Device, Error, ErrorKind, Result, bail};
+use tensor_core::{Device, Error, ErrorKind, Result, bail, ensure};
 
+use crate::place;
 use crate::protocol::{self, Entry, LeakFigures, LeakOutcome, Message, Request};
 
 const WORKERS: usize = 2;
@@ -51,13 +52,23 @@ pub struct Scenario {
     check: LeakCheck,
     peak_bound: usize,
     only_by_name: bool,
+    runs_on_cuda: bool,
+    shrinkage: Option<&'static str>,
     variants: Vec<(String, Variant)>,
 }
 
 impl Scenario {
     /// A scenario with [`LeakCheck`]'s default steps. It needs a [bound](Scenario::peak_mib) and a [loop](Scenario::run).
     pub fn new(name: &'static str) -> Self {
-        Self { name, check: LeakCheck::new(), peak_bound: 0, only_by_name: false, variants: Vec::new() }
+        Self {
+            name,
+            check: LeakCheck::new(),
+            peak_bound: 0,
+            only_by_name: false,
+            runs_on_cuda: false,
+            shrinkage: None,
+            variants: Vec::new(),
+        }
     }
 
     /// Sets the steps of warm-up and the measured steps.
@@ -80,6 +91,21 @@ impl Scenario {
         Self { only_by_name: true, ..self }
     }
 
+    /// Says that the loops put their tensors on [`device()`](crate::device), so that they can run on CUDA.
+    pub fn on_cuda(self) -> Self {
+        Self { runs_on_cuda: true, ..self }
+    }
+
+    /// On the stand-in, `adjust` sets fewer steps or another bound, and `shrinkage` tells the user what is smaller.
+    pub fn when_emulated(self, shrinkage: &'static str, adjust: impl FnOnce(Self) -> Self) -> Self {
+        if place::is_emulated() { adjust(Self { shrinkage: Some(shrinkage), ..self }) } else { self }
+    }
+
+    /// Sets the bound on the ledger's peak in bytes, for a scenario that has shrunk.
+    pub fn peak_bytes(self, peak_bound: usize) -> Self {
+        Self { peak_bound, ..self }
+    }
+
     /// Gives the set-up and the loop.
     pub fn run(self, work: impl Fn(&mut Steps) -> Result<()> + 'static) -> Self {
         self.variant("", work)
@@ -89,6 +115,11 @@ impl Scenario {
     pub fn variant(mut self, name: impl Into<String>, work: impl Fn(&mut Steps) -> Result<()> + 'static) -> Self {
         self.variants.push((name.into(), Box::new(work)));
         self
+    }
+
+    /// Like [`Scenario::variant`], for a loop whose op has no kernel. It is left out on other devices.
+    pub fn cpu_variant(self, name: impl Into<String>, work: impl Fn(&mut Steps) -> Result<()> + 'static) -> Self {
+        if place::requested().is_cpu() { self.variant(name, work) } else { self }
     }
 
     fn measure(&self, check: &LeakCheck, device: Device) -> LeakOutcome {
@@ -108,6 +139,8 @@ impl Scenario {
             .failures
             .extend((cached > CACHE_LIMIT).then(|| format!("ledger: the cache holds {cached} bytes, past its limit")));
         outcome.failures.extend(self.variants.is_empty().then(|| "the scenario has no loop".to_owned()));
+        let is_idle = outcome.failures.is_empty() && device.is_cuda() && outcome.figures.peak_bytes == 0;
+        outcome.failures.extend(is_idle.then(|| format!("the scenario put nothing on {device}")));
         outcome.figures.passed = outcome.failures.is_empty();
         outcome
     }
@@ -134,16 +167,21 @@ impl LeakOutcome {
 pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {
-            let entry =
-                |scenario: &Scenario| Entry { name: scenario.name.to_owned(), only_by_name: scenario.only_by_name };
+            let entry = |&Scenario { name, only_by_name, runs_on_cuda, .. }| Entry {
+                name: name.to_owned(),
+                only_by_name,
+                runs_on_cuda,
+            };
             scenarios.iter().for_each(|scenario| Message::Entry(entry(scenario)).send());
             Ok(())
         }
         Request::Run { name, steps, device } => {
             let scenario = protocol::find(scenarios, |scenario| scenario.name, &name)?;
             let check = steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(send_progress);
+            ensure!(scenario.runs_on_cuda || device.is_cpu(), Device, "the scenario `{name}` runs only on the CPU");
+            scenario.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
             prepare_process()?;
-            Message::Leak(scenario.measure(&check, device.parse()?)).send();
+            Message::Leak(scenario.measure(&check, device.open()?)).send();
             Ok(())
         }
         Request::Compare { .. } => bail!(Argument, "a `leaks` target has no reference cases"),

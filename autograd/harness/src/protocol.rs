@@ -7,6 +7,8 @@ use std::process::ExitCode;
 use serde::{Deserialize, Serialize};
 use tensor_core::{Context, Error, ErrorKind, Result};
 
+pub use crate::place::Place;
+
 /// The environment variable that holds the request. Without it, a target runs everything and prints for people.
 pub const REQUEST_VARIABLE: &str = "TAPEWORKS_REQUEST";
 
@@ -22,14 +24,14 @@ pub enum Request {
         /// Replaces a scenario's number of measured steps.
         steps: Option<usize>,
         /// The device to run on.
-        device: String,
+        device: Place,
     },
     /// Run the cases of a reference file.
     Compare {
         /// The file.
         file: PathBuf,
         /// The device to run on.
-        device: String,
+        device: Place,
     },
 }
 
@@ -38,6 +40,8 @@ pub enum Request {
 pub enum Message {
     /// A scenario or workload that the target has.
     Entry(Entry),
+    /// How the run was made smaller for the stand-in.
+    Shrunk(String),
     /// The steps done and the steps planned.
     Progress(usize, usize),
     /// The result of a scenario.
@@ -55,6 +59,8 @@ pub struct Entry {
     pub name: String,
     /// Whether it is left out of lists and of runs that name nothing.
     pub only_by_name: bool,
+    /// Whether it can run on a CUDA device.
+    pub runs_on_cuda: bool,
 }
 
 /// The figures of a scenario, the worst of its variants each, as `cargo xtask leaktest --json` prints them.
@@ -93,6 +99,9 @@ pub struct Timing {
     pub ms: f64,
     /// The ledger's peak during the timed steps, inputs and params included.
     pub peak_bytes: usize,
+    /// Whether it ran on the stand-in, so that the time means nothing. It is printed only if so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
 }
 
 /// How one runner fared with one case, in all dtypes.

@@ -151,7 +151,7 @@ impl Case<'_> {
 pub fn run_reference(fixtures: impl AsRef<Path>, runner: impl Fn(&Case) -> Result<Verdict>) -> ExitCode {
     let answer = |request| {
         let Request::Compare { file, device } = request else { bail!(Argument, "a `reference` target only compares") };
-        run_file(&file, device.parse()?, &runner).into_iter().for_each(|outcome| Message::Case(outcome).send());
+        run_file(&file, device.open()?, &runner).into_iter().for_each(|outcome| Message::Case(outcome).send());
         Ok(())
     };
     protocol::serve(answer, || {
@@ -194,9 +194,15 @@ fn run_case(contents: &Contents, name: &str, device: Device, runner: &dyn Fn(&Ca
             Ok(Ok(Verdict::Passed)) => return Status::Failed(format!("{dtype}: nothing was compared")),
             Ok(Ok(Verdict::Skipped(reason))) => status = Status::Skipped(reason.to_owned()),
             Ok(Ok(Verdict::Unknown)) => {}
+            Ok(Err(error)) if device.is_cuda() && lacks_kernel(&error) => status = Status::Skipped(error.to_string()),
             Ok(Err(error)) => return Status::Failed(format!("{dtype}: {error}")),
             Err(_) => return Status::Failed(format!("{dtype}: the runner panicked")),
         }
     }
     if passed.is_empty() { status } else { Status::Passed(passed.join(", ")) }
+}
+
+/// Tensors on different devices give the same kind of error, and that is a failure.
+fn lacks_kernel(error: &Error) -> bool {
+    error.kind() == ErrorKind::Device && error.to_string().contains("no kernel")
 }

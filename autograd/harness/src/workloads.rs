@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use tensor_core::memory::Account;
-use tensor_core::{Context, Device, Result, bail};
+use tensor_core::{Context, Device, Result, bail, ensure};
 
+use crate::place;
 use crate::protocol::{self, Entry, Message, Request, Timing};
 
 /// The peers are timed by the same rule.
@@ -18,6 +19,8 @@ const FEWEST_RUNS: usize = 3;
 pub struct Workload {
     name: String,
     only_by_name: bool,
+    runs_on_cuda: bool,
+    shrinkage: Option<&'static str>,
     work: Box<dyn Fn(&mut Timer) -> Result<()>>,
 }
 
@@ -32,7 +35,7 @@ pub struct Timer {
 impl Workload {
     /// `work` sets up, calls [`Timer::time`] once, and checks what that gives.
     pub fn new(name: impl Into<String>, work: impl Fn(&mut Timer) -> Result<()> + 'static) -> Self {
-        Self { name: name.into(), only_by_name: false, work: Box::new(work) }
+        Self { name: name.into(), only_by_name: false, runs_on_cuda: false, shrinkage: None, work: Box::new(work) }
     }
 
     /// Leaves the workload out of runs that name none.
@@ -40,18 +43,31 @@ impl Workload {
         Self { only_by_name: true, ..self }
     }
 
+    /// Says that the workload puts its tensors on [`device()`](crate::device), so that it can run on CUDA.
+    pub fn on_cuda(self) -> Self {
+        Self { runs_on_cuda: true, ..self }
+    }
+
+    /// Tells the user what is [smaller](crate::sized) on the stand-in.
+    pub fn when_emulated(self, shrinkage: &'static str) -> Self {
+        Self { shrinkage: place::is_emulated().then_some(shrinkage), ..self }
+    }
+
     fn measure(&self, device: Device) -> Result<Timing> {
         let mut timer = Timer { device, measured: None };
         (self.work)(&mut timer).context(&self.name)?;
         let Some((ms, peak_bytes)) = timer.measured else { bail!(Argument, "{}: nothing was timed", self.name) };
-        Ok(Timing { workload: self.name.clone(), ms, peak_bytes })
+        Ok(Timing { workload: self.name.clone(), ms, peak_bytes, emulated: place::is_emulated() })
     }
 }
 
 impl Timer {
     /// Runs `step` once to warm up, then for two seconds and at least three times, and notes the median. It gives the
-    /// last result. Dropping the others is part of the time.
+    /// last result. Dropping the others is part of the time, and so is waiting for the device. The stand-in runs it once.
     pub fn time<R>(&mut self, mut step: impl FnMut() -> Result<R>) -> Result<R> {
+        if place::is_emulated() {
+            return self.time_once(step);
+        }
         step()?;
         self.record(FEWEST_RUNS, DURATION, step)
     }
@@ -64,11 +80,13 @@ impl Timer {
     fn record<R>(&mut self, fewest: usize, duration: Duration, mut step: impl FnMut() -> Result<R>) -> Result<R> {
         let account = Account::process(self.device);
         account.reset_peak();
+        self.device.synchronize()?;
         let (first, mut times, mut last) = (Instant::now(), Vec::new(), None);
         loop {
             let start = Instant::now();
             drop(last.take());
             let result = black_box(step()?);
+            self.device.synchronize()?;
             times.push(start.elapsed());
             if times.len() >= fewest && first.elapsed() >= duration {
                 times.sort();
@@ -85,14 +103,19 @@ impl Timer {
 pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {
-            let entry =
-                |workload: &Workload| Entry { name: workload.name.clone(), only_by_name: workload.only_by_name };
+            let entry = |&Workload { ref name, only_by_name, runs_on_cuda, .. }| Entry {
+                name: name.clone(),
+                only_by_name,
+                runs_on_cuda,
+            };
             workloads.iter().for_each(|workload| Message::Entry(entry(workload)).send());
             Ok(())
         }
         Request::Run { name, device, .. } => {
             let workload = protocol::find(workloads, |workload| &workload.name, &name)?;
-            Message::Timing(workload.measure(device.parse()?)?).send();
+            ensure!(workload.runs_on_cuda || device.is_cpu(), Device, "the workload `{name}` runs only on the CPU");
+            workload.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
+            Message::Timing(workload.measure(device.open()?)?).send();
             Ok(())
         }
         Request::Compare { .. } => bail!(Argument, "a `workloads` target has no reference cases"),
@@ -104,7 +127,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
         };
         let mut count = 0;
         for workload in workloads.iter().filter(is_chosen) {
-            let Timing { workload, ms, peak_bytes } = workload.measure(Device::CPU)?;
+            let Timing { workload, ms, peak_bytes, .. } = workload.measure(Device::CPU)?;
             println!("{workload}: {ms:.3} ms, with a peak of {peak_bytes} bytes");
             count += 1;
         }

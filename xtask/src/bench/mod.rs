@@ -5,7 +5,7 @@ mod peers;
 
 use harness::protocol::{Message, Request, Timing};
 use serde::Serialize;
-use tensor_core::{Context, Result, bail};
+use tensor_core::{Context, Result, bail, ensure};
 
 use crate::targets::{Scope, Target};
 use crate::terminal::{Terminal, mebibytes};
@@ -37,8 +37,10 @@ struct Row {
 }
 
 pub(crate) fn run(options: &Options) -> Result<bool> {
+    let device = &options.scope.device;
+    ensure!(!(options.peers && device.is_emulated()), Argument, "emulated times cannot be compared with the peers'");
     let workloads = options.scope.choose("workloads", &options.names)?;
-    let peers = if options.peers { Peers::find() } else { Peers::default() };
+    let peers = if options.peers { Peers::find(device) } else { Peers::default() };
     let terminal = Terminal::new(workloads.len());
     let width = workloads.iter().map(|(_, name)| name.len()).fold("workload".len(), usize::max);
     if !options.json {
@@ -48,7 +50,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     let mut rows = Vec::new();
     for (index, (target, name)) in workloads.iter().enumerate() {
         terminal.progress(index, name, 0, 1);
-        match measure(target, name, &options.scope).context(name) {
+        match measure(target, name, &options.scope, &terminal).context(name) {
             Ok(own) => {
                 let row = Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) };
                 if options.json {
@@ -61,17 +63,24 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
             Err(error) => terminal.notice(error),
         }
     }
+    if !options.json && !device.is_cpu() {
+        terminal.line(options.scope.summary(format_args!("{} ran", rows.len())))?;
+    }
     if rows.iter().any(|row| row.ratio().is_some()) {
         terminal.notice(chart::write(&rows)?);
     }
     Ok(rows.len() == workloads.len())
 }
 
-fn measure(target: &Target, name: &str, scope: &Scope) -> Result<Timing> {
+fn measure(target: &Target, name: &str, scope: &Scope, terminal: &Terminal) -> Result<Timing> {
     let mut timing = None;
-    target.ask(&Request::Run { name: name.to_owned(), steps: None, device: scope.device.to_string() }, |message| {
-        if let Message::Timing(result) = message {
-            timing = Some(result);
+    target.ask(&Request::Run { name: name.to_owned(), steps: None, device: scope.device.clone() }, |message| {
+        match message {
+            Message::Shrunk(shrinkage) => {
+                terminal.notice(format_args!("{name} is shrunk for the stand-in: {shrinkage}."))
+            }
+            Message::Timing(result) => timing = Some(result),
+            _ => {}
         }
     })?;
     let Some(timing) = timing else { bail!(Check, "it gave no result") };

@@ -2,6 +2,7 @@
 
 use std::process::{Command, Stdio};
 
+use harness::protocol::Place;
 use serde::{Deserialize, Serialize};
 
 use crate::targets::cargo;
@@ -25,7 +26,10 @@ enum Program {
 
 /// The programs that can run here, with their workloads.
 #[derive(Default)]
-pub(super) struct Peers(Vec<(Program, Vec<String>)>);
+pub(super) struct Peers {
+    programs: Vec<(Program, Vec<String>)>,
+    device: Place,
+}
 
 impl Program {
     fn command(self) -> Command {
@@ -59,8 +63,10 @@ impl Program {
     }
 
     /// The lines that it printed, and whether it succeeded.
-    fn run(self, argument: &str) -> (Vec<String>, bool) {
-        let Ok(output) = self.command().arg(argument).stderr(Stdio::inherit()).output() else {
+    fn run(self, device: &Place, argument: &str) -> (Vec<String>, bool) {
+        let mut command = self.command();
+        command.args((!device.is_cpu()).then(|| format!("--device={device}")));
+        let Ok(output) = command.arg(argument).stderr(Stdio::inherit()).output() else {
             return (Vec::new(), false);
         };
         (String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect(), output.status.success())
@@ -69,23 +75,28 @@ impl Program {
 
 impl Peers {
     /// Asks each program for its workloads, and says how to install one that does not answer.
-    pub(super) fn find() -> Self {
-        eprintln!("Looking for the peers. The Rust ones take about ten minutes to build the first time.");
+    pub(super) fn find(device: &Place) -> Self {
+        let mut programs = vec![Program::Python];
+        if device.is_cpu() {
+            eprintln!("Looking for the peers. The Rust ones take about ten minutes to build the first time.");
+            programs.push(Program::Rust);
+        }
         let answer = |program: Program| {
-            let (workloads, has_succeeded) = program.run("--list");
+            let (workloads, has_succeeded) = program.run(device, "--list");
             if !has_succeeded {
                 eprintln!("{}", program.advice());
             }
             has_succeeded.then_some((program, workloads))
         };
-        Self([Program::Python, Program::Rust].into_iter().filter_map(answer).collect())
+        Self { programs: programs.into_iter().filter_map(answer).collect(), device: device.clone() }
     }
 
     /// Every peer's figures for a workload, the fastest first.
     pub(super) fn measure(&self, workload: &str, notify: impl Fn(&str)) -> Vec<PeerTiming> {
         let mut timings: Vec<PeerTiming> = Vec::new();
-        for (program, _) in self.0.iter().filter(|(_, workloads)| workloads.iter().any(|name| name == workload)) {
-            let (lines, has_succeeded) = program.run(workload);
+        for (program, _) in self.programs.iter().filter(|(_, workloads)| workloads.iter().any(|name| name == workload))
+        {
+            let (lines, has_succeeded) = program.run(&self.device, workload);
             timings.extend(lines.iter().filter_map(|line| serde_json::from_str(line).ok()));
             if !has_succeeded {
                 notify(program.advice());

@@ -52,7 +52,8 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     }
     let mut outcomes = Vec::new();
     for (index, (target, name)) in scenarios.iter().enumerate() {
-        let outcome = measure(target, name, options, |done, planned| terminal.progress(index, name, done, planned));
+        let outcome =
+            measure(target, name, options, &terminal, |done, planned| terminal.progress(index, name, done, planned));
         if options.json { terminal.json(&outcome.figures) } else { terminal.line(row(name, cells(&outcome))) }?;
         for failure in outcome.failures.iter().map(|failure| format!("  {name} failed: {failure}")) {
             if options.json { terminal.notice(failure) } else { terminal.line(failure)? }
@@ -66,19 +67,26 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     terminal.notice(chart::write(&outcomes)?);
     let failed = outcomes.iter().filter(|outcome| !outcome.figures.passed).count();
     if !options.json {
-        terminal.line(format_args!("{} passed, {failed} failed", outcomes.len() - failed))?;
+        terminal.line(options.scope.summary(format_args!("{} passed, {failed} failed", outcomes.len() - failed)))?;
     }
     Ok(failed == 0)
 }
 
 /// Runs one scenario. A crash is a failure.
-fn measure(target: &Target, name: &str, options: &Options, progress: impl Fn(usize, usize)) -> LeakOutcome {
-    let (steps, device) = (options.steps.map(NonZeroUsize::get), options.scope.device.to_string());
+fn measure(
+    target: &Target,
+    name: &str,
+    options: &Options,
+    terminal: &Terminal,
+    progress: impl Fn(usize, usize),
+) -> LeakOutcome {
+    let (steps, device) = (options.steps.map(NonZeroUsize::get), options.scope.device.clone());
     let figures = LeakFigures { name: name.to_owned(), ..LeakFigures::default() };
     let mut outcome = LeakOutcome { figures, failures: vec!["it gave no result".to_owned()], ..LeakOutcome::default() };
     progress(0, 1);
     let ending = target.ask(&Request::Run { name: name.to_owned(), steps, device }, |message| match message {
         Message::Progress(done, planned) => progress(done, planned),
+        Message::Shrunk(shrinkage) => terminal.notice(format_args!("{name} is shrunk for the stand-in: {shrinkage}.")),
         Message::Leak(result) => outcome = result,
         _ => {}
     });
