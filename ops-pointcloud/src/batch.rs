@@ -1,7 +1,9 @@
 //! Batches of clouds, and the rules that every op holds them to.
 
 use autograd::{Saved, Var};
-use tensor_core::{DeviceKind, Float, Result, Shape, Tensor, bail, ensure, with_float};
+use tensor_core::{Device, Float, Result, Shape, Tensor, bail, ensure, with_float};
+
+use crate::device;
 
 const MOST_POINTS: usize = 1 << 30;
 const MOST_CLOUDS: usize = 1 << 24;
@@ -35,6 +37,10 @@ impl From<Tensor> for Batch<Tensor> {
 }
 
 impl<'t> Batch<Var<'t>> {
+    pub(crate) fn device(&self) -> Device {
+        self.points.value().device()
+    }
+
     pub(crate) fn check(self) -> Result<(Var<'t>, Clouds)> {
         let clouds = Clouds::new(self.points.value(), self.lengths)?;
         Ok((self.points, clouds))
@@ -67,18 +73,17 @@ pub(crate) struct Clouds {
 
 impl Clouds {
     fn new(points: &Tensor, lengths: Option<Vec<usize>>) -> Result<Self> {
-        let (shape, dtype, device) = (points.shape(), points.dtype(), points.device());
+        let (shape, dtype) = (points.shape(), points.dtype());
         let (count, size, dimension) = match shape[..] {
             [size, dimension @ 1..=usize::MAX] => (1, size, dimension),
             [count, size, dimension @ 1..=usize::MAX] => (count, size, dimension),
             _ => bail!(Shape, "clouds must have the shape [B, N, D] or [N, D] with D ≥ 1, got {shape}"),
         };
         ensure!(dtype.is_float(), DType, "clouds must be f32 or f64, got {dtype}");
-        ensure!(device.kind() == DeviceKind::Cpu, Device, "there is no kernel for {device}");
         ensure!(
-            count <= MOST_CLOUDS && size <= MOST_POINTS,
+            count <= MOST_CLOUDS && size.max(dimension) <= MOST_POINTS,
             Limit,
-            "a batch holds at most {MOST_CLOUDS} clouds of {MOST_POINTS} points, got the shape {shape}"
+            "a batch holds at most {MOST_CLOUDS} clouds of {MOST_POINTS} points or axes, got the shape {shape}"
         );
         let lengths = lengths.unwrap_or_else(|| vec![size; count]);
         let given = lengths.len();
@@ -104,18 +109,27 @@ impl Clouds {
         self.lengths.len()
     }
 
+    pub(crate) fn is_padded(&self) -> bool {
+        self.lengths.iter().any(|&length| length < self.size)
+    }
+
     /// The shape of a result that has the shape `each` for each cloud.
     pub(crate) fn shape_of(&self, each: &[usize]) -> Shape {
         self.values.shape()[..self.values.rank() - 2].iter().chain(each).copied().collect()
     }
 
-    /// One number for each cloud, in the clouds' dtype, with `axes` further axes of length 1.
+    /// One number for each cloud, in the clouds' dtype and on their device, with `axes` further axes of length 1.
     pub(crate) fn per_cloud(&self, axes: usize, value: impl FnMut(usize) -> f64) -> Result<Tensor> {
-        Tensor::from_fn(self.shape_of(&vec![1; axes]), value)?.to_dtype(self.values.dtype())
+        Tensor::from_fn(self.shape_of(&vec![1; axes]), value)?
+            .to_dtype(self.values.dtype())?
+            .to_device(self.values.device())
     }
 
     /// Whether each row is a point and not padding, in the shape `[B, N, 1]`.
     pub(crate) fn mask(&self) -> Result<Tensor> {
+        if self.values.is_cuda() {
+            return device::mask(self);
+        }
         Tensor::from_fn(self.shape_of(&[self.size, 1]), |row| row % self.size < self.lengths[row / self.size])
     }
 
@@ -130,13 +144,16 @@ impl Clouds {
         with_float!(self.values.dtype(), T => self.cloud::<T>(index).map(Points::first_non_finite))
     }
 
+    /// On a device, this waits.
     pub(crate) fn ensure_finite(&self, name: &str) -> Result<()> {
-        for cloud in 0..self.count() {
-            if let Some(point) = self.first_non_finite(cloud)? {
-                bail!(Argument, "coordinates must be finite, but point {point} of cloud {cloud} of {name} is not");
-            }
-        }
-        Ok(())
+        let in_cloud = |cloud| self.first_non_finite(cloud).map(|point| Some((cloud, point?))).transpose();
+        let flaw = if self.values.is_cuda() {
+            device::first_flaw(self)
+        } else {
+            (0..self.count()).find_map(in_cloud).transpose()
+        };
+        let Some((cloud, point)) = flaw? else { return Ok(()) };
+        bail!(Argument, "coordinates must be finite, but point {point} of cloud {cloud} of {name} is not")
     }
 
     pub(crate) fn ensure_none_empty(&self, name: &str) -> Result<()> {

@@ -4,8 +4,9 @@ use autograd::Var;
 use tensor_core::{Context, Result, bail, ensure};
 
 use crate::batch::{Clouds, check_pair};
+use crate::gather::gather_found;
 use crate::neighbours::nearest_pairs;
-use crate::{Batch, Distance, Neighbours, gather};
+use crate::{Batch, Distance, Neighbours};
 
 /// The length that a shorter normal is taken to have.
 const SHORTEST_NORMAL: f64 = 1e-6;
@@ -200,7 +201,7 @@ impl<'t> Paired<'_, 't> {
         let [x, y] = normals;
         let units = [unit(x, &self.clouds[0])?, unit(y, &self.clouds[1])?];
         let angles = self.directions.iter().enumerate().map(|(side, Neighbours { distances, indices })| {
-            let cosines = (&units[side] * gather(units[1 - side].clone(), indices)?)?.sum_over(-1)?;
+            let cosines = (&units[side] * gather_found(units[1 - side].clone(), indices)?)?.sum_over(-1)?;
             let cosines = if self.options.has_oriented_normals { cosines } else { cosines.abs()? };
             // A slot without a neighbour holds what its distance does: 0, or NaN.
             (1.0 - cosines)?.keep_where(&indices.greater_equal(0)?, distances.value())

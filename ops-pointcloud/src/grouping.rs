@@ -38,8 +38,8 @@ pub fn group<'t>(centres: Var<'t>, points: Var<'t>, indices: &Tensor, empty: Emp
             }
             _ => indices.clone(),
         };
-        let features = Tensor::zeros(shape.replace_axis(last, &[points_shape[last] - shape[last]]), centres.dtype())?;
-        let features = centres.tape().input(features);
+        let features = shape.replace_axis(last, &[points_shape[last] - shape[last]]);
+        let features = centres.tape().input(Tensor::zeros_on(features, centres.dtype(), centres.value().device())?);
         let offsets = (gather(points, &indices)? - Var::cat([centres, features], -1)?.unsqueeze(-2))?;
         offsets.keep_where(&indices.greater_equal(0)?.unsqueeze(-1)?, 0.0)
     };
@@ -53,7 +53,7 @@ pub fn max_pool<'t>(features: impl Into<Batch<Var<'t>>>) -> Result<Var<'t>> {
     let run = |features: Batch<Var<'t>>| {
         let (mut features, clouds) = features.check()?;
         clouds.ensure_none_empty("the features")?;
-        if clouds.lengths.iter().any(|&length| length < clouds.size) {
+        if clouds.is_padded() {
             features = features.keep_where(&clouds.mask()?, f64::NEG_INFINITY)?;
         }
         features.max_with_indices(-2).map(|(largest, _)| largest)
@@ -86,7 +86,7 @@ pub fn to_unit_ball(clouds: impl Into<Batch<Tensor>>) -> Result<UnitBall> {
         let first = values.narrow(-2, ..clouds.size.min(1))?;
         let offsets = (values - &first)?.keep_where(&mask, 0.0)?;
         let lengths = Tensor::from_fn(clouds.shape_of(&[1, 1]), |cloud| clouds.lengths[cloud] as f64)?;
-        let means = (offsets.sum_over(Keep(-2))? / lengths)?;
+        let means = (offsets.sum_over(Keep(-2))? / lengths.to_device(mask.device()))?;
         let offsets = (offsets - &means)?.keep_where(&mask, 0.0)?;
         let radii = offsets.norm_over(Keep(-1))?.max_over(Keep(-2))?;
         let radii = radii.masked_fill(&radii.equal(0)?, 1.0)?;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod chamfer;
+mod device;
 mod distance;
 #[cfg(feature = "ply")]
 pub mod files;

@@ -1,10 +1,10 @@
 //! The scores by which a predicted cloud is compared with the true one.
 
 use autograd::Var;
-use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure};
 
 use crate::batch::{Clouds, check_pair};
+use crate::gather::count_equals;
 use crate::neighbours::nearest_pairs;
 use crate::{Batch, Distance, Neighbours};
 
@@ -90,8 +90,9 @@ impl<'t> Metrics<'t> {
             is_near.to_dtype(e.dtype())?.sum_over(-1)? / clouds.per_cloud(0, |pair| clouds.lengths[pair] as f64)?
         };
         let (precision, recall) = (share(0)?, share(1)?);
-        let harmonic_mean = |p: f64, r: f64| if p + r > 0.0 { 2.0 * p * r / (p + r) } else { 0.0 };
-        Ok(FScore { f_score: precision.clone().zip_map(recall.clone(), harmonic_mean)?, precision, recall })
+        let sum = (&precision + &recall)?;
+        let f_score = ((&precision * &recall * 2.0) / sum.masked_fill(&sum.equal(0)?, 1.0))?;
+        Ok(FScore { f_score, precision, recall })
     }
 
     /// The density-aware Chamfer distance of Wu et al. (2021), who use `alpha` = 1000 and `lambda` = 1.
@@ -114,17 +115,10 @@ impl<'t> Metrics<'t> {
     /// (n_q/n_t)/(c^λ + 10⁻⁶) for each query, and 0 for padding.
     fn density_weights(&self, side: usize, lambda: f64) -> Result<Tensor> {
         let (queries, targets, indices) = (&self.clouds[side], &self.clouds[1 - side], &self.neighbours[side].indices);
-        let mut weights = Tensor::zeros(indices.shape(), DType::F64)?;
-        for (pair, weights) in weights.as_slice_mut::<f64>()?.chunks_mut(queries.size.max(1)).enumerate() {
-            let indices = &indices.as_slice::<i64>()?[pair * queries.size..][..queries.lengths[pair]];
-            let mut counts = Buffer::<u32>::zeroed(targets.lengths[pair])?;
-            indices.iter().for_each(|&index| counts[index as usize] += 1);
-            let ratio = indices.len() as f64 / counts.len() as f64;
-            for (weight, &index) in weights.iter_mut().zip(indices) {
-                *weight = ratio / (f64::from(counts[index as usize]).powf(lambda) + COUNT_OFFSET);
-            }
-        }
-        Ok(weights)
+        let counts = count_equals(indices, &targets.shape_of(&[targets.size]))?;
+        let ratio = |pair: usize| queries.lengths[pair] as f64 / targets.lengths[pair] as f64;
+        let ratios = Tensor::from_fn(queries.shape_of(&[1]), ratio)?.to_device(indices.device())?;
+        (ratios / (counts.pow(lambda)? + COUNT_OFFSET))?.keep_where(&indices.greater_equal(0)?, 0.0)
     }
 
     /// Adds up each direction's mean of some terms, which must be 0 for padding.

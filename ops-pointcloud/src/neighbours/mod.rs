@@ -1,5 +1,6 @@
 //! Ops that pair points with their neighbours. Each searches, and leaves the gradient to [`pairs`].
 
+mod cuda;
 mod nearest;
 mod pairs;
 mod several;

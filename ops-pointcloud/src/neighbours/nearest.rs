@@ -41,6 +41,9 @@ pub(crate) fn nearest_pairs<'t>(
     distance: Distance,
     is_two_way: bool,
 ) -> Result<Vec<Neighbours<'t>>> {
+    if inputs[0].value().is_cuda() {
+        return super::cuda::nearest(inputs, clouds, distance, is_two_way);
+    }
     with_float!(inputs[0].dtype(), T => search::<T>(inputs, clouds, distance, is_two_way))
 }
 

@@ -63,13 +63,13 @@ impl<T: Float> Slots<T> {
 }
 
 /// d(xᵢ, yⱼ) for chosen pairs, whose values the search has computed already.
-struct PairDistances {
+pub(super) struct PairDistances {
     distances: Tensor,
     pairs: Pairs,
 }
 
 #[derive(Clone, Saved)]
-struct Pairs {
+pub(super) struct Pairs {
     clouds: [Clouds; 2],
     indices: Tensor,
     per_query: usize,

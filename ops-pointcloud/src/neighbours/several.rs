@@ -7,9 +7,10 @@ use tensor_core::{Context, Keep, Result, ensure, with_float};
 use super::Neighbours;
 use super::pairs::Slots;
 use crate::batch::{Clouds, check_pair, spoiled_pairs};
+use crate::gather::gather_found;
 use crate::search::Coordinate;
 use crate::search::several::{Wanted, find};
-use crate::{Batch, Distance, gather};
+use crate::{Batch, Distance};
 
 /// Keeps a weight of [`interpolate`] finite where two points coincide.
 const LEAST_DISTANCE: f64 = 1e-8;
@@ -69,13 +70,16 @@ pub fn interpolate<'t>(
         let totals = weights.clone().sum_over(Keep(-1))?;
         let is_alone = totals.value().equal(0)?;
         let shares = (weights / totals.masked_fill(&is_alone, 1.0))?;
-        (gather(features, &indices)? * shares.unsqueeze(-1))?.sum_over(-2)
+        (gather_found(features, &indices)? * shares.unsqueeze(-1))?.sum_over(-2)
     };
     run(x.into(), y.into()).context("interpolate")
 }
 
 fn several<'t>(inputs: [Var<'t>; 2], clouds: [Clouds; 2], wanted: Wanted, k: usize) -> Result<Neighbours<'t>> {
     ensure!(k > 0, Argument, "k must be at least 1, got 0");
+    if inputs[0].value().is_cuda() {
+        return super::cuda::several(inputs, &clouds, wanted, k);
+    }
     with_float!(inputs[0].dtype(), T => search::<T>(inputs, clouds, wanted, k))
 }
 

@@ -2,11 +2,18 @@
 
 use autograd::Var;
 use tensor_core::cpu::parallel;
+use tensor_core::cuda;
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, Result, Tensor, ensure, with_float};
+use tensor_core::{Context, DType, Result, Tensor, ensure, with_float};
 
 use crate::Batch;
+use crate::batch::Clouds;
+use crate::device::{DevicePairs, POINTS, SPACES};
 use crate::search::farthest::choose;
+
+cuda::program! {
+    static FARTHEST: cuda::FLOATS = [POINTS, include_str!("farthest.cu")], variants = SPACES;
+}
 
 /// The first point of a [`FarthestPoints`] sample.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,17 +83,33 @@ impl FarthestPoints {
                 clouds.lengths.iter().map(|&length| (random.next_f64() * length as f64) as usize).collect()
             }
         };
+        let mut plans = Vec::with_capacity(count);
+        for (cloud, (&start, &length)) in starts.iter().zip(&clouds.lengths).enumerate() {
+            let is_valid = start < length || length == 0;
+            ensure!(is_valid, Index, "the start must lie in 0..{length} for cloud {cloud}, got {start}");
+            plans.push([start.min(length), counts[cloud].min(length)]);
+        }
+        if clouds.values.is_cuda() { self.run_on_cuda(&clouds, &plans) } else { self.run_on_cpu(&clouds, &plans) }
+    }
+
+    /// Each plan is a cloud's first point and the size of its sample.
+    fn run_on_cpu(&self, clouds: &Clouds, plans: &[[usize; 2]]) -> Result<Tensor> {
         let shape = clouds.shape_of(&[self.k]);
         let mut indices = Buffer::filled(shape.element_count()?, -1)?;
         parallel::try_for_each(indices.chunks_mut(self.k.max(1)).enumerate(), |(cloud, indices)| {
-            let (start, length) = (starts[cloud], clouds.lengths[cloud]);
-            if length == 0 {
-                return Ok(());
-            }
-            ensure!(start < length, Index, "the start must lie in 0..{length} for cloud {cloud}, got {start}");
-            let chosen = &mut indices[..counts[cloud].min(length)];
-            with_float!(clouds.values.dtype(), T => choose(clouds.cloud::<T>(cloud)?, start, chosen))
+            let [start, count @ 1..] = plans[cloud] else { return Ok(()) };
+            with_float!(clouds.values.dtype(), T => choose(clouds.cloud::<T>(cloud)?, start, &mut indices[..count]))
         })?;
         Tensor::from_buffer(indices, shape)
+    }
+
+    fn run_on_cuda(&self, clouds: &Clouds, plans: &[[usize; 2]]) -> Result<Tensor> {
+        let (pairs, points) = (DevicePairs::alone(clouds)?, &clouds.values);
+        let mut indices = pairs.dirty(clouds.shape_of(&[self.k]), DType::I64)?;
+        let mut gaps = pairs.dirty([pairs.count, clouds.size], points.dtype())?;
+        let plans = Tensor::from_fn([2 * plans.len()], |place| plans.as_flattened()[place] as i64)?;
+        let arguments = (&mut indices, &mut gaps, &plans.to_device(points.device())?, self.k);
+        pairs.launch((&FARTHEST, "farthest"), pairs.block_for_each(1), arguments)?;
+        Ok(indices)
     }
 }

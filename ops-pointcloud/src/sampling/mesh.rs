@@ -24,6 +24,7 @@ pub struct MeshSamples<'t> {
 /// shape `[V, 3]`, and the `faces` are `i64` indices of the shape `[F, 3]`.
 ///
 /// A face is drawn in proportion to its area. Its corners then weigh 1 − √u, √u(1 − v) and √u·v for uniform u and v.
+/// It runs only on the CPU.
 pub fn sample_mesh<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSamples<'t>> {
     sample(vertices, faces, count).context("sample_mesh")
 }
@@ -33,6 +34,7 @@ fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSam
         bail!(Shape, "a mesh needs vertices [V, 3] and faces [F, 3], got {} and {}", vertices.shape(), faces.shape())
     };
     ensure!(faces.dtype() == DType::I64, DType, "the faces must be i64, got {}", faces.dtype());
+    vertices.value().device().ensure_cpu()?;
     let (vertices, cloud) = Batch::from(vertices).check()?;
     cloud.ensure_finite("the vertices")?;
     let (positions, faces) = (cloud.values.to_dtype(DType::F64)?, faces.contiguous()?);

@@ -3,6 +3,7 @@
 //! At the optimum, the gradient of each is that of its cost with the plan held fixed. So the forward pass computes the
 //! gradients, and saves nothing else.
 
+mod cuda;
 mod emd;
 mod sinkhorn;
 
@@ -36,10 +37,7 @@ fn solve_pairs<'t, R: Send>(
     let (inputs, clouds) = check_pair(x, y)?;
     let masses = [Masses::new(&weights[0], &clouds[0], "x")?, Masses::new(&weights[1], &clouds[1], "y")?];
     let spoiled = spoiled_pairs(&clouds)?;
-    let zeros = |x: &Var| {
-        let is_wanted = x.wants_gradient() && x.tape().is_recording();
-        is_wanted.then(|| Buffer::<f64>::zeroed(x.value().len())).transpose()
-    };
+    let zeros = |x: &Var| wants_slopes(x).then(|| Buffer::<f64>::zeroed(x.value().len())).transpose();
     let mut slopes = [zeros(&inputs[0])?, zeros(&inputs[1])?];
     let mut rests = slopes.each_mut().map(|slopes| slopes.as_deref_mut());
     let jobs = (0..spoiled.len()).map(|pair| {
@@ -67,6 +65,10 @@ fn solve_pairs<'t, R: Send>(
     Ok((value, solved.into_iter().map(|(_, report)| report).collect()))
 }
 
+fn wants_slopes(x: &Var) -> bool {
+    x.wants_gradient() && x.tape().is_recording()
+}
+
 /// The weights of one side's points, as the caller gave them.
 struct Masses<'a> {
     given: Option<Tensor>,
@@ -86,19 +88,26 @@ impl<'a> Masses<'a> {
 
     /// One cloud's weights, scaled to sum to 1.
     fn of(&self, cloud: usize) -> Result<Buffer<f64>> {
-        let (length, name) = (self.clouds.lengths[cloud], self.name);
+        let length = self.clouds.lengths[cloud];
         let mut weights = Buffer::filled(length, 1.0)?;
         if let Some(given) = &self.given {
             weights.copy_from_slice(&given.as_slice()?[cloud * self.clouds.size..][..length]);
         }
-        if let Some(weight) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(*weight)) {
-            bail!(Argument, "a weight must be finite and not negative, got {weight} in cloud {cloud} of {name}");
-        }
         let largest = weights.iter().copied().fold(0.0, f64::max);
-        ensure!(largest > 0.0, Argument, "a cloud must have mass, but the weights of cloud {cloud} of {name} are 0");
+        self.check(cloud, &weights, largest)?;
         let total: f64 = weights.iter().map(|weight| weight / largest).sum();
         weights.iter_mut().for_each(|weight| *weight = *weight / largest / total);
         Ok(weights)
+    }
+
+    /// Checks some of a cloud's weights, and that the largest of all is not 0.
+    fn check(&self, cloud: usize, weights: &[f64], largest: f64) -> Result<()> {
+        let name = self.name;
+        if let Some(weight) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(*weight)) {
+            bail!(Argument, "a weight must be finite and not negative, got {weight} in cloud {cloud} of {name}");
+        }
+        ensure!(largest > 0.0, Argument, "a cloud must have mass, but the weights of cloud {cloud} of {name} are 0");
+        Ok(())
     }
 }
 

@@ -13,6 +13,7 @@ use tensor_core::memory::Buffer;
 
 use super::list::List;
 use super::market::{Market, Shortlist};
+use super::phases::Review;
 use crate::Distance;
 use crate::batch::Points;
 use crate::search::tree::{greater, lesser};
@@ -64,20 +65,8 @@ pub(super) struct Auction<'a> {
     waiting: Queue,
     /// No two sinks' costs differ by more for any source.
     range: f64,
-}
-
-/// What a [review](Auction::review) finds. Sums are weighted by mass.
-#[derive(Default)]
-pub(super) struct Review {
-    pub(super) cost: f64,
-    /// The best values of the mass that is not placed. Before the first phase, this is a lower bound.
-    pub(super) unplaced: f64,
-    /// How far lots lie above their sources' best values, which is the cost less the dual bound.
-    pub(super) gap: f64,
-    /// The same for the one lot that lies farthest above.
-    pub(super) widest_gap: f64,
-    /// The greatest value of a lot, which sets the size of rounding errors.
-    pub(super) scale: f64,
+    /// The share of all mass that one unit is.
+    unit: f64,
 }
 
 impl<'a> Auction<'a> {
@@ -103,6 +92,7 @@ impl<'a> Auction<'a> {
             market,
             waiting,
             range,
+            unit: 1.0 / supplies.iter().sum::<u64>() as f64,
         })
     }
 
@@ -126,7 +116,8 @@ impl<'a> Auction<'a> {
             review.widest_gap = review.widest_gap.max(gap);
             review.scale = review.scale.max(value);
         }
-        review
+        let [cost, unplaced, gap] = [review.cost, review.unplaced, review.gap].map(|sum| sum * self.unit);
+        Review { cost, unplaced, gap, ..review }
     }
 
     /// Places all mass to within `epsilon`, and counts the bids. A [review](Auction::review) must come first.

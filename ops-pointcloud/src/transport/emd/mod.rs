@@ -1,13 +1,15 @@
 //! The earth mover's distance, exact or with certified bounds.
 
 mod auction;
+mod cuda;
 mod forest;
 mod list;
 mod market;
+mod phases;
 mod solve;
 
 use autograd::Var;
-use tensor_core::{Context, DType, Result, Tensor, ensure};
+use tensor_core::{Context, DType, Device, Result, Tensor, ensure};
 
 use super::solve_pairs;
 use crate::{Batch, Distance};
@@ -15,7 +17,7 @@ use crate::{Batch, Distance};
 /// The earth mover's distance: the least Σ πᵢⱼ·Cᵢⱼ over plans π ≥ 0 whose rows and columns sum to the points' weights.
 ///
 /// Weights are uniform unless given, and are scaled to sum to 1, so for equal sizes this is the **mean** cost of the best
-/// matching. It is solved in f64 and in O(N + M) memory. Among equal optima the choice is always the same.
+/// matching. It is solved in f64 and in O(N + M) memory. On the CPU, the choice among equal optima is always the same.
 ///
 /// ```
 /// use autograd::{Tape, Tensor};
@@ -68,7 +70,7 @@ pub struct Plan {
 }
 
 impl Emd {
-    /// The optimum, to the rounding of f64.
+    /// The optimum, to the rounding of f64. It runs only on the CPU.
     pub fn exact() -> Self {
         Self { tolerance: None, distance: Distance::Euclidean, max_phases: usize::MAX, weights: [None, None] }
     }
@@ -114,15 +116,28 @@ impl Emd {
             );
         }
         ensure!(self.max_phases > 0, Argument, "there must be at least 1 phase, got 0");
-        let (value, plans) = solve_pairs(batches, &self.weights, |problem| solve::solve(self, problem))?;
-        let plans = plans.into_iter().map(|plan| plan.map_or_else(Plan::spoiled, Ok)).collect::<Result<_>>()?;
+        let device = batches[0].device();
+        let (value, plans) = if device.is_cuda() {
+            ensure!(
+                self.tolerance.is_some(),
+                Device,
+                "the exact distance has no kernel for {device}; use `Emd::approximate` or `Emd::within`, or move the \
+                 clouds to the CPU with `to_device`"
+            );
+            super::cuda::solve_pairs(batches, &self.weights, self.distance, |problems| cuda::solve(self, problems))
+        } else {
+            solve_pairs(batches, &self.weights, |problem| solve::solve(self, problem))
+        }?;
+        let plans =
+            plans.into_iter().map(|plan| plan.map_or_else(|| Plan::spoiled(device), Ok)).collect::<Result<_>>()?;
         Ok(Transport { value, plans })
     }
 }
 
 impl Plan {
-    fn spoiled() -> Result<Self> {
-        let (indices, masses) = (Tensor::zeros([0], DType::I64)?, Tensor::zeros([0], DType::F64)?);
+    fn spoiled(device: Device) -> Result<Self> {
+        let (indices, masses) =
+            (Tensor::zeros_on([0], DType::I64, device)?, Tensor::zeros_on([0], DType::F64, device)?);
         Ok(Self { x_indices: indices.clone(), y_indices: indices, masses, lower: f64::NAN, upper: f64::NAN })
     }
 }

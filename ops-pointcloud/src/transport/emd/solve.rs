@@ -1,26 +1,17 @@
 //! The earth mover's distance of one pair of clouds, in f64.
 
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Tensor, ensure, with_float};
+use tensor_core::{Float, Result, Tensor, with_float};
 
 use super::auction::{Auction, Flow};
 use super::forest::remove_cycles;
 use super::list::List;
+use super::phases::{Phases, UNITS, least_epsilon, unfitness};
 use super::{Emd, Plan};
 use crate::Distance;
 use crate::batch::Points;
 use crate::transport::Problem;
 
-/// The units that a cloud's mass is cut into, at most.
-const UNITS: u64 = 1 << 60;
-/// The lots that a sink may hold without slowing its bids much.
-const FEW_LOTS: f64 = 32.0;
-/// The first ε, as a share of the range of costs.
-const FIRST_EPSILON: f64 = 1.0 / 32.0;
-/// By how much each phase cuts ε.
-const SCALING: f64 = 5.0;
-/// The least ε, as a share of the values that it is added to. Half of it must still raise a price.
-const RESOLUTION: f64 = 16.0 * f64::EPSILON;
 /// Costs that differ by this share are equal but for the order of their sums.
 const SAME_COST: f64 = 1e-13;
 
@@ -33,15 +24,13 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
     let sides = [side(0)?, side(1)?];
     drop(weights);
 
-    // Sources bid least if they are many and spread out. But a bid reads all lots of its sink, so those must be few.
     let flaws = |sinks: &Side, sources: &Side| {
         let heaviest = sinks.masses.iter().max().map_or(0.0, |&mass| mass as f64 / total as f64);
-        let bulk = sinks.masses.len() as f64 * diameter(&[sinks], Distance::Euclidean);
-        (FEW_LOTS.max(heaviest * sources.masses.len() as f64), bulk)
+        unfitness(heaviest, sinks.masses.len(), diameter(&[sinks], Distance::Euclidean), sources.masses.len())
     };
     let is_reversed = flaws(&sides[0], &sides[1]) < flaws(&sides[1], &sides[0]);
     let roles = if is_reversed { [&sides[1], &sides[0]] } else { [&sides[0], &sides[1]] };
-    let (mut flows, gap) = find_flows(options, roles, total)?;
+    let (mut flows, gap) = find_flows(options, roles)?;
     if is_reversed {
         flows.iter_mut().for_each(|flow| flow.ends.reverse());
     }
@@ -67,40 +56,24 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
 }
 
 /// A feasible plan from the first side to the second, and by how much it may cost more than the best.
-fn find_flows(options: &Emd, sides: [&Side; 2], total: u64) -> Result<(List<Flow>, f64)> {
+fn find_flows(options: &Emd, sides: [&Side; 2]) -> Result<(List<Flow>, f64)> {
     let distance = options.distance;
-    let (largest, among_sinks) = (diameter(&sides, distance), diameter(&sides[1..], distance));
-    ensure!((largest * total as f64).is_finite(), Numerical, "the costs are too large for f64, at up to {largest:e}");
-    let range = if distance == Distance::Squared { 2.0 * largest.sqrt() * among_sinks.sqrt() } else { among_sinks };
-    let mut auction = Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, range)?;
-    // A phase with an ε of this share of a lower bound is sure to be the last, so no smaller one is needed.
-    let tolerance = options.tolerance.unwrap_or(0.0);
-    let enough = tolerance * auction.review().unplaced / total as f64;
-    let least_epsilon = |scale: f64| (RESOLUTION * scale).max(f64::MIN_POSITIVE);
-    let (mut epsilon, mut phases) = ((FIRST_EPSILON * range).max(enough).max(least_epsilon(largest)), 0);
+    let mut phases = Phases::new(options, diameter(&sides, distance), diameter(&sides[1..], distance))?;
+    let mut auction = Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, phases.range)?;
+    phases.begin(auction.review());
     let mut last_cost = f64::INFINITY;
     let gap = loop {
-        let bids = auction.run_phase(epsilon)?;
-        phases += 1;
+        let bids = auction.run_phase(phases.epsilon)?;
         let mut review = auction.review();
-        let least = least_epsilon(review.scale);
         // A plan that a whole phase could not improve is probably the best.
         if (review.cost - last_cost).abs() <= SAME_COST * review.cost {
-            auction.prove(least, 4 * bids)?;
+            auction.prove(least_epsilon(review.scale), 4 * bids)?;
             review = auction.review();
         }
         last_cost = review.cost;
-        let (cost, gap) = (review.cost / total as f64, review.gap.min(review.cost) / total as f64);
-        if gap <= tolerance * cost || review.widest_gap.min(epsilon) <= 2.0 * least {
+        if let Some(gap) = phases.end(review)? {
             break gap;
         }
-        ensure!(
-            phases < options.max_phases,
-            Numerical,
-            "after {phases} phases the distance is only known to lie between {} and {cost}",
-            cost - gap
-        );
-        epsilon = (tolerance * (cost - gap)).clamp(epsilon / SCALING, epsilon / 2.0).max(least);
     };
     let mut flows = auction.flows()?;
     drop(auction);

@@ -1,5 +1,6 @@
 //! The Sinkhorn divergence.
 
+mod cuda;
 mod softmin;
 mod solve;
 
@@ -125,11 +126,15 @@ impl Sinkhorn {
         ensure!(blur > 0.0 && blur.is_finite(), Argument, "the blur must be positive and finite, got {blur}");
         ensure!(scaling > 0.0 && scaling < 1.0, Argument, "the scaling must lie between 0 and 1, got {scaling}");
         ensure!(tolerance >= 0.0, Argument, "the tolerance must not be negative, got {tolerance}");
-        let (value, reports) = solve_pairs(
-            batches,
-            &self.weights,
-            |problem| with_float!(problem.clouds[0].values.dtype(), T => solve::solve::<T>(self, problem)),
-        )?;
+        let (value, reports) = if batches[0].device().is_cuda() {
+            super::cuda::solve_pairs(batches, &self.weights, distance, |problems| cuda::solve(self, problems))
+        } else {
+            solve_pairs(
+                batches,
+                &self.weights,
+                |problem| with_float!(problem.clouds[0].values.dtype(), T => solve::solve::<T>(self, problem)),
+            )
+        }?;
         let spoiled = Convergence { marginal_error: f64::NAN, iterations: 0, transport_cost: f64::NAN };
         let convergence: Vec<_> = reports.into_iter().map(|report| report.unwrap_or(spoiled)).collect();
         let ran_out = |report: &&Convergence| report.iterations == max_iterations && report.marginal_error > tolerance;

@@ -12,7 +12,7 @@ use crate::transport::{Problem, diameter};
 /// The longest schedule of annealing.
 const MOST_STEPS: f64 = 10_000.0;
 /// Iterations without progress after which an error of the size of rounding is final.
-const PATIENCE: usize = 16;
+pub(super) const PATIENCE: usize = 16;
 
 /// The potentials f, g, f_xx and g_yy: the cloud that each lives on, and the potential that it answers.
 const ROLES: [(usize, usize); 4] = [(0, 1), (1, 0), (0, 2), (1, 3)];
@@ -50,13 +50,28 @@ pub(super) fn solve<T: Coordinate>(options: &Sinkhorn, problem: Problem) -> Resu
         terms[role] = state.measures[side].weights.iter().zip(update.iter()).map(|(a, f)| a * f).sum();
         marginal_error = marginal_error.max(state.marginal_error(kernel, role, &update));
     }
+    Ok(divergence(options, terms, marginal_error, iterations))
+}
+
+/// The value and the report, from Σ aᵢ·fᵢ for each role.
+pub(super) fn divergence(
+    options: &Sinkhorn,
+    terms: [f64; 4],
+    marginal_error: f64,
+    iterations: usize,
+) -> (f64, Convergence) {
     let value = (terms[0] - terms[2]) + (terms[1] - terms[3]);
     let value = if value < 0.0 && !options.is_annealed { 0.0 } else { value };
-    Ok((value, Convergence { marginal_error, iterations, transport_cost: terms[0] + terms[1] }))
+    (value, Convergence { marginal_error, iterations, transport_cost: terms[0] + terms[1] })
+}
+
+/// The marginal error that rounding can cause, for each unit of an exponent.
+pub(super) fn rounding_unit<T: Coordinate>() -> f64 {
+    16.0 * T::epsilon().as_f64()
 }
 
 /// The kernels for the blurs Δ, Δ, Δs, Δs², … while above the last, and then for that.
-fn schedule<T: Coordinate>(options: &Sinkhorn, diameter: f64) -> Result<Vec<Kernel>> {
+pub(super) fn schedule<T: Coordinate>(options: &Sinkhorn, diameter: f64) -> Result<Vec<Kernel>> {
     let &Sinkhorn { distance, blur, scaling, .. } = options;
     let kernel = |blur: f64| Kernel { distance, epsilon: distance.finish(blur * blur) };
     let diameter = diameter.max(blur);
@@ -134,6 +149,6 @@ impl<T: Coordinate> State<T> {
     fn rounding(&self, kernel: Kernel, role: usize) -> f64 {
         let both = self.potentials[role].iter().chain(self.potentials[ROLES[role].1].iter());
         let largest = both.fold(0.0, |largest: f64, value| largest.max(value.abs()));
-        16.0 * T::epsilon().as_f64() * (8.0 + largest / kernel.epsilon)
+        rounding_unit::<T>() * (8.0 + largest / kernel.epsilon)
     }
 }

@@ -1,0 +1,136 @@
+//! Pairs of clouds as the CUDA kernels see them. The kernels themselves lie beside their ops.
+
+use autograd::Saved;
+use tensor_core::cuda::{self, Argument, Arguments, ByValue, Grid, Program};
+use tensor_core::{DType, Result, Tensor};
+
+use crate::Distance;
+use crate::batch::Clouds;
+
+/// The text in front of every program whose kernels start with the parameters `x, y, lengths, space`.
+pub(crate) const POINTS: &str = include_str!("points.cu");
+/// The variants of every such program.
+pub(crate) const SPACES: [&str; 2] = ["#define IN_SPACE 0", "#define IN_SPACE 1"];
+
+pub(crate) const WARP: usize = 32;
+/// The threads of a block that calls `scan_targets`.
+pub(crate) const SCAN_THREADS: usize = 8 * WARP;
+const NO_POINT: i64 = i32::MAX as i64;
+
+cuda::program! {
+    static BATCHES: cuda::FLOATS = [POINTS, include_str!("batches.cu")], variants = SPACES;
+}
+
+/// Two batches on a device, and the distance between their points.
+#[derive(Clone, Saved)]
+pub(crate) struct DevicePairs {
+    pub(crate) values: [Tensor; 2],
+    /// `[B, 2]`, unless no cloud is padded.
+    lengths: Option<Tensor>,
+    pub(crate) count: usize,
+    pub(crate) sizes: [usize; 2],
+    dimension: usize,
+    #[saved(skip)]
+    distance: Distance,
+}
+
+impl DevicePairs {
+    pub(crate) fn new(clouds @ [x, y]: [&Clouds; 2], distance: Distance) -> Result<Self> {
+        let lengths = || {
+            let lengths = Tensor::from_fn([x.count(), 2], |place| clouds[place % 2].lengths[place / 2] as i64)?;
+            lengths.to_device(x.values.device())
+        };
+        Ok(Self {
+            values: [x.values.clone(), y.values.clone()],
+            lengths: (x.is_padded() || y.is_padded()).then(lengths).transpose()?,
+            count: x.count(),
+            sizes: [x.size, y.size],
+            dimension: x.dimension,
+            distance,
+        })
+    }
+
+    /// One batch, paired with itself.
+    pub(crate) fn alone(clouds: &Clouds) -> Result<Self> {
+        Self::new([clouds; 2], Distance::Squared)
+    }
+
+    /// Launches a kernel with the four leading arguments, and then `rest`.
+    pub(crate) fn launch<'a>(
+        &self,
+        (program, name): (&Program, &'static str),
+        grid: Grid,
+        rest: impl Arguments<'a>,
+    ) -> Result<()> {
+        let ([x, y], [x_size, y_size]) = (&self.values, self.sizes);
+        let is_in_space = self.dimension == 3 && self.distance != Distance::Manhattan;
+        let kernel = program.variant(is_in_space.into(), name, x)?;
+        let space = [x_size, y_size, self.dimension, self.distance as usize].map(|number| number as i32);
+        rest.with_list(|rest| {
+            let mut all: Vec<Argument> = vec![x.into(), y.into(), self.lengths.as_ref().into(), ByValue(&space).into()];
+            for argument in rest {
+                all.push(std::mem::replace(argument, 0.into()));
+            }
+            kernel.launch(grid, all)
+        })
+    }
+
+    /// Memory on the clouds' device, which a kernel must write before any reads it.
+    pub(crate) fn dirty(&self, shape: impl Into<tensor_core::Shape>, dtype: DType) -> Result<Tensor> {
+        cuda::dirty(shape, dtype, self.values[0].device())
+    }
+
+    pub(crate) fn zeros(&self, shape: impl Into<tensor_core::Shape>, dtype: DType) -> Result<Tensor> {
+        Tensor::zeros_on(shape, dtype, self.values[0].device())
+    }
+
+    /// `per_pair` blocks along y for each pair, with enough threads to share out a cloud.
+    pub(crate) fn block_for_each(&self, per_pair: usize) -> Grid {
+        let threads = self.sizes[0].max(self.sizes[1]).div_ceil(2).clamp(1, 512).next_multiple_of(WARP);
+        Grid::new_3d([self.count, per_pair, 1], [threads, 1, 1])
+    }
+
+    /// The first point that is not finite in each cloud of the first `sides` batches, `[B, sides]`.
+    pub(crate) fn flaws(&self, sides: usize) -> Result<Tensor> {
+        let mut flaws = self.dirty([self.count, sides], DType::I64)?;
+        self.launch((&BATCHES, "find_flaws"), self.block_for_each(sides), (&mut flaws,))?;
+        Ok(flaws)
+    }
+
+    /// Zeros for the gradient of one side to be summed in, if it is wanted.
+    pub(crate) fn totals(&self, side: usize, is_wanted: bool) -> Result<Option<Tensor>> {
+        is_wanted.then(|| self.zeros(self.values[side].shape(), DType::F64)).transpose()
+    }
+
+    /// The gradients from their [totals](Self::totals), with NaN for spoiled pairs.
+    pub(crate) fn gradients(&self, totals: [Option<Tensor>; 2], flaws: &Tensor) -> Result<[Option<Tensor>; 2]> {
+        let round = |side: usize, totals: Tensor| {
+            let (mut gradient, count) = (self.dirty(totals.shape(), self.values[0].dtype())?, totals.len());
+            let arguments = (&mut gradient, &totals, flaws, side, self.sizes[side] * self.dimension, count);
+            self.launch((&BATCHES, "round_gradient"), Grid::cover(count), arguments)?;
+            Result::<_>::Ok(gradient)
+        };
+        let [x, y] = totals;
+        Ok([x.map(|x| round(0, x)).transpose()?, y.map(|y| round(1, y)).transpose()?])
+    }
+}
+
+/// The first cloud and point with a coordinate that is not finite. It waits for the device.
+pub(crate) fn first_flaw(clouds: &Clouds) -> Result<Option<(usize, usize)>> {
+    let flaws = download::<i64>(&DevicePairs::alone(clouds)?.flaws(1)?)?;
+    Ok(flaws.iter().position(|&point| point != NO_POINT).map(|cloud| (cloud, flaws[cloud] as usize)))
+}
+
+/// See [`Clouds::mask`].
+pub(crate) fn mask(clouds: &Clouds) -> Result<Tensor> {
+    let pairs = DevicePairs::alone(clouds)?;
+    let mut mask = pairs.dirty(clouds.shape_of(&[clouds.size, 1]), DType::Bool)?;
+    let count = mask.len();
+    pairs.launch((&BATCHES, "mark_points"), Grid::cover(count), (&mut mask, count))?;
+    Ok(mask)
+}
+
+/// Waits for a few numbers for each pair, by which the host decides or reports something.
+pub(crate) fn download<T: tensor_core::Element>(findings: &Tensor) -> Result<Vec<T>> {
+    findings.to_device(tensor_core::Device::CPU)?.to_vec()
+}

@@ -1,0 +1,103 @@
+//! The searches on a CUDA device. None waits for the device: spoiled pairs are found there, and stay there.
+
+use autograd::{Backward, Fixed, Forward, One, Op, Saved, Var, apply};
+use tensor_core::cuda::{self, Grid};
+use tensor_core::{DType, Result, Shape, Tensor};
+
+use super::Neighbours;
+use super::pairs::PairDistances;
+use crate::Distance;
+use crate::batch::Clouds;
+use crate::device::{DevicePairs, POINTS, SCAN_THREADS, SPACES, WARP};
+use crate::search::several::Wanted;
+
+cuda::program! {
+    static SEARCH: cuda::FLOATS = [POINTS, include_str!("search.cu")], variants = SPACES;
+}
+
+/// The queries of one block of the kernel `nearest`.
+const BLOCK_QUERIES: usize = 4 * WARP;
+
+pub(super) fn nearest<'t>(
+    inputs: [Var<'t>; 2],
+    clouds: &[Clouds; 2],
+    distance: Distance,
+    is_two_way: bool,
+) -> Result<Vec<Neighbours<'t>>> {
+    let pairs = DevicePairs::new(clouds.each_ref(), distance)?;
+    let flaws = pairs.flaws(2)?;
+    let search = |side: usize| {
+        let size = clouds[side].size;
+        let mut found = Found::new(&pairs, &flaws, side, clouds[side].shape_of(&[size]), 1)?;
+        let blocks = size.div_ceil(BLOCK_QUERIES);
+        let arguments = (&mut found.distances, &mut found.chosen.indices, &flaws, side, blocks);
+        pairs.launch((&SEARCH, "nearest"), Grid::new(pairs.count * blocks, SCAN_THREADS), arguments)?;
+        found.record(inputs.clone())
+    };
+    (0..=usize::from(is_two_way)).map(search).collect()
+}
+
+pub(super) fn several<'t>(
+    inputs: [Var<'t>; 2],
+    clouds: &[Clouds; 2],
+    wanted: Wanted,
+    k: usize,
+) -> Result<Neighbours<'t>> {
+    let pairs = DevicePairs::new(clouds.each_ref(), wanted.distance())?;
+    let (flaws, rows) = (pairs.flaws(2)?, pairs.count * clouds[0].size);
+    let mut found = Found::new(&pairs, &flaws, 0, clouds[0].shape_of(&[clouds[0].size, k]), k)?;
+    let (grid, distances, indices) = (Grid::cover(rows * WARP), &mut found.distances, &mut found.chosen.indices);
+    match wanted {
+        Wanted::Nearest(_) => pairs.launch((&SEARCH, "k_nearest"), grid, (distances, indices, &flaws, k, rows)),
+        Wanted::Within(radius) => pairs.launch((&SEARCH, "within_ball"), grid, (distances, indices, radius, k, rows)),
+    }?;
+    found.record(inputs)
+}
+
+/// What a search fills in. As an op it is the twin of [`PairDistances`], but its inputs are always x and then y.
+struct Found {
+    distances: Tensor,
+    chosen: Chosen,
+}
+
+#[derive(Clone, Saved)]
+struct Chosen {
+    pairs: DevicePairs,
+    flaws: Tensor,
+    indices: Tensor,
+    /// The batch that holds the queries.
+    side: usize,
+    per_query: usize,
+}
+
+impl Found {
+    fn new(pairs: &DevicePairs, flaws: &Tensor, side: usize, shape: Shape, per_query: usize) -> Result<Self> {
+        let (distances, indices) = (pairs.dirty(&shape, pairs.values[0].dtype())?, pairs.dirty(shape, DType::I64)?);
+        Ok(Self { distances, chosen: Chosen { pairs: pairs.clone(), flaws: flaws.clone(), indices, side, per_query } })
+    }
+
+    fn record(self, inputs: [Var; 2]) -> Result<Neighbours> {
+        let indices = self.chosen.indices.clone();
+        Ok(Neighbours { distances: apply(self, inputs)?, indices })
+    }
+}
+
+impl Op for Found {
+    const NAME: &str = PairDistances::NAME;
+    const SECOND_DERIVATIVE_ADVICE: &str = PairDistances::SECOND_DERIVATIVE_ADVICE;
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = Chosen;
+
+    fn forward(self, _: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, Chosen)> {
+        Ok((self.distances, self.chosen))
+    }
+
+    fn backward(chosen: Chosen, cotangent: Tensor, cx: &mut Backward) -> Result<[Option<Tensor>; 2]> {
+        let Chosen { pairs, flaws, indices, side, per_query } = chosen;
+        let ([mut x, mut y], count) = ([pairs.totals(0, cx.needs(0))?, pairs.totals(1, cx.needs(1))?], indices.len());
+        let arguments = (x.as_mut(), y.as_mut(), &indices, &cotangent, side, per_query, pairs.sizes[side], count);
+        pairs.launch((&SEARCH, "distances_backward"), Grid::cover(count), arguments)?;
+        pairs.gradients([x, y], &flaws)
+    }
+}
