@@ -2,29 +2,50 @@
 
 use autograd::check::Steps;
 use autograd::{Result, Tape, Tensor};
-use harness::Scenario;
+use harness::{Scenario, device, sized};
 use ops_pointcloud::{Emd, Sinkhorn, chamfer, nndistance};
 use tensor_core::memory::MIB;
 use tensor_core::{DType, RandomStream, ensure};
 
 harness::leak_scenarios![
     // 256 bytes for each of 3072 points are 0.75 MiB, and scratch gets 2. An N×M matrix would be 8.
-    Scenario::new("nndistance").steps(20, 1000).peak_mib(3).run(unused_direction),
+    Scenario::new("nndistance")
+        .steps(20, 1000)
+        .peak_mib(3)
+        .on_cuda()
+        .when_emulated("2 + 8 steps", |it| it.steps(2, 8))
+        .run(unused_direction),
     // 1.25 KiB for each of 3072 points are 3.75 MiB, and scratch gets 2. The heap has no room to hide N×M either.
     Scenario::new("emd")
         .steps(2, 4)
         .peak_mib(6)
         .heap_allowance(MIB)
-        .variant("exact", |steps| emd(steps, &Emd::exact()))
+        .on_cuda()
+        // The same 1.25 KiB for each of 384 points, and no scratch.
+        .when_emulated("128 and 256 points", |it| it.peak_bytes(384 * 1280))
+        .cpu_variant("exact", |steps| emd(steps, &Emd::exact()))
         .variant("approximate", |steps| emd(steps, &Emd::approximate())),
     // 512 bytes for each of 3072 points are 1.5 MiB, and scratch gets 2, however many iterations there are.
-    Scenario::new("sinkhorn").steps(2, 8).peak_mib(4).heap_allowance(MIB).run(sinkhorn),
+    Scenario::new("sinkhorn")
+        .steps(2, 8)
+        .peak_mib(4)
+        .heap_allowance(MIB)
+        .on_cuda()
+        // The same 512 bytes for each of 192 points, and no scratch.
+        .when_emulated("64 and 128 points", |it| it.peak_bytes(192 * 512))
+        .run(sinkhorn),
     // 128 bytes for each of 2·10⁶ points: 52 of tensors, and the rest for the trees and the sums in f64.
-    Scenario::new("chamfer-large").steps(1, 2).peak_mib(256).run(chamfer_large),
+    Scenario::new("chamfer-large")
+        .steps(1, 2)
+        .peak_mib(256)
+        .on_cuda()
+        // The same 128 bytes for each of 3000 points.
+        .when_emulated("1500 points in each cloud", |it| it.peak_bytes(3000 * 128))
+        .run(chamfer_large),
 ];
 
 fn cube(random: &mut RandomStream, count: usize, side: f64) -> Result<Tensor> {
-    random.uniform([1, count, 3], DType::F32)? * side
+    random.uniform_on([1, count, 3], DType::F32, device())? * side
 }
 
 fn ensure_close(what: &str, got: f64, want: f64) -> Result<()> {
@@ -56,8 +77,8 @@ fn chamfer_large(steps: &mut Steps) -> Result<()> {
     let mut random = RandomStream::new(0);
     for _ in steps {
         let tape = Tape::new();
-        let x = tape.watch(cube(&mut random, 1_000_000, 1.0)?);
-        let y = tape.watch(cube(&mut random, 1_000_000, 1.0)?);
+        let x = tape.watch(cube(&mut random, sized(1_000_000, 1500), 1.0)?);
+        let y = tape.watch(cube(&mut random, sized(1_000_000, 1500), 1.0)?);
         let loss = chamfer(x.clone(), y.clone())?;
         let gradients = loss.backward()?;
         let moments = moment(x.value(), gradients.of(&x)?)? + moment(y.value(), gradients.of(&y)?)?;
@@ -67,10 +88,10 @@ fn chamfer_large(steps: &mut Steps) -> Result<()> {
 }
 
 fn emd(steps: &mut Steps, emd: &Emd) -> Result<()> {
-    let mut random = RandomStream::new(0);
+    let (mut random, count) = (RandomStream::new(0), sized(1024, 128));
     for _ in steps {
         let tape = Tape::new();
-        let (x, y) = (tape.watch(cube(&mut random, 1024, 20.0)?), tape.watch(cube(&mut random, 2048, 10.0)?));
+        let (x, y) = (tape.watch(cube(&mut random, count, 20.0)?), tape.watch(cube(&mut random, 2 * count, 10.0)?));
         let loss = emd.solve(x.clone(), y.clone())?.value.sum()?;
         let gradients = loss.backward()?;
         let moments = moment(x.value(), gradients.of(&x)?)? + moment(y.value(), gradients.of(&y)?)?;
@@ -80,10 +101,10 @@ fn emd(steps: &mut Steps, emd: &Emd) -> Result<()> {
 }
 
 fn sinkhorn(steps: &mut Steps) -> Result<()> {
-    let mut random = RandomStream::new(0);
+    let (mut random, count) = (RandomStream::new(0), sized(1024, 64));
     for _ in steps {
         let tape = Tape::new();
-        let (x, y) = (tape.watch(cube(&mut random, 1024, 20.0)?), tape.input(cube(&mut random, 2048, 10.0)?));
+        let (x, y) = (tape.watch(cube(&mut random, count, 20.0)?), tape.input(cube(&mut random, 2 * count, 10.0)?));
         let divergence = Sinkhorn::converged().blur(4.0).tolerance(1e-4).solve(x.clone(), y.clone())?;
         // The gradients add up to the way from the mean of y to that of x.
         let total = divergence.value.sum()?.backward()?.of(&x)?.sum()?;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use autograd::{Result, Tape, Tensor};
-use harness::{Timer, Workload, run_workloads};
+use harness::{Timer, Workload, device, run_workloads, sized};
 use ops_pointcloud::{Emd, Plan, Sinkhorn, chamfer, nndistance};
 use tensor_core::{DType, Keep, RandomStream, ensure};
 
@@ -13,12 +13,19 @@ const AWKWARD: [&str; 6] = ["ordinary", "collapsed", "nearly-collapsed", "duplic
 
 fn main() -> ExitCode {
     let mut workloads = vec![
-        Workload::new("chamfer-small", |timer| time_chamfer(timer, [cube(1024, 20.0, 0)?, cube(2048, 10.0, 1)?])),
-        Workload::new("chamfer-batch", |timer| time_chamfer(timer, surfaces(32, 2048, 1.2)?)),
-        Workload::new("chamfer-1m", |timer| time_chamfer(timer, surfaces(1, MILLION, 1.02)?)),
+        Workload::new("chamfer-small", |timer| time_chamfer(timer, [cube(1024, 20.0, 0)?, cube(2048, 10.0, 1)?]))
+            .on_cuda(),
+        Workload::new("chamfer-batch", |timer| time_chamfer(timer, surfaces(sized(32, 2), 2048, 1.2)?))
+            .on_cuda()
+            .when_emulated("2 pairs"),
+        Workload::new("chamfer-1m", |timer| time_chamfer(timer, surfaces(1, sized(MILLION, 2000), 1.02)?))
+            .on_cuda()
+            .when_emulated("2000 points"),
         Workload::new("emd-2k", |timer| time_exact_emd(timer, surfaces(1, 2048, 1.2)?)),
         Workload::new("emd-8k", |timer| time_exact_emd(timer, surfaces(1, 8192, 1.2)?)),
-        Workload::new("sinkhorn-4k", |timer| time_sinkhorn(timer, surfaces(1, 4096, 1.2)?)),
+        Workload::new("sinkhorn-4k", |timer| time_sinkhorn(timer, surfaces(1, sized(4096, 1024), 1.2)?))
+            .on_cuda()
+            .when_emulated("1024 points"),
     ];
     workloads.extend(further_workloads().into_iter().map(Workload::only_by_name));
     run_workloads(&workloads)
@@ -30,6 +37,9 @@ fn further_workloads() -> Vec<Workload> {
     let mut workloads = vec![
         Workload::new("emd-100k", |timer| time_emd_once(timer, 0.01, surfaces(1, 100_000, 1.2)?)),
         Workload::new("emd-100k-cubes", move |timer| time_emd_once(timer, 0.01, cubes(100_000, 100_000)?)),
+        Workload::new("emd-batch", |timer| time_emd_once(timer, 0.01, surfaces(sized(32, 2), sized(2048, 128), 1.2)?))
+            .on_cuda()
+            .when_emulated("2 pairs of 128 points"),
         Workload::new("emd-unequal", move |timer| time_exact_emd(timer, cubes(2000, 3001)?)),
     ];
     for kind in AWKWARD {
@@ -46,15 +56,15 @@ fn further_workloads() -> Vec<Workload> {
 }
 
 fn cube(count: usize, side: f64, seed: u64) -> Result<Tensor> {
-    RandomStream::new(seed).uniform([1, count, 3], DType::F32)? * side
+    RandomStream::new(seed).uniform_on([1, count, 3], DType::F32, device())? * side
 }
 
 /// Points on the unit sphere, scaled along each axis, with normal noise.
 fn sphere(batch: usize, count: usize, scales: [f32; 3], noise: f64, seed: u64) -> Result<Tensor> {
     let mut random = RandomStream::new(seed);
-    let rays = random.normal([batch, count, 3], DType::F32)?;
-    let points = ((&rays / rays.norm_over(Keep(-1))?)? * Tensor::from_slice(&scales, [3])?)?;
-    points + (random.normal(rays.shape(), DType::F32)? * noise)?
+    let rays = random.normal_on([batch, count, 3], DType::F32, device())?;
+    let points = ((&rays / rays.norm_over(Keep(-1))?)? * Tensor::from_slice(&scales, [3])?.to_device(device()))?;
+    points + (random.normal_on(rays.shape(), DType::F32, device())? * noise)?
 }
 
 /// A stretched sphere and a round one.
@@ -109,9 +119,9 @@ fn solve(emd: &Emd, [x, y]: &[Tensor; 2]) -> Result<Plan> {
     Ok(emd.solve(tape.input(x.clone()), tape.input(y.clone()))?.plans.remove(0))
 }
 
-/// Checks that a plan costs what it says, and that this is proved to be within `tolerance` of the optimum.
+/// Checks that the first pair's plan costs what it says, and that this is proved to be within `tolerance` of the optimum.
 fn check_plan(plan: &Plan, [x, y]: &[Tensor; 2], tolerance: f64) -> Result<()> {
-    let gaps = (x.index_select(1, &plan.x_indices)? - y.index_select(1, &plan.y_indices)?)?;
+    let gaps = (x.select(0, 0)?.index_select(0, &plan.x_indices)? - y.select(0, 0)?.index_select(0, &plan.y_indices))?;
     let cost = (gaps.to_dtype(DType::F64)?.norm_over(-1)? * &plan.masses)?.sum()?;
     ensure_close("the plan's cost", cost.item()?, plan.upper)?;
     let (Plan { lower, upper, .. }, tolerance) = (plan, tolerance.max(1e-11));
@@ -126,6 +136,10 @@ fn time_exact_emd(timer: &mut Timer, clouds: [Tensor; 2]) -> Result<()> {
 /// A tolerance of 0 asks for the exact distance.
 fn time_emd_once(timer: &mut Timer, tolerance: f64, clouds: [Tensor; 2]) -> Result<()> {
     let emd = if tolerance > 0.0 { Emd::within(tolerance) } else { Emd::exact() };
+    if device().is_cuda() {
+        // The first run compiles the kernels.
+        solve(&emd, &surfaces(1, 8, 1.2)?)?;
+    }
     check_plan(&timer.time_once(|| solve(&emd, &clouds))?, &clouds, tolerance)
 }
 
@@ -137,8 +151,8 @@ fn time_sinkhorn(timer: &mut Timer, clouds: [Tensor; 2]) -> Result<()> {
         let value = Sinkhorn::annealed().solve(x.clone(), tape.input(clouds[1].clone()))?.value.sum()?;
         Ok((value.item::<f64>()?, value.backward()?.of(&x)?))
     })?;
-    // Undoing the stretch costs the mean of (0.2·x)²/2, which is 0.02/3. Sampling adds a little.
-    ensure!((0.006..0.009).contains(&value), Check, "the divergence is {value}, not about 0.007");
+    // Undoing the stretch costs the mean of (0.2·x)²/2, which is 0.02/3. Sampling adds a little, and more for fewer points.
+    ensure!((0.006..sized(0.009, 0.018)).contains(&value), Check, "the divergence is {value}, not about 0.007");
     let widening = (gradient * &clouds[0])?.select(-1, 0)?.sum()?.item::<f64>()?;
     ensure!(widening > 0.0, Check, "the gradient does not undo the stretch");
     Ok(())

@@ -91,7 +91,7 @@ impl<'t> Metrics<'t> {
         };
         let (precision, recall) = (share(0)?, share(1)?);
         let sum = (&precision + &recall)?;
-        let f_score = ((&precision * &recall * 2.0) / sum.masked_fill(&sum.equal(0)?, 1.0))?;
+        let f_score = ((&precision * 2.0 * &recall)? / sum.masked_fill(&sum.equal(0)?, 1.0))?;
         Ok(FScore { f_score, precision, recall })
     }
 

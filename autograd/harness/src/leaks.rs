@@ -1,16 +1,20 @@
 //! Leak scenarios.
 
 use std::process::ExitCode;
+use std::sync::Mutex;
 
 use autograd::check::{LeakCheck, LeakReport, Steps};
 use tensor_core::memory::{self, Account, MIB};
-use tensor_core::{Device, Error, ErrorKind, Result, bail, ensure};
+use tensor_core::{Device, Error, ErrorKind, Result, bail, cuda, ensure};
 
 use crate::place;
 use crate::protocol::{self, Entry, LeakFigures, LeakOutcome, Message, Request};
 
 const WORKERS: usize = 2;
 const CACHE_LIMIT: usize = 64 * MIB;
+
+/// The first time that the stand-in and the ledger counted different bytes.
+static DISAGREEMENT: Mutex<Option<String>> = Mutex::new(None);
 
 type Variant = Box<dyn Fn(&mut Steps) -> Result<()>>;
 
@@ -127,10 +131,12 @@ impl Scenario {
         let mut outcome = LeakOutcome { figures, peak_bound: self.peak_bound, ..LeakOutcome::default() };
         let check = check.clone().peak_bound(self.peak_bound).device(device);
         for (variant, work) in &self.variants {
-            let failures = match check.measure(work) {
+            let mut failures = match check.measure(work) {
                 Ok(report) => outcome.absorb(&report),
                 Err(error) => vec![error.to_string()],
             };
+            compare_counts("at the end");
+            failures.extend(DISAGREEMENT.lock().expect("nothing panics under it").take());
             let label = if variant.is_empty() { String::new() } else { format!(" (variant {variant})") };
             outcome.failures.extend(failures.iter().map(|failure| format!("{failure}{label}")));
         }
@@ -177,7 +183,7 @@ pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
         }
         Request::Run { name, steps, device } => {
             let scenario = protocol::find(scenarios, |scenario| scenario.name, &name)?;
-            let check = steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(send_progress);
+            let check = steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(between_steps);
             ensure!(scenario.runs_on_cuda || device.is_cpu(), Device, "the scenario `{name}` runs only on the CPU");
             scenario.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
             prepare_process()?;
@@ -199,7 +205,22 @@ pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
     })
 }
 
-fn send_progress(done: usize, planned: usize) {
+/// The stand-in counts the bytes that were asked for, so it must agree with the ledger to the byte. A real pool rounds.
+fn compare_counts(when: impl std::fmt::Display) {
+    if !place::is_emulated() {
+        return;
+    }
+    let ledger = Account::process(place::device()).usage().live;
+    let finding = match cuda::pool(place::device()) {
+        Ok(pool) if pool.used == ledger => return,
+        Ok(pool) => format!("stand-in: {when} it counts {} bytes, and the ledger {ledger}", pool.used),
+        Err(error) => error.to_string(),
+    };
+    DISAGREEMENT.lock().expect("nothing panics under it").get_or_insert(finding);
+}
+
+fn between_steps(done: usize, planned: usize) {
+    compare_counts(format_args!("after step {done}"));
     // The first message also makes standard output allocate its buffer during warm-up.
     if done == 1 || done.is_multiple_of(planned.div_ceil(100)) {
         Message::Progress(done, planned).send();

@@ -19,6 +19,7 @@ fn main() -> ExitCode {
             Some("metrics") => neighbours::metrics(case),
             Some("emd_equal" | "emd_general") => transport::emd(case),
             Some("sinkhorn") => transport::sinkhorn(case),
+            Some("generated") if harness::is_emulated() => return Ok(Verdict::Skipped("too large for the stand-in")),
             Some("generated") => neighbours::generated(case).and_then(|()| transport::generated(case)),
             _ => return Ok(Verdict::Unknown),
         }

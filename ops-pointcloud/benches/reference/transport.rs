@@ -3,12 +3,24 @@
 use autograd::{Result, Tape, Tensor};
 use harness::{Case, Tolerance};
 use ops_pointcloud::{Distance, Emd, Plan, Sinkhorn};
-use tensor_core::{DType, Order};
+use tensor_core::{DType, Device, Order};
 
 use crate::{expect_gradients, generate, own_options, usual_tolerance, watch_clouds};
 
 fn weights(case: &Case, name: &str) -> Result<Option<Tensor>> {
     case.has(name).then(|| case.stored(name)).transpose()
+}
+
+/// The exact solver has no kernel. On a device the other stands in for it, and is held to the same values.
+fn most_exact(case: &Case) -> Emd {
+    if case.device().is_cuda() { Emd::within(1e-13) } else { Emd::exact() }
+}
+
+fn on_cpu(mut plan: Plan) -> Result<Plan> {
+    for tensor in [&mut plan.x_indices, &mut plan.y_indices, &mut plan.masses] {
+        *tensor = tensor.to_device(Device::CPU)?;
+    }
+    Ok(plan)
 }
 
 pub(crate) fn emd(case: &Case) -> Result<()> {
@@ -17,15 +29,20 @@ pub(crate) fn emd(case: &Case) -> Result<()> {
         let name = |name: &str| format!("{prefix}{name}");
         let inputs = watch_clouds(case, &tape)?;
         let solve = |emd: Emd| {
-            let emd = emd.distance(distance).weights(weights(case, "a")?, weights(case, "b")?);
+            let given = |name| weights(case, name)?.map(|weights| weights.to_device(case.device())).transpose();
+            let emd = emd.distance(distance).weights(given("a")?, given("b")?);
             let mut transport = emd.solve(inputs[0].clone(), inputs[1].clone())?;
-            require_feasible(case, &transport.plans[0], distance)?;
-            Result::<_>::Ok((transport.value, transport.plans.remove(0)))
+            let plan = on_cpu(transport.plans.remove(0))?;
+            require_feasible(case, &plan, distance)?;
+            Result::<_>::Ok((transport.value, plan))
         };
         let optimum = case.stored(&name("value"))?.item()?;
         require_certificate(case, &solve(Emd::approximate())?.1, [optimum; 2])?;
+        if harness::is_emulated() && inputs[0].shape()[0] > 1000 {
+            continue;
+        }
 
-        let (value, plan) = solve(Emd::exact())?;
+        let (value, plan) = solve(most_exact(case))?;
         case.expect(&name("value"), value.value(), tolerance)?;
         if case.has(&name("match")) {
             case.expect(&name("match"), &plan.y_indices, Tolerance::Exact)?;
@@ -75,7 +92,7 @@ pub(crate) fn generated(case: &Case) -> Result<()> {
     require_certificate(case, &Emd::approximate().solve(x.clone(), y.clone())?.plans[0], bounds)?;
     // The coordinates are exact in f32 and the solver works in f64, so a second run would be the same run.
     if case.dtype() == DType::F64 {
-        case.expect("emd.upper", Emd::exact().solve(x, y)?.value.value(), Tolerance::OfLargest(1e-9))?;
+        case.expect("emd.upper", most_exact(case).solve(x, y)?.value.value(), Tolerance::OfLargest(1e-9))?;
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 // Passes over whole batches.
 
 // One block for each pair along x and each side along y.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 find_flaws(const T* x, const T* y, const i64* lengths, Space space, i64* flaws) {
     Cloud cloud(x, y, lengths, space, blockIdx.x, blockIdx.y);
     i64 count = i64(cloud.length) * cloud.dimension, first = count;

@@ -97,7 +97,7 @@ impl FarthestPoints {
         let shape = clouds.shape_of(&[self.k]);
         let mut indices = Buffer::filled(shape.element_count()?, -1)?;
         parallel::try_for_each(indices.chunks_mut(self.k.max(1)).enumerate(), |(cloud, indices)| {
-            let [start, count @ 1..] = plans[cloud] else { return Ok(()) };
+            let [start, count @ 1..=usize::MAX] = plans[cloud] else { return Ok(()) };
             with_float!(clouds.values.dtype(), T => choose(clouds.cloud::<T>(cloud)?, start, &mut indices[..count]))
         })?;
         Tensor::from_buffer(indices, shape)

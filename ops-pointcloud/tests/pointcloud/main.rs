@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod clouds;
+mod cuda;
 mod gradients;
 mod layers;
 mod search;

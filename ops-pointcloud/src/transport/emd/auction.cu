@@ -33,7 +33,7 @@ __device__ inline u64 count_positive(const f64* weights, int length) {
 }
 
 // Everything is 0 before.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 open_auction(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
              Counters* all_counters, const f64* weights, int side, u64 most_units) {
     i64 pair = blockIdx.x;
@@ -122,7 +122,7 @@ struct Books {
 
 // Starts a phase or goes on with it, until all mass is placed, the lots run short or `rounds` are over. Each row of
 // `epsilons` holds ε and the range of costs.
-extern "C" __global__ void __launch_bounds__(MOST_WARPS * WARP)
+extern "C" __global__ void __launch_bounds__(MOST_WARPS * WARP, 1)
 run_phase(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
           Counters* all_counters, Lot* lots, const f64* epsilons, int side, bool starts, u32 capacity, u32 rounds) {
     __shared__ Counters counters;

@@ -132,7 +132,7 @@ impl Auction {
                 return Ok(());
             }
             if entries.iter().any(|used| used + warps > *capacity) {
-                *lots = Tensor::cat([lots.clone(), pairs.zeros(lots.shape(), DType::I64)?], 0)?.contiguous()?;
+                *lots = Tensor::cat(&[&*lots, &pairs.zeros(lots.shape(), DType::I64)?], 0)?.contiguous()?;
                 *capacity *= 2;
             }
             starts = false;

@@ -1,7 +1,7 @@
 // Reading a plan from the lots.
 
 // One block for each pair, after `set_levels`. Its row of `findings` gets the fields of a `Review`, in their order.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 review(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const Source* sources, const f64* prices,
        const Counters* counters, const Lot* lots, int side, u32 capacity) {
     i64 pair = blockIdx.x;

@@ -95,7 +95,7 @@ impl<'a> State<'a> {
         let (zeros, blocks) = (|width| pairs.zeros([pairs.count, ROLES, width], DType::F64), size.div_ceil(WARP));
         Ok(Self {
             problems,
-            log_weights: problems.weights.clone().log()?.contiguous()?,
+            log_weights: problems.weights.clone().ln()?.contiguous()?,
             potentials: zeros(size)?,
             previous: zeros(size)?,
             progress: zeros(3)?,

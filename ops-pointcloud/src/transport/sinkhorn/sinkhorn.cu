@@ -132,7 +132,7 @@ struct Progress {
 
 // One block for each pair along x and each role along y. Only the roles f, f_xx and g_yy are judged, and g rests with f.
 // `potentials` holds their updates at first and their next values in the end.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials, f64* epsilons, Progress* all_progress,
         const f64* previous, const f64* weights, f64 tolerance, f64 most_iterations, f64 patience, f64 rounding) {
     i64 pair = blockIdx.x;
@@ -166,7 +166,7 @@ advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials
 }
 
 // The grid is that of `advance`. Each role gives its term Σ aᵢ·fᵢ, its marginal error and its iterations.
-extern "C" __global__ void __launch_bounds__(512)
+extern "C" __global__ void __launch_bounds__(512, 1)
 conclude(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const f64* updates,
          const f64* potentials, const f64* weights, const f64* epsilons, const Progress* all_progress) {
     i64 pair = blockIdx.x, slot = ROLES * pair + blockIdx.y, start = potential_at(space, pair, blockIdx.y);

@@ -1,0 +1,102 @@
+use autograd::{Result, Tape, Tensor};
+use ops_pointcloud::{Batch, Distance, Emd, Sinkhorn};
+use tensor_core::{DType, Device, RandomStream};
+
+use super::{assert_like_cpu, assert_refused, batch, with_coordinate};
+use crate::clouds::{KINDS, Kind, assert_close};
+
+/// About a fifth of them are 0.
+fn weights(shape: [usize; 2]) -> Result<Tensor> {
+    (RandomStream::new(5).uniform(shape, DType::F64)? - 0.2)?.maximum(0.0)
+}
+
+#[test]
+fn plans_are_feasible_and_their_bounds_enclose_the_optimum() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let distances = [Distance::Euclidean, Distance::Squared, Distance::Manhattan];
+    for (number, kind) in KINDS.into_iter().enumerate() {
+        let ([n, m], distance) = ([[70, 70], [23, 131], [67, 9]][number % 3], distances[number / 2 % 3]);
+        let (x, y) = (batch(kind, [1, n, 3], 1), batch(Kind::Uniform, [1, m, 3], 2));
+        let given = if number % 2 == 0 { Tensor::ones([1, n], DType::F64) } else { weights([1, n]) }?;
+        let solve = |emd: Emd, device: Device| {
+            let (tape, emd) = (Tape::inference(), emd.distance(distance).weights(given.to_device(device)?, None));
+            Result::<_>::Ok(
+                emd.solve(tape.input(x.to_device(device)?), tape.input(y.to_device(device)?))?.plans.remove(0),
+            )
+        };
+        let (plan, optimum) = (solve(Emd::approximate(), device)?, solve(Emd::exact(), Device::CPU)?.upper);
+        let (lower, upper, slack) = (plan.lower, plan.upper, 1e-12 * optimum);
+        assert!(lower <= optimum + slack && optimum <= upper + slack, "{kind:?}: {lower}, {optimum}, {upper}");
+        assert!(upper - lower <= 0.01 * upper, "{kind:?}: {lower}, {upper}");
+
+        let [of_x, of_y, masses] =
+            [plan.x_indices, plan.y_indices, plan.masses].map(|it| it.to_device(Device::CPU).unwrap());
+        let marginal = |size: usize, indices| Tensor::zeros([size], DType::F64)?.index_add(0, indices, &masses);
+        assert_close(&marginal(n, &of_x)?, &(&given / given.sum())?.to_vec()?);
+        assert_close(&marginal(m, &of_y)?, &vec![1.0 / m as f64; m]);
+        assert!((&of_x * m as i32 + &of_y)?.to_vec::<i64>()?.is_sorted_by(|a, b| a < b));
+    }
+    Ok(())
+}
+
+/// Three ragged pairs, of which the second has a NaN.
+fn ragged_pairs(dimension: usize) -> [Tensor; 2] {
+    let x = batch(Kind::Uniform, [3, 35, dimension], 1);
+    [with_coordinate(&x, 36 * dimension, f64::NAN), batch(Kind::Uniform, [3, 20, dimension], 2)]
+}
+
+#[test]
+fn a_narrow_tolerance_gives_the_exact_gradients() {
+    let Some(device) = cuda_stand_in::device() else { return };
+    assert_like_cpu(device, &ragged_pairs(3), 1e-9, |[x, y]| {
+        let emd = if x.value().is_cuda() { Emd::within(1e-12) } else { Emd::exact() };
+        Ok((vec![emd.solve(Batch::ragged(x, [35, 30, 7]), Batch::ragged(y, [20, 20, 7]))?.value], vec![]))
+    });
+}
+
+#[test]
+fn sinkhorn_takes_the_same_steps() {
+    let Some(device) = cuda_stand_in::device() else { return };
+    let cases = [
+        (Sinkhorn::annealed(), 3),
+        (Sinkhorn::converged().blur(0.2), 3),
+        (Sinkhorn::converged().blur(0.2).distance(Distance::Euclidean).tolerance(0.0).max_iterations(3), 4),
+    ];
+    for (sinkhorn, dimension) in cases {
+        assert_like_cpu(device, &ragged_pairs(dimension), 1e-10, |[x, y]| {
+            let device = x.value().device();
+            let sinkhorn = sinkhorn.clone().weights(weights([3, 35])?.to_device(device)?, None);
+            let solved = sinkhorn.solve(Batch::ragged(x, [35, 30, 7]), Batch::ragged(y, [20, 20, 1]))?;
+            let reports =
+                solved.convergence.iter().flat_map(|it| [it.iterations as f64, it.marginal_error, it.transport_cost]);
+            Ok((vec![solved.value], vec![Tensor::from_vec(reports.collect(), [9])?.to_device(device)?]))
+        });
+    }
+}
+
+#[test]
+fn equal_clouds_and_empty_batches() {
+    let Some(device) = cuda_stand_in::device() else { return };
+    for count in [0, 2] {
+        let x = batch(Kind::Uniform, [count, 10, 3], 1);
+        assert_like_cpu(device, &[x.clone(), x], 1e-10, |[x, y]| {
+            let divergence = Sinkhorn::converged().blur(0.2).solve(x.clone(), y.clone())?.value;
+            Ok((vec![divergence, Emd::approximate().solve(x, y)?.value], vec![]))
+        });
+    }
+}
+
+#[test]
+fn bad_input_is_refused() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let tape = Tape::new();
+    let cloud = |seed| tape.input(batch(Kind::Uniform, [1, 30, 3], seed).to_device(device).unwrap());
+    let weighted = |weights: Tensor| Emd::approximate().weights(None, weights).solve(cloud(0), cloud(1));
+    let zeros = Tensor::zeros([1, 30], DType::F64)?;
+    assert_refused(Emd::exact().solve(cloud(0), cloud(1)), "no kernel for cuda:0; use `Emd::approximate`");
+    assert_refused(Emd::within(1e-9).max_phases(1).solve(cloud(0), cloud(1)), "only known to lie between");
+    assert_refused(weighted(zeros.to_device(device)?), "the weights of cloud 0 of y are 0");
+    assert_refused(weighted(with_coordinate(&zeros, 3, -2.0).to_device(device)?), "got -2 in cloud 0 of y");
+    assert_refused(weighted(zeros), "cpu and cuda:0");
+    Ok(())
+}
