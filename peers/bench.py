@@ -3,6 +3,9 @@
 
 Usage: bench.py [WORKLOAD...]    Prints one JSON line per workload and peer.
        bench.py --list           Prints the names of the workloads.
+
+With --device=cuda as the first argument, only PyTorch and the peers built on it are timed, on the GPU and with PyTorch's
+default settings. A peer that is not installed is then skipped.
 """
 
 import ctypes
@@ -24,20 +27,38 @@ from torch import nn
 Step = Callable[[], object]
 Peers = Iterator[tuple[str, Step]]
 
+if sys.argv[1:] and sys.argv[1].startswith("--device="):
+    torch.set_default_device(sys.argv.pop(1).removeprefix("--device="))
+DEVICE = torch.get_default_device()
+ON_GPU = DEVICE.type == "cuda"
+CPU_ONLY_PEERS = {"scipy", "pot", "numpy", "autograd"}
+
+
+def finish(step: Step) -> None:
+    """Runs a step, and waits for the work that it has queued."""
+    step()
+    if ON_GPU:
+        torch.cuda.synchronize(DEVICE)
+
 
 def median_ms(step: Step, seconds: float = 2.0) -> float:
     """Median of the runs that fit in `seconds`, after a warm-up; three runs at least."""
-    step()
+    finish(step)
     times: list[float] = []
     while len(times) < 3 or sum(times) < seconds:
         start = time.perf_counter()
-        step()
+        finish(step)
         times.append(time.perf_counter() - start)
     return 1e3 * statistics.median(times)
 
 
 def peak_bytes(step: Step) -> int | None:
     """How far one step raises resident memory, so without its inputs and params. It needs Linux and glibc."""
+    if ON_GPU:
+        torch.cuda.reset_peak_memory_stats(DEVICE)
+        allocated = torch.cuda.memory_allocated(DEVICE)
+        finish(step)
+        return torch.cuda.max_memory_allocated(DEVICE) - allocated
 
     def status(key: str) -> int:
         return 1024 * int(Path("/proc/self/status").read_text().split(key)[1].split()[0])
@@ -52,6 +73,16 @@ def peak_bytes(step: Step) -> int | None:
     return max(0, status("VmHWM:") - before)
 
 
+def on_device(peers: Peers) -> Peers:
+    """The peers that can run on the device. A GPU machine may have nothing but PyTorch."""
+    try:
+        yield from ((peer, step) for peer, step in peers if not (ON_GPU and peer in CPU_ONLY_PEERS))
+    except ModuleNotFoundError as error:
+        if not ON_GPU:
+            raise
+        print(f"A peer is skipped: {error}", file=sys.stderr)
+
+
 def surface(batch: int, count: int, seed: int, scale: float = 1.0) -> np.ndarray:
     """Points on the unit sphere, stretched along x by `scale`, with noise of sigma 0.01."""
     rng = np.random.default_rng(seed)
@@ -61,7 +92,24 @@ def surface(batch: int, count: int, seed: int, scale: float = 1.0) -> np.ndarray
     return (points + 0.01 * rng.normal(size=points.shape)).astype(np.float32)
 
 
+def cube(count: int, side: float) -> np.ndarray:
+    return side * torch.rand(1, count, 3).numpy(force=True)
+
+
+def chamfer_on_gpu(x: torch.Tensor, y: torch.Tensor) -> Peers:
+    def dense() -> None:
+        d = torch.cdist(x, y).square()
+        torch.autograd.grad(d.min(2).values.mean() + d.min(1).values.mean(), x)
+
+    if x.shape[1] <= 4096:
+        yield "torch", dense
+
+
 def chamfer(x: np.ndarray, y: np.ndarray) -> Peers:
+    if ON_GPU:
+        yield from chamfer_on_gpu(torch.tensor(x, requires_grad=True), torch.tensor(y))
+        return
+
     from pykdtree.kdtree import KDTree
     from scipy.spatial import cKDTree
 
@@ -97,8 +145,8 @@ def emd(count: int) -> Peers:
 def sinkhorn() -> Peers:
     from geomloss import SamplesLoss
 
-    x = torch.from_numpy(surface(1, 4096, 0, 1.2)[0]).requires_grad_()
-    y = torch.from_numpy(surface(1, 4096, 1)[0])
+    x = torch.tensor(surface(1, 4096, 0, 1.2)[0]).requires_grad_()
+    y = torch.tensor(surface(1, 4096, 1)[0])
     loss = SamplesLoss("sinkhorn", p=2, blur=0.05, scaling=0.5, backend="tensorized")
     yield "geomloss", lambda: loss(x, y).backward()
 
@@ -113,7 +161,8 @@ def robust_nll(x: torch.Tensor, latent_alpha: torch.Tensor, latent_scale: torch.
 
 
 def adaptive(shape: tuple[int, ...], volume: bool) -> Peers:
-    import torch_dct
+    if volume:
+        import torch_dct
 
     x = torch.randn(shape, requires_grad=True)
     latents = [torch.zeros(shape[1:], requires_grad=True) for _ in range(2)]
@@ -177,13 +226,10 @@ def mlp() -> Peers:
 def matmul() -> Peers:
     a, b = torch.randn(1024, 1024), torch.randn(1024, 1024)
     yield "torch", lambda: a @ b
-    yield "numpy", partial(np.matmul, a.numpy(), b.numpy())
+    yield "numpy", partial(np.matmul, a.numpy(force=True), b.numpy(force=True))
 
 
 def small_ops() -> Peers:
-    import autograd
-    import autograd.numpy as anp
-
     def chain(tanh: Callable, w: torch.Tensor) -> torch.Tensor:
         y = w
         for _ in range(1000):
@@ -192,11 +238,15 @@ def small_ops() -> Peers:
 
     w = torch.rand(16, requires_grad=True)
     yield "torch", lambda: torch.autograd.grad(chain(torch.tanh, w), w)
-    yield "autograd", partial(autograd.grad(partial(chain, anp.tanh)), w.detach().numpy())
+
+    import autograd
+    import autograd.numpy as anp
+
+    yield "autograd", partial(autograd.grad(partial(chain, anp.tanh)), w.numpy(force=True))
 
 
 WORKLOADS: dict[str, Callable[[], Peers]] = {
-    "chamfer-small": lambda: chamfer(20 * torch.rand(1, 1024, 3).numpy(), 10 * torch.rand(1, 2048, 3).numpy()),
+    "chamfer-small": lambda: chamfer(cube(1024, 20), cube(2048, 10)),
     "chamfer-batch": lambda: chamfer(surface(32, 2048, 0, 1.2), surface(32, 2048, 1)),
     "chamfer-1m": lambda: chamfer(surface(1, 10**6, 0, 1.02), surface(1, 10**6, 1)),
     "emd-2k": partial(emd, 2048),
@@ -222,6 +272,6 @@ if __name__ == "__main__":
         print("\n".join(WORKLOADS))
         sys.exit()
     for name in sys.argv[1:] or WORKLOADS:
-        for peer, run in WORKLOADS[name]():
+        for peer, run in on_device(WORKLOADS[name]()):
             figures = {"ms": round(median_ms(run), 3), "peak_bytes": peak_bytes(run)}
             print(json.dumps({"workload": name, "peer": peer, **figures}), flush=True)

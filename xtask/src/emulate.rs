@@ -22,5 +22,6 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
 /// The stand-in's variables. Asking for them says so, lest the run be taken for a real one.
 pub(crate) fn environment() -> Result<Vec<(String, OsString)>> {
     eprintln!("EMULATED: CUDA kernels run on the CPU stand-in. This run says nothing about a GPU's speed.");
-    Ok(cuda_stand_in::environment()?)
+    // A process that has them already passes them on, and need not have the sources.
+    Ok(if cuda_stand_in::is_active() { Vec::new() } else { cuda_stand_in::environment()? })
 }

@@ -2,24 +2,45 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use harness::protocol::{Entry, Message, Place, REQUEST_VARIABLE, Request};
 use serde::Deserialize;
 use tensor_core::{Context, Result, ensure};
 
-use crate::{emulate, workspace_root};
+use crate::{emulate, pack, workspace_root};
 
 /// Where to look for targets, and where to run them.
 #[derive(clap::Args)]
 pub(crate) struct Scope {
-    /// Use only this package. It can be given several times.
-    #[arg(long, short, value_name = "PACKAGE")]
-    package: Vec<String>,
+    #[command(flatten)]
+    packages: Packages,
     /// The device to run on: cpu, cuda, or emulated for the CUDA back end on its stand-in.
     #[arg(long, default_value = "cpu", value_name = "D")]
     pub device: Place,
+}
+
+/// The packages to build.
+#[derive(clap::Args)]
+pub(crate) struct Packages {
+    /// Use only this package. It can be given several times.
+    #[arg(long, short, value_name = "PACKAGE")]
+    package: Vec<String>,
+}
+
+/// A program, as cargo reports it.
+#[derive(Deserialize)]
+pub(crate) struct Artifact {
+    pub manifest_path: PathBuf,
+    pub executable: PathBuf,
+    pub target: Named,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Named {
+    pub name: String,
+    kind: Vec<String>,
 }
 
 /// A built bench target.
@@ -29,10 +50,41 @@ pub(crate) struct Target {
     environment: Vec<(String, OsString)>,
 }
 
+impl Packages {
+    /// Builds the targets that `selection` names to cargo, and gives those of one kind.
+    pub(crate) fn build(&self, selection: &[&str], kind: &str) -> Result<Vec<Artifact>> {
+        let mut cargo = cargo();
+        cargo.args(["build", "--message-format=json-render-diagnostics"]).args(selection);
+        cargo.args(self.package.is_empty().then_some("--workspace"));
+        cargo.args(self.package.iter().map(|package| format!("--package={package}")));
+        let output = cargo.stderr(Stdio::inherit()).output().context("cargo")?;
+        ensure!(output.status.success(), Io, "the targets `{}` did not build", selection.join(" "));
+
+        let lines = output.stdout.split(|&byte| byte == b'\n');
+        let mut artifacts: Vec<Artifact> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+        artifacts.retain(|artifact| artifact.target.kind == [kind]);
+        artifacts.sort_by(|a, b| a.manifest_path.cmp(&b.manifest_path));
+        Ok(artifacts)
+    }
+}
+
+impl Artifact {
+    /// The name of its crate's folder.
+    pub(crate) fn crate_name(&self) -> String {
+        self.manifest_path.parent().and_then(Path::file_name).unwrap_or_default().display().to_string()
+    }
+}
+
 impl Scope {
-    /// Every bench target of this name.
+    /// Every bench target of this name, optimised.
     pub(crate) fn targets(&self, name: &str) -> Result<Vec<Target>> {
-        let programs = self.build(name)?;
+        let programs = if let Some(root) = pack::unpacked() {
+            ensure!(self.packages.package.is_empty(), Argument, "a pack's packages were chosen when it was made");
+            pack::programs(&root, name)?
+        } else {
+            let artifacts = self.packages.build(&["--release", "--bench", name], "bench")?;
+            artifacts.into_iter().map(|artifact| artifact.executable).collect()
+        };
         let environment = if self.device.is_emulated() { emulate::environment()? } else { Vec::new() };
         Ok(programs.into_iter().map(|program| Target { program, environment: environment.clone() }).collect())
     }
@@ -44,33 +96,6 @@ impl Scope {
             device if device.is_emulated() => format!("{counts}, EMULATED on the CUDA stand-in and not on a GPU"),
             device => format!("{counts}, on {device}"),
         }
-    }
-
-    /// Builds every bench target of this name, optimised.
-    fn build(&self, name: &str) -> Result<Vec<PathBuf>> {
-        #[derive(Deserialize)]
-        struct Artifact {
-            manifest_path: PathBuf,
-            executable: PathBuf,
-            target: Named,
-        }
-        #[derive(Deserialize)]
-        struct Named {
-            name: String,
-        }
-
-        let mut cargo = cargo();
-        cargo.args(["build", "--release", "--message-format=json-render-diagnostics", "--bench", name]);
-        cargo.args(self.package.is_empty().then_some("--workspace"));
-        cargo.args(self.package.iter().map(|package| format!("--package={package}")));
-        let output = cargo.stderr(Stdio::inherit()).output().context("cargo")?;
-        ensure!(output.status.success(), Io, "the `{name}` targets did not build");
-
-        let lines = output.stdout.split(|&byte| byte == b'\n');
-        let mut artifacts: Vec<Artifact> = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
-        artifacts.retain(|artifact| artifact.target.name == name);
-        artifacts.sort_by(|a, b| a.manifest_path.cmp(&b.manifest_path));
-        Ok(artifacts.into_iter().map(|artifact| artifact.executable).collect())
     }
 
     /// The scenarios or workloads with these names, or with no names all that run by default.
