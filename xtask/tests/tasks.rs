@@ -53,6 +53,24 @@ fn lazy_set_up_passes_and_json_is_one_object_a_line() {
 }
 
 #[test]
+fn an_emulated_run_says_so_and_finds_a_leak_on_the_device() {
+    if cuda_stand_in::cuda_or_skip(cuda_stand_in::environment()).is_none() {
+        return;
+    }
+    let (status, out, error) = xtask(&["leaktest", "planted-tensor", "--device", "emulated"]);
+    assert!(
+        status == Some(1) && out.contains("ledger: grew by 3200 bytes") && out.contains("EMULATED"),
+        "{out}{error}"
+    );
+    assert!(error.contains("CUDA stand-in: a leak"), "{error}");
+
+    let (status, out, error) = xtask(&["bench", "matmul", "--json", "--device", "emulated"]);
+    assert!(status == Some(0) && out.contains(r#""emulated":true"#) && error.contains("shrunk"), "{out}{error}");
+    let (status, _, error) = xtask(&["emulate", env!("CARGO_BIN_EXE_xtask"), "bench", "matmul", "--device", "cuda"]);
+    assert!(status == Some(1) && error.contains("`cuda` was asked for, but got Tapeworks stand-in"), "{error}");
+}
+
+#[test]
 fn reference_goes_by_metadata_and_fails_on_a_mismatch_an_unknown_case_or_none() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("any name.safetensors");

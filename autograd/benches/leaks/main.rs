@@ -4,7 +4,7 @@ mod planted;
 
 use autograd::check::Steps;
 use autograd::{Backward, Fixed, Forward, One, Op, Param, Result, Tape, Var, apply, checkpoint_many};
-use harness::Scenario;
+use harness::{Scenario, device, sized};
 use tensor_core::cpu::parallel;
 use tensor_core::memory::{Account, MIB};
 use tensor_core::{DType, Device, Error, ErrorKind, RandomStream, Tensor, ensure, s};
@@ -16,15 +16,38 @@ const RING_ROWS: usize = 2000;
 
 harness::leak_scenarios![
     // One result of 763 MiB, which is gone before the dense cotangent is made.
-    Scenario::new("broadcast-grad").steps(2, 4).peak_mib(766).run(broadcast_grad),
+    Scenario::new("broadcast-grad")
+        .steps(2, 4)
+        .peak_mib(766)
+        .on_cuda()
+        // One result of 1.9 MiB. Two would not fit.
+        .when_emulated("vectors of 500", |it| it.peak_mib(3))
+        .run(broadcast_grad),
     // x, its gradient and one temporary, of 1.53 MiB each.
-    Scenario::new("repeated-sum").steps(2, 6).peak_mib(7).run(repeated_sum),
+    Scenario::new("repeated-sum")
+        .steps(2, 6)
+        .peak_mib(7)
+        .on_cuda()
+        // The same three, of 156 KiB each. Four would not fit.
+        .when_emulated("20,000 values and up to 40 terms", |it| it.peak_bytes(600 << 10))
+        .run(repeated_sum),
     // 72 activations of 1/16 MiB, and 5 tensors of the weights' size.
     Scenario::new("rnn-state").steps(10, 50).peak_mib(8).run(rnn_state),
     // The input and four outputs of 1 MiB.
-    Scenario::new("unused-sibling").steps(20, 200).peak_mib(7).run(unused_sibling),
+    Scenario::new("unused-sibling")
+        .steps(20, 200)
+        .peak_mib(7)
+        .on_cuda()
+        .when_emulated("2 + 8 steps", |it| it.steps(2, 8))
+        .run(unused_sibling),
     // 9 boundaries, 8 replayed and 5 working tensors of 1 MiB. Without checkpoints it would be 64.
-    Scenario::new("checkpoint-unused").steps(4, 20).peak_mib(24).run(checkpoint_unused),
+    Scenario::new("checkpoint-unused")
+        .steps(4, 20)
+        .peak_mib(24)
+        .on_cuda()
+        // The same 24 tensors, of 4 KiB each.
+        .when_emulated("1024 values", |it| it.peak_bytes(24 * 4096))
+        .run(checkpoint_unused),
     // 8 bytes a node. The nodes themselves may take 1 KiB of heap each.
     Scenario::new("deep-chain")
         .steps(2, 4)
@@ -34,7 +57,7 @@ harness::leak_scenarios![
         .variant("backward", |steps| deep_chain(steps, true)),
     // Two temporaries of 1 MiB, and a ring of 2 MiB. Views would keep 2000 MiB.
     Scenario::new("kept-row").steps(RING_ROWS, 2000).peak_mib(7).run(kept_row),
-    planted::scenario("planted-tensor", planted::tensor),
+    planted::scenario("planted-tensor", planted::tensor).on_cuda(),
     planted::scenario("planted-heap", planted::heap),
     planted::scenario("planted-log", planted::log),
     planted::scenario("planted-rss", planted::rss),
@@ -52,7 +75,8 @@ fn ensure_all_near(tensor: &Tensor, expected: f64) -> Result<()> {
 /// HIPS autograd kept the 800 MB sum of each call.
 fn broadcast_grad(steps: &mut Steps) -> Result<()> {
     let mut random = RandomStream::new(0);
-    let (a, x) = (random.normal([10_000], DType::F64)?, random.normal([10_000], DType::F64)?);
+    let mut vector = || random.normal_on([sized(10_000, 500)], DType::F64, device());
+    let (a, x) = (vector()?, vector()?);
     for _ in steps {
         let tape = Tape::new();
         let x = tape.watch(x.clone());
@@ -66,9 +90,10 @@ fn broadcast_grad(steps: &mut Steps) -> Result<()> {
 
 /// HIPS autograd's backward pass grew with the number of terms.
 fn repeated_sum(steps: &mut Steps) -> Result<()> {
-    let x = RandomStream::new(0).normal([200_000], DType::F64)?;
+    let x = RandomStream::new(0).normal_on([sized(200_000, 20_000)], DType::F64, device())?;
+    let most = sized(1000, 40);
     let peak = |terms: usize| -> Result<usize> {
-        let account = Account::new(Device::CPU);
+        let account = Account::new(device());
         account.run(|| {
             let tape = Tape::new();
             let x = tape.watch(x.clone());
@@ -78,8 +103,8 @@ fn repeated_sum(steps: &mut Steps) -> Result<()> {
         Ok(account.usage().peak)
     };
     for _ in steps {
-        let (few, many) = parallel::with_threads(1, || -> Result<_> { Ok((peak(10)?, peak(1000)?)) })?;
-        ensure!(few.abs_diff(many) < MIB / 8, Check, "the peak is {few} bytes for 10 terms and {many} for 1000");
+        let (few, many) = parallel::with_threads(1, || -> Result<_> { Ok((peak(10)?, peak(most)?)) })?;
+        ensure!(few.abs_diff(many) < MIB / 8, Check, "the peak is {few} bytes for 10 terms and {many} for {most}");
     }
     Ok(())
 }
@@ -129,7 +154,7 @@ impl Op for Multiples {
 fn unused_sibling(steps: &mut Steps) -> Result<()> {
     for _ in steps {
         let tape = Tape::new();
-        let x = tape.watch(Tensor::ones([MIB_OF_F32], DType::F32)?);
+        let x = tape.watch(Tensor::full_on([MIB_OF_F32], 1.0, DType::F32, device())?);
         let [_first, _second, third, _fourth] = apply(Multiples, x.clone())?;
         ensure_all_near(&third.sum()?.backward()?.of(&x)?, 3.0)?;
     }
@@ -144,7 +169,7 @@ fn checkpoint_unused(steps: &mut Steps) -> Result<()> {
     let (_, slope) = (0..64).fold((0.5f64, 1.0), |(x, slope), _| (x.tanh(), slope * (1.0 - x.tanh().powi(2))));
     for _ in steps {
         let tape = Tape::new();
-        let x = tape.watch(Tensor::full([MIB_OF_F32], 0.5, DType::F32)?);
+        let x = tape.watch(Tensor::full_on([sized(MIB_OF_F32, 1024)], 0.5, DType::F32, device())?);
         let y = (0..8).try_fold(x.clone(), |x, _| Ok::<_, Error>(checkpoint_many(vec![x], segment)?.swap_remove(0)))?;
         ensure_all_near(&y.sum()?.backward()?.of(&x)?, slope)?;
     }

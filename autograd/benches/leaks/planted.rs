@@ -18,7 +18,7 @@ pub(crate) fn scenario(name: &'static str, work: fn(&mut Steps) -> Result<()>) -
 }
 
 pub(crate) fn tensor(steps: &mut Steps) -> Result<()> {
-    steps.try_for_each(|_| Tensor::zeros([4], DType::F32).map(mem::forget))
+    steps.try_for_each(|_| Tensor::zeros_on([4], DType::F32, harness::device()).map(mem::forget))
 }
 
 pub(crate) fn heap(steps: &mut Steps) -> Result<()> {

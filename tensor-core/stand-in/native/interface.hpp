@@ -11,6 +11,7 @@ struct Parameter {
 struct Kernel {
     const char* name;
     void (*run)(void** arguments);
+    // An empty one follows the last.
     const Parameter* parameters;
     unsigned parameter_count;
 };

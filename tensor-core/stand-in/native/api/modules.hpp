@@ -32,13 +32,8 @@ EXPORT Status cuModuleGetFunction(Function** result, Module* module, const char*
 EXPORT Status cuFuncGetParamInfo(const Function* function, size_t index, size_t* offset, size_t* size) {
     ENTER_CONTEXT;
     if (index >= function->kernel->parameter_count) return INVALID_VALUE;
-    size_t end = 0;
-    for (const Parameter* next = function->kernel->parameters; next <= function->kernel->parameters + index; next++) {
-        end = round_up(end, next->alignment) + next->size;
-    }
-    size_t own_size = function->kernel->parameters[index].size;
-    if (offset) *offset = end - own_size;
-    if (size) *size = own_size;
+    if (offset) *offset = function->offset_of(index);
+    if (size) *size = function->kernel->parameters[index].size;
     return SUCCESS;
 }
 
@@ -65,6 +60,7 @@ EXPORT Status cuLaunchKernel(const Function* function, unsigned grid_x, unsigned
     ENTER_CONTEXT;
     if (!function) return INVALID_HANDLE;
     if (extra || (!arguments && function->kernel->parameter_count)) return INVALID_VALUE;
+    if (function->offset_of(function->kernel->parameter_count) > MOST_PARAMETER_BYTES) return INVALID_VALUE;
     Triple grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
     if (!fits(grid, {INT32_MAX, 65535, 65535}) || !fits(block, {1024, 1024, 64}) || block.product() > MOST_THREADS ||
         dynamic_shared > function->most_dynamic_shared) {

@@ -41,7 +41,8 @@ template <Access access, class Scalar, bool may_be_padding = false>
         if (stacks.holds(address)) return;
         region = launch.dynamic_shared.holds(address) ? &launch.dynamic_shared : &launch.module->shared;
         if (!region->holds(address)) {
-            if (access == Access::Read && launch.module->holds_constant(address)) return;
+            bool is_parameter = address - uintptr_t(launch.parameters) < MOST_PARAMETER_BYTES;
+            if (access == Access::Read && (is_parameter || launch.module->holds_constant(address))) return;
             bad_access(ILLEGAL_ADDRESS, "an out-of-bounds", access, address, size, site);
         }
     }

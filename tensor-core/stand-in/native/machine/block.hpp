@@ -13,7 +13,7 @@ struct Triple {
     uint64_t product() const { return uint64_t(x) * y * z; }
 };
 
-constexpr unsigned MOST_DYNAMIC_SHARED = 227 << 10;
+constexpr unsigned MOST_DYNAMIC_SHARED = 227 << 10, MOST_PARAMETER_BYTES = 32764;
 
 // The prelude declares these under CUDA's names.
 #pragma GCC visibility push(default)
@@ -40,7 +40,9 @@ struct Warp {
 struct Launch {
     const Function* function;
     Module* module;
-    void** arguments;
+    // Copies of the arguments, which a kernel may read like constants.
+    alignas(64) char parameters[MOST_PARAMETER_BYTES];
+    std::vector<void*> arguments;
     void* host;
     unsigned thread_count, started, finished, stacks_used;
     unsigned at_barrier, barrier_votes, barrier_result;
@@ -117,7 +119,7 @@ inline void wait(const void* site) {
 inline void run_threads() {
     while (launch.started < launch.thread_count) {
         become(launch.started++);
-        launch.function->kernel->run(launch.arguments);
+        launch.function->kernel->run(launch.arguments.data());
         launch.finished++;
         leave_warp();
     }
@@ -160,7 +162,11 @@ inline void run_block(unsigned dynamic_shared) {
 inline void run_grid(const Function& function, Triple grid, Triple block, unsigned dynamic_shared, void** arguments) {
     launch.function = &function;
     launch.module = function.module;
-    launch.arguments = arguments;
+    launch.arguments.clear();
+    for (size_t index = 0; index < function.kernel->parameter_count; index++) {
+        char* copy = launch.parameters + function.offset_of(index);
+        launch.arguments.push_back(memcpy(copy, arguments[index], function.kernel->parameters[index].size));
+    }
     launch.thread_count = block.product();
     stand_in_grid_size = grid;
     stand_in_block_size = block;

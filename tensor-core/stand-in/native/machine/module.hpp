@@ -15,6 +15,15 @@ struct Function {
     Module* module;
     const Kernel* kernel;
     unsigned most_dynamic_shared = 48 << 10;
+
+    // Where a parameter starts among the others. One past the last gives their end.
+    size_t offset_of(size_t index) const {
+        size_t offset = 0;
+        for (size_t earlier = 0; earlier < index; earlier++) {
+            offset = round_up(offset + kernel->parameters[earlier].size, kernel->parameters[earlier + 1].alignment);
+        }
+        return offset;
+    }
 };
 
 struct Span {

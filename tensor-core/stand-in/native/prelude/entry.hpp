@@ -15,7 +15,7 @@ struct Indices {};
 
 template <class... Types>
 struct Signature {
-    static constexpr Parameter PARAMETERS[] = {{sizeof(Types), alignof(Types)}..., {}};
+    static constexpr Parameter PARAMETERS[] = {{sizeof(Types), alignof(Types)}..., {0, 1}};
 
     template <auto kernel, size_t... index>
     STAND_IN_UNCHECKED static void unpack(void** arguments, Indices<index...>) {

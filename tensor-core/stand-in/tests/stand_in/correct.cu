@@ -53,3 +53,10 @@ extern "C" __global__ void exchanges(long long* results) {
     *row++ = largest;
     *row++ = SQUARES[thread % 4] + __popc(thread) + __clz(thread) + llrint(1000 * cospi(thread / 3.0));
 }
+
+struct Table {
+    int entries[3000];
+};
+
+// An argument of this size is copied with a call of `memcpy`.
+extern "C" __global__ void look_up(int* results, Table table) { results[threadIdx.x] = table.entries[1000 * threadIdx.x]; }

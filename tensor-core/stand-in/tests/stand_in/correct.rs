@@ -75,6 +75,22 @@ fn lanes_exchange_as_on_a_gpu() {
     });
 }
 
+#[test]
+fn a_large_struct_passes_by_value() {
+    #[repr(C)]
+    struct Table([i32; 3000]);
+    // SAFETY: it is plain data, laid out as in the kernel.
+    unsafe impl DeviceRepr for Table {}
+
+    in_child(None, |stream| {
+        let (function, table) = (load(stream, SOURCE, "look_up"), Table(std::array::from_fn(|index| index as i32)));
+        let mut results = stream.alloc_zeros::<i32>(3).unwrap();
+        // SAFETY: the arguments match the kernel's.
+        unsafe { stream.launch_builder(&function).arg(&mut results).arg(&table).launch(shape(1, 3, 0)) }.unwrap();
+        assert_eq!(stream.clone_dtoh(&results).unwrap(), [0, 1000, 2000]);
+    });
+}
+
 fn two_by_two<T>(alpha: T, beta: T) -> GemmConfig<T> {
     GemmConfig { transa: CUBLAS_OP_N, transb: CUBLAS_OP_N, m: 2, n: 2, k: 3, alpha, lda: 2, ldb: 3, beta, ldc: 2 }
 }
