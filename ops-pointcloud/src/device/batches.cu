@@ -2,14 +2,15 @@
 
 // One block for each pair along x and each side along y.
 extern "C" __global__ void __launch_bounds__(512, 1)
-find_flaws(const T* x, const T* y, const i64* lengths, Space space, i64* flaws) {
+    find_flaws(const T* x, const T* y, const i64* lengths, Space space, i64* flaws) {
     Cloud cloud(x, y, lengths, space, blockIdx.x, blockIdx.y);
     i64 count = i64(cloud.length) * cloud.dimension, first = count;
     for (i64 place = threadIdx.x; place < count; place += blockDim.x) {
         if (!is_finite(cloud.coordinates[place])) first = min(first, place);
     }
     first = block_min(first);
-    if (threadIdx.x == 0) flaws[i64(blockIdx.x) * gridDim.y + blockIdx.y] = first < count ? first / cloud.dimension : NO_POINT;
+    if (threadIdx.x == 0)
+        flaws[i64(blockIdx.x) * gridDim.y + blockIdx.y] = first < count ? first / cloud.dimension : NO_POINT;
 }
 
 extern "C" __global__ void mark_points(const T* x, const T* y, const i64* lengths, Space space, bool* mask, i64 count) {

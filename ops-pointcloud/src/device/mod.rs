@@ -1,15 +1,15 @@
 //! Pairs of clouds as the CUDA kernels see them. The kernels themselves lie beside their ops.
 
 use autograd::Saved;
-use tensor_core::cuda::{self, Argument, Arguments, ByValue, Grid, Program};
-use tensor_core::{DType, Result, Tensor};
+use tensor_core::cuda::{self, Argument, Arguments, ByValue, Grid, Kernel, Program};
+use tensor_core::{DType, Device, Element, Result, Shape, Tensor};
 
 use crate::Distance;
 use crate::batch::Clouds;
 
 /// The text in front of every program whose kernels start with the parameters `x, y, lengths, space`.
 pub(crate) const POINTS: &str = include_str!("points.cu");
-/// The variants of every such program.
+/// The variants of such a program. One whose speed does not depend on it has only the first, in front of its texts.
 pub(crate) const SPACES: [&str; 2] = ["#define IN_SPACE 0", "#define IN_SPACE 1"];
 
 pub(crate) const WARP: usize = 32;
@@ -18,7 +18,7 @@ pub(crate) const SCAN_THREADS: usize = 8 * WARP;
 const NO_POINT: i64 = i32::MAX as i64;
 
 cuda::program! {
-    static BATCHES: cuda::FLOATS = [POINTS, include_str!("batches.cu")], variants = SPACES;
+    static BATCHES: cuda::FLOATS = [SPACES[0], POINTS, include_str!("batches.cu")];
 }
 
 /// Two batches on a device, and the distance between their points.
@@ -55,16 +55,15 @@ impl DevicePairs {
         Self::new([clouds; 2], Distance::Squared)
     }
 
-    /// Launches a kernel with the four leading arguments, and then `rest`.
-    pub(crate) fn launch<'a>(
-        &self,
-        (program, name): (&Program, &'static str),
-        grid: Grid,
-        rest: impl Arguments<'a>,
-    ) -> Result<()> {
-        let ([x, y], [x_size, y_size]) = (&self.values, self.sizes);
+    /// The kernel of a program with the variants [`SPACES`] that suits these clouds.
+    pub(crate) fn kernel(&self, program: &Program, name: &'static str) -> Result<Kernel> {
         let is_in_space = self.dimension == 3 && self.distance != Distance::Manhattan;
-        let kernel = program.variant(is_in_space.into(), name, x)?;
+        program.variant(is_in_space.into(), name, &self.values[0])
+    }
+
+    /// Launches a kernel with the four leading arguments, and then `rest`.
+    pub(crate) fn launch<'a>(&self, kernel: Kernel, grid: Grid, rest: impl Arguments<'a>) -> Result<()> {
+        let ([x, y], [x_size, y_size]) = (&self.values, self.sizes);
         let space = [x_size, y_size, self.dimension, self.distance as usize].map(|number| number as i32);
         rest.with_list(|rest| {
             let mut all: Vec<Argument> = vec![x.into(), y.into(), self.lengths.as_ref().into(), ByValue(&space).into()];
@@ -76,11 +75,11 @@ impl DevicePairs {
     }
 
     /// Memory on the clouds' device, which a kernel must write before any reads it.
-    pub(crate) fn dirty(&self, shape: impl Into<tensor_core::Shape>, dtype: DType) -> Result<Tensor> {
+    pub(crate) fn dirty(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
         cuda::dirty(shape, dtype, self.values[0].device())
     }
 
-    pub(crate) fn zeros(&self, shape: impl Into<tensor_core::Shape>, dtype: DType) -> Result<Tensor> {
+    pub(crate) fn zeros(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
         Tensor::zeros_on(shape, dtype, self.values[0].device())
     }
 
@@ -93,7 +92,7 @@ impl DevicePairs {
     /// The first point that is not finite in each cloud of the first `sides` batches, `[B, sides]`.
     pub(crate) fn flaws(&self, sides: usize) -> Result<Tensor> {
         let mut flaws = self.dirty([self.count, sides], DType::I64)?;
-        self.launch((&BATCHES, "find_flaws"), self.block_for_each(sides), (&mut flaws,))?;
+        self.launch(BATCHES.kernel("find_flaws", &self.values[0])?, self.block_for_each(sides), (&mut flaws,))?;
         Ok(flaws)
     }
 
@@ -107,7 +106,7 @@ impl DevicePairs {
         let round = |side: usize, totals: Tensor| {
             let (mut gradient, count) = (self.dirty(totals.shape(), self.values[0].dtype())?, totals.len());
             let arguments = (&mut gradient, &totals, flaws, side, self.sizes[side] * self.dimension, count);
-            self.launch((&BATCHES, "round_gradient"), Grid::cover(count), arguments)?;
+            self.launch(BATCHES.kernel("round_gradient", &self.values[0])?, Grid::cover(count), arguments)?;
             Result::<_>::Ok(gradient)
         };
         let [x, y] = totals;
@@ -126,11 +125,11 @@ pub(crate) fn mask(clouds: &Clouds) -> Result<Tensor> {
     let pairs = DevicePairs::alone(clouds)?;
     let mut mask = pairs.dirty(clouds.shape_of(&[clouds.size, 1]), DType::Bool)?;
     let count = mask.len();
-    pairs.launch((&BATCHES, "mark_points"), Grid::cover(count), (&mut mask, count))?;
+    pairs.launch(BATCHES.kernel("mark_points", &clouds.values)?, Grid::cover(count), (&mut mask, count))?;
     Ok(mask)
 }
 
 /// Waits for a few numbers for each pair, by which the host decides or reports something.
-pub(crate) fn download<T: tensor_core::Element>(findings: &Tensor) -> Result<Vec<T>> {
-    findings.to_device(tensor_core::Device::CPU)?.to_vec()
+pub(crate) fn download<T: Element>(findings: &Tensor) -> Result<Vec<T>> {
+    findings.to_device(Device::CPU)?.to_vec()
 }

@@ -73,15 +73,24 @@ template <class E> struct Ranked {
     E key;
     int index;
 
-    __device__ bool operator<(Ranked other) const { return key < other.key || (key == other.key && index < other.index); }
-    __device__ Ranked of_lane(int lane) const { return {__shfl_sync(ALL_LANES, key, lane), __shfl_sync(ALL_LANES, index, lane)}; }
+    __device__ bool operator<(Ranked other) const {
+        return key < other.key || (key == other.key && index < other.index);
+    }
+    __device__ Ranked of_lane(int lane) const {
+        return {__shfl_sync(ALL_LANES, key, lane), __shfl_sync(ALL_LANES, index, lane)};
+    }
 };
 
-template <class E> __device__ inline E warp_min(E x) { return warp_reduce(x, [](E a, E b) { return min(a, b); }); }
-template <class E> __device__ inline E block_min(E x) { return block_reduce(x, [](E a, E b) { return min(a, b); }); }
+template <class E> __device__ inline E warp_min(E x) {
+    return warp_reduce(x, [](E a, E b) { return min(a, b); });
+}
+template <class E> __device__ inline E block_min(E x) {
+    return block_reduce(x, [](E a, E b) { return min(a, b); });
+}
 
 // Adds `weight` times the gradients of the distance from point i of a to point j of b. Either total may be null.
-__device__ inline void add_slopes(Space space, Cloud a, int i, f64* a_totals, Cloud b, int j, f64* b_totals, f64 weight) {
+__device__ inline void add_slopes(Space space, Cloud a, int i, f64* a_totals, Cloud b, int j, f64* b_totals,
+                                  f64 weight) {
     Point<f64> from = a.point<f64>(i), to = b.point<f64>(j);
     if (space.distance == SQUARED) weight *= 2;
     if (space.distance == EUCLIDEAN) {
@@ -100,7 +109,8 @@ __device__ inline void add_slopes(Space space, Cloud a, int i, f64* a_totals, Cl
 // takes a share of the targets, so that small clouds still fill the device.
 constexpr int SCAN_WARPS = 8;
 
-// Streams the targets through shared memory. Every lane of one warp is shown each of them, in the order of their indices.
+// Streams the targets through shared memory. Every lane of one warp is shown each of them, in the order of their
+// indices.
 template <class Extra, class Visit> __device__ inline void scan_targets(Cloud targets, Extra extra, Visit visit) {
     constexpr int TILE = 16384 / sizeof(Point<T>);
     __shared__ Point<T> tile[TILE];

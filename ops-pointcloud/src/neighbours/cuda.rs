@@ -31,7 +31,7 @@ pub(super) fn nearest<'t>(
         let mut found = Found::new(&pairs, &flaws, side, clouds[side].shape_of(&[size]), 1)?;
         let blocks = size.div_ceil(BLOCK_QUERIES);
         let arguments = (&mut found.distances, &mut found.chosen.indices, &flaws, side, blocks);
-        pairs.launch((&SEARCH, "nearest"), Grid::new(pairs.count * blocks, SCAN_THREADS), arguments)?;
+        pairs.launch(pairs.kernel(&SEARCH, "nearest")?, Grid::new(pairs.count * blocks, SCAN_THREADS), arguments)?;
         found.record(inputs.clone())
     };
     (0..=usize::from(is_two_way)).map(search).collect()
@@ -48,8 +48,12 @@ pub(super) fn several<'t>(
     let mut found = Found::new(&pairs, &flaws, 0, clouds[0].shape_of(&[clouds[0].size, k]), k)?;
     let (grid, distances, indices) = (Grid::cover(rows * WARP), &mut found.distances, &mut found.chosen.indices);
     match wanted {
-        Wanted::Nearest(_) => pairs.launch((&SEARCH, "k_nearest"), grid, (distances, indices, &flaws, k, rows)),
-        Wanted::Within(radius) => pairs.launch((&SEARCH, "within_ball"), grid, (distances, indices, radius, k, rows)),
+        Wanted::Nearest(_) => {
+            pairs.launch(pairs.kernel(&SEARCH, "k_nearest")?, grid, (distances, indices, &flaws, k, rows))
+        }
+        Wanted::Within(radius) => {
+            pairs.launch(pairs.kernel(&SEARCH, "within_ball")?, grid, (distances, indices, radius, k, rows))
+        }
     }?;
     found.record(inputs)
 }
@@ -97,7 +101,7 @@ impl Op for Found {
         let Chosen { pairs, flaws, indices, side, per_query } = chosen;
         let ([mut x, mut y], count) = ([pairs.totals(0, cx.needs(0))?, pairs.totals(1, cx.needs(1))?], indices.len());
         let arguments = (x.as_mut(), y.as_mut(), &indices, &cotangent, side, per_query, pairs.sizes[side], count);
-        pairs.launch((&SEARCH, "distances_backward"), Grid::cover(count), arguments)?;
+        pairs.launch(pairs.kernel(&SEARCH, "distances_backward")?, Grid::cover(count), arguments)?;
         pairs.gradients([x, y], &flaws)
     }
 }

@@ -11,9 +11,9 @@ __device__ inline void fill_slot(T* distances, i64* indices, i64 slot, Space spa
 }
 
 // `blocks` blocks for each pair, of which each takes OWN · WARP queries.
-extern "C" __global__ void __launch_bounds__(SCAN_WARPS * WARP)
-nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances, i64* indices, const i64* flaws, int side,
-        u32 blocks) {
+extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
+    nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances, i64* indices, const i64* flaws,
+            int side, u32 blocks) {
     __shared__ T warp_keys[SCAN_WARPS][OWN * WARP];
     __shared__ int warp_indices[SCAN_WARPS][OWN * WARP];
     i64 pair = blockIdx.x / blocks;
@@ -29,13 +29,15 @@ nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances, i
             own[k] = queries.point(min(first + k * WARP + lane, queries.length - 1));
             best[k] = {infinity(), 0};
         }
-        scan_targets(targets, [](int) { return T(0); }, [&](Point<T> target, int index) {
+        scan_targets(
+            targets, [](int) { return T(0); },
+            [&](Point<T> target, int index) {
 #pragma unroll
-            for (int k = 0; k < OWN; ++k) {
-                T sum = space.sum(own[k], target);
-                if (sum < best[k].key) best[k] = {sum, index};
-            }
-        });
+                for (int k = 0; k < OWN; ++k) {
+                    T sum = space.sum(own[k], target);
+                    if (sum < best[k].key) best[k] = {sum, index};
+                }
+            });
 #pragma unroll
         for (int k = 0; k < OWN; ++k) {
             warp_keys[threadIdx.x / WARP][k * WARP + lane] = best[k].key;
@@ -72,8 +74,8 @@ __device__ inline Ranked<T> next_nearest(Space space, Point<T> own, Cloud target
 }
 
 // One warp for each row of x. It keeps a sorted list across its lanes, and fills a larger k in several passes.
-extern "C" __global__ void k_nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances, i64* indices,
-                                     const i64* flaws, i64 k, i64 rows) {
+extern "C" __global__ void k_nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances,
+                                     i64* indices, const i64* flaws, i64 k, i64 rows) {
     i64 row = thread_index() / WARP, pair = row / space.x_size;
     if (row >= rows) return;
     int query = row % space.x_size, lane = threadIdx.x % WARP;
@@ -103,11 +105,13 @@ extern "C" __global__ void within_ball(const T* x, const T* y, const i64* length
             T sum = first + lane < targets.length ? space.sum(own, targets.point(first + lane)) : infinity();
             u32 inside = __ballot_sync(ALL_LANES, sum < radius * radius);
             i64 slot = filled + __popc(inside & ((1u << lane) - 1));
-            if (inside >> lane & 1 && slot < k) fill_slot(distances, indices, row * k + slot, space, {sum, first + lane}, false);
+            if (inside >> lane & 1 && slot < k)
+                fill_slot(distances, indices, row * k + slot, space, {sum, first + lane}, false);
             filled += __popc(inside);
         }
     }
-    for (i64 slot = filled + lane; slot < k; slot += WARP) fill_slot(distances, indices, row * k + slot, space, {0, NO_POINT}, false);
+    for (i64 slot = filled + lane; slot < k; slot += WARP)
+        fill_slot(distances, indices, row * k + slot, space, {0, NO_POINT}, false);
 }
 
 // One thread for each slot.

@@ -7,7 +7,7 @@ __device__ inline Ranked<T> first_in_warp(Ranked<T> own) {
 // One block for each cloud. `plans` has a row for each: its start and its count, which is at most its length. `gaps`
 // holds each point's squared distance to the nearest chosen one, or −1 once it is chosen itself.
 extern "C" __global__ void __launch_bounds__(512, 1)
-farthest(const T* x, const T* y, const i64* lengths, Space space, i64* indices, T* gaps, const i64* plans, i64 k) {
+    farthest(const T* x, const T* y, const i64* lengths, Space space, i64* indices, T* gaps, const i64* plans, i64 k) {
     // Steps use the two rows in turn, so one barrier is enough for each.
     __shared__ T warp_keys[2][WARP];
     __shared__ int warp_indices[2][WARP];

@@ -109,7 +109,7 @@ impl FarthestPoints {
         let mut gaps = pairs.dirty([pairs.count, clouds.size], points.dtype())?;
         let plans = Tensor::from_fn([2 * plans.len()], |place| plans.as_flattened()[place] as i64)?;
         let arguments = (&mut indices, &mut gaps, &plans.to_device(points.device())?, self.k);
-        pairs.launch((&FARTHEST, "farthest"), pairs.block_for_each(1), arguments)?;
+        pairs.launch(pairs.kernel(&FARTHEST, "farthest")?, pairs.block_for_each(1), arguments)?;
         Ok(indices)
     }
 }

@@ -10,7 +10,7 @@ use crate::device::{DevicePairs, POINTS, SPACES, download};
 use crate::{Batch, Distance};
 
 cuda::program! {
-    static SURVEY: cuda::FLOATS = [POINTS, include_str!("survey.cu")], variants = SPACES;
+    static SURVEY: cuda::FLOATS = [SPACES[0], POINTS, include_str!("survey.cu")];
 }
 
 /// The numbers in the kernel's `Survey`.
@@ -54,7 +54,7 @@ pub(super) fn solve_pairs<'t, R>(
     let mut weights = pairs.dirty([pairs.count, 2, clouds[0].size.max(clouds[1].size)], DType::F64)?;
     let mut findings = pairs.dirty([pairs.count, SURVEY_WIDTH], DType::F64)?;
     let arguments = (&mut findings, &mut weights, masses[0].given.as_ref(), masses[1].given.as_ref(), &flaws);
-    pairs.launch((&SURVEY, "survey"), pairs.block_for_each(1), arguments)?;
+    pairs.launch(SURVEY.kernel("survey", &clouds[0].values)?, pairs.block_for_each(1), arguments)?;
 
     let read = |(pair, findings): (usize, &[f64; SURVEY_WIDTH])| {
         let [diameter, of_x, of_y, x_heaviest, y_heaviest, x_bad, y_bad, is_spoiled, is_symmetric] = *findings;

@@ -47,8 +47,8 @@ __device__ inline Extent extent(Cloud cloud, int axis) {
 
 // One block for each pair. `weights` has the shape [B, 2, the larger size].
 extern "C" __global__ void __launch_bounds__(512, 1)
-survey(const T* x, const T* y, const i64* lengths, Space space, Survey* surveys, f64* weights, const f64* x_given,
-       const f64* y_given, const i64* flaws) {
+    survey(const T* x, const T* y, const i64* lengths, Space space, Survey* surveys, f64* weights, const f64* x_given,
+           const f64* y_given, const i64* flaws) {
     i64 pair = blockIdx.x;
     int padded = space.largest_size();
     Cloud a(x, y, lengths, space, pair, 0), b(x, y, lengths, space, pair, 1);

@@ -6,14 +6,17 @@
 constexpr int MOST_WARPS = 16;
 
 // The units of a cloud's points, from weights that sum to 1.
-template <class Store> __device__ inline void cut_into_units(const f64* weights, int length, u64 count, u64 total, Store store) {
+template <class Store>
+__device__ inline void cut_into_units(const f64* weights, int length, u64 count, u64 total, Store store) {
     f64 least = infinity<f64>(), most = 0;
     for (int index = threadIdx.x; index < length; index += blockDim.x) {
         if (weights[index] > 0) least = min(least, weights[index]), most = max(most, weights[index]);
     }
     least = block_min(least);
     most = block_max(most);
-    auto units = [&](int index) { return weights[index] > 0 && least == most ? total / count : u64(weights[index] * total); };
+    auto units = [&](int index) {
+        return weights[index] > 0 && least == most ? total / count : u64(weights[index] * total);
+    };
     u64 sum = 0;
     int heaviest = NO_POINT;
     for (int index = threadIdx.x; index < length; index += blockDim.x) {
@@ -23,7 +26,8 @@ template <class Store> __device__ inline void cut_into_units(const f64* weights,
     sum = block_sum(sum);
     heaviest = block_min(heaviest);
     // The heaviest point takes up what rounding has left over.
-    for (int index = threadIdx.x; index < length; index += blockDim.x) store(index, units(index) + (index == heaviest ? total - sum : 0));
+    for (int index = threadIdx.x; index < length; index += blockDim.x)
+        store(index, units(index) + (index == heaviest ? total - sum : 0));
 }
 
 __device__ inline u64 count_positive(const f64* weights, int length) {
@@ -34,8 +38,8 @@ __device__ inline u64 count_positive(const f64* weights, int length) {
 
 // Everything is 0 before.
 extern "C" __global__ void __launch_bounds__(512, 1)
-open_auction(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
-             Counters* all_counters, const f64* weights, int side, u64 most_units) {
+    open_auction(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
+                 Counters* all_counters, const f64* weights, int side, u64 most_units) {
     i64 pair = blockIdx.x;
     Cloud from(x, y, lengths, space, pair, side), to(x, y, lengths, space, pair, 1 - side);
     const f64* supplies = weights + (2 * pair + side) * space.largest_size();
@@ -66,7 +70,9 @@ struct Books {
 
     __device__ Lot& lot(u32 place) const { return lots[i64(place) * gridDim.x]; }
     __device__ f64 bid_of(u32 place) const { return sources[lot(place).source].level - lot(place).cost; }
-    __device__ void enqueue(u32 source) const { sources[atomicAdd(&counters->end_waiting, 1ULL) % source_count].queued = source; }
+    __device__ void enqueue(u32 source) const {
+        sources[atomicAdd(&counters->end_waiting, 1ULL) % source_count].queued = source;
+    }
 
     // Puts all of a source's excess at the sink of its offer.
     __device__ void bid(u32 index, Offer offer, f64 epsilon, f64 range) const {
@@ -122,22 +128,24 @@ struct Books {
 
 // Starts a phase or goes on with it, until all mass is placed, the lots run short or `rounds` are over. Each row of
 // `epsilons` holds ε and the range of costs.
-extern "C" __global__ void __launch_bounds__(MOST_WARPS * WARP, 1)
-run_phase(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
-          Counters* all_counters, Lot* lots, const f64* epsilons, int side, bool starts, u32 capacity, u32 rounds) {
+extern "C" __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
+    run_phase(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
+              Counters* all_counters, Lot* lots, const f64* epsilons, int side, bool starts, u32 capacity, u32 rounds) {
     __shared__ Counters counters;
     __shared__ u32 wanted[MOST_WARPS];
     i64 pair = blockIdx.x;
     f64 epsilon = epsilons[2 * pair], range = epsilons[2 * pair + 1];
     if (epsilon == 0) return;
     Market market(x, y, lengths, space, pair, side, prices);
-    Books books = {sources + market.from.first_row, sinks + market.to.first_row, lots + pair, &counters, u32(market.from.length)};
+    Books books = {sources + market.from.first_row, sinks + market.to.first_row, lots + pair, &counters,
+                   u32(market.from.length)};
     prices += market.to.first_row;
     if (threadIdx.x == 0) {
         counters.end_waiting = all_counters[pair].end_waiting;
         counters.used_lots = all_counters[pair].used_lots;
     }
-    for (u32 index = threadIdx.x; starts && index < books.source_count; index += blockDim.x) books.sources[index].level += epsilon;
+    for (u32 index = threadIdx.x; starts && index < books.source_count; index += blockDim.x)
+        books.sources[index].level += epsilon;
     __syncthreads();
     for (u32 index = threadIdx.x; starts && index < market.to.length; index += blockDim.x) {
         Sink& sink = books.sinks[index];

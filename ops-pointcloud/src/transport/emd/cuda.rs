@@ -95,7 +95,7 @@ impl Auction {
         };
         let Self { sources, sinks, prices, counters, .. } = &mut auction;
         let arguments = (sources, sinks, prices, counters, weights, side, UNITS);
-        pairs.launch((&AUCTION, "open_auction"), pairs.block_for_each(1), arguments)?;
+        pairs.launch(pairs.kernel(&AUCTION, "open_auction")?, pairs.block_for_each(1), arguments)?;
         Ok(auction)
     }
 
@@ -104,10 +104,10 @@ impl Auction {
         let Self { pairs, side, sources, prices, counters, lots, capacity, .. } = self;
         let rows = pairs.count * pairs.sizes[*side];
         let arguments = (&mut *sources, &*prices, epsilons, *side, rows);
-        pairs.launch((&AUCTION, "set_levels"), Grid::cover(rows * WARP), arguments)?;
+        pairs.launch(pairs.kernel(&AUCTION, "set_levels")?, Grid::cover(rows * WARP), arguments)?;
         let mut findings = pairs.dirty([pairs.count, 5], DType::F64)?;
         let arguments = (&mut findings, &*sources, &*prices, &*counters, &*lots, *side, *capacity);
-        pairs.launch((&AUCTION, "review"), pairs.block_for_each(1), arguments)?;
+        pairs.launch(pairs.kernel(&AUCTION, "review")?, pairs.block_for_each(1), arguments)?;
         let read =
             |&[cost, unplaced, gap, widest_gap, scale]: &[f64; 5]| Review { cost, unplaced, gap, widest_gap, scale };
         Ok(download(&findings)?.as_chunks().0.iter().map(read).collect())
@@ -122,7 +122,7 @@ impl Auction {
             let (sources, sinks, prices) = (&mut *sources, &mut *sinks, &mut *prices);
             let arguments =
                 (sources, sinks, prices, &mut *counters, &mut *lots, epsilons, *side, starts, *capacity, ROUNDS);
-            pairs.launch((&AUCTION, "run_phase"), Grid::new(pairs.count, warps * WARP), arguments)?;
+            pairs.launch(pairs.kernel(&AUCTION, "run_phase")?, Grid::new(pairs.count, warps * WARP), arguments)?;
             let mut is_over = true;
             for (pair, &[_, first, end, used]) in download::<i64>(counters)?.as_chunks().0.iter().enumerate() {
                 is_over &= first == end || !takes_part(pair);
@@ -144,12 +144,12 @@ impl Auction {
         let Self { pairs, side, counters, lots, capacity, .. } = self;
         let (table, grid) = (|dtype| pairs.dirty([pairs.count, capacity], dtype), Grid::cover(pairs.count * capacity));
         let mut keys = table(DType::I64)?;
-        pairs.launch((&AUCTION, "rank_lots"), grid, (&mut keys, &lots, side, pairs.count, capacity))?;
+        pairs.launch(pairs.kernel(&AUCTION, "rank_lots")?, grid, (&mut keys, &lots, side, pairs.count, capacity))?;
         let order = keys.sort(1, Order::Ascending)?.1;
         let mut tables = [table(DType::I64)?, table(DType::I64)?, table(DType::F64)?];
         let ([of_x, of_y, masses], x, y) = (&mut tables, x.as_mut(), y.as_mut());
         let arguments = (of_x, of_y, masses, x, y, &order, &counters, &lots, side, pairs.count, capacity);
-        pairs.launch((&AUCTION, "write_plan"), grid, arguments)?;
+        pairs.launch(pairs.kernel(&AUCTION, "write_plan")?, grid, arguments)?;
         Ok(tables)
     }
 }

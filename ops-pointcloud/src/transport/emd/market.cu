@@ -48,8 +48,11 @@ struct Market {
     Cloud from, to;
     const f64* prices;
 
-    __device__ Market(const T* x, const T* y, const i64* lengths, Space space, i64 pair, int side, const f64* all_prices)
-        : space(space), from(x, y, lengths, space, pair, side), to(x, y, lengths, space, pair, 1 - side),
+    __device__ Market(const T* x, const T* y, const i64* lengths, Space space, i64 pair, int side,
+                      const f64* all_prices)
+        : space(space),
+          from(x, y, lengths, space, pair, side),
+          to(x, y, lengths, space, pair, 1 - side),
           prices(all_prices + to.first_row) {}
 
     __device__ f64 cost(Point<f64> source, u32 sink) const {
@@ -84,7 +87,8 @@ struct Market {
         for (bool was_renewed = false;; was_renewed = true) {
             u32 a = source.shortlist[0][lane], b = source.shortlist[1][lane];
             f64 a_cost = cost(point, a), b_cost = cost(point, b), threshold = source.threshold;
-            f64 a_value = value(a_cost, a), b_value = value(b_cost, b), own = min(a_value, b_value), best = warp_min(own);
+            f64 a_value = value(a_cost, a), b_value = value(b_cost, b), own = min(a_value, b_value),
+                best = warp_min(own);
             if (was_renewed || best <= threshold + slack) {
                 u32 owner = __ffs(__ballot_sync(ALL_LANES, own == best)) - 1;
                 f64 second = warp_min(lane == owner ? max(a_value, b_value) : own);

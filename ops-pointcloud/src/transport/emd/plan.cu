@@ -2,8 +2,8 @@
 
 // One block for each pair, after `set_levels`. Its row of `findings` gets the fields of a `Review`, in their order.
 extern "C" __global__ void __launch_bounds__(512, 1)
-review(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const Source* sources, const f64* prices,
-       const Counters* counters, const Lot* lots, int side, u32 capacity) {
+    review(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const Source* sources,
+           const f64* prices, const Counters* counters, const Lot* lots, int side, u32 capacity) {
     i64 pair = blockIdx.x;
     Market market(x, y, lengths, space, pair, side, prices);
     sources += market.from.first_row;
@@ -25,8 +25,8 @@ review(const T* x, const T* y, const i64* lengths, Space space, f64* findings, c
 }
 
 // One thread for each place of `keys`, [B, capacity]. Sorting them puts a pair's lots in order, and unused ones last.
-extern "C" __global__ void rank_lots(const T* x, const T* y, const i64* lengths, Space space, i64* keys, const Lot* lots,
-                                     int side, i64 pairs, i64 capacity) {
+extern "C" __global__ void rank_lots(const T* x, const T* y, const i64* lengths, Space space, i64* keys,
+                                     const Lot* lots, int side, i64 pairs, i64 capacity) {
     i64 place = thread_index();
     if (place >= pairs * capacity) return;
     const Lot& lot = lots[place % capacity * pairs + place / capacity];
@@ -46,5 +46,6 @@ extern "C" __global__ void write_plan(const T* x, const T* y, const i64* lengths
     x_indices[place] = of_x;
     y_indices[place] = of_y;
     if (lot.mass == 0) return;
-    add_slopes(space, Cloud(x, y, lengths, space, pair, 0), of_x, x_totals, Cloud(x, y, lengths, space, pair, 1), of_y, y_totals, mass);
+    add_slopes(space, Cloud(x, y, lengths, space, pair, 0), of_x, x_totals, Cloud(x, y, lengths, space, pair, 1), of_y,
+               y_totals, mass);
 }

@@ -61,11 +61,11 @@ pub(super) fn solve(options: &Sinkhorn, problems: &mut Problems) -> Result<Vec<O
     let Problems { pairs, weights, surveys, slopes: [x, y] } = problems;
     if x.is_some() || y.is_some() {
         let arguments = (x.as_mut(), y.as_mut(), &updates, &previous, &*weights, &log_weights, &epsilons, blocks);
-        pairs.launch((&SINKHORN, "add_gradients"), grid, arguments)?;
+        pairs.launch(pairs.kernel(&SINKHORN, "add_gradients")?, grid, arguments)?;
     }
     let mut findings = pairs.dirty([pairs.count, ROLES, 3], DType::F64)?;
     let arguments = (&mut findings, &updates, &previous, &*weights, &epsilons, &progress);
-    pairs.launch((&SINKHORN, "conclude"), pairs.block_for_each(ROLES), arguments)?;
+    pairs.launch(pairs.kernel(&SINKHORN, "conclude")?, pairs.block_for_each(ROLES), arguments)?;
 
     let report = |roles: &[[f64; 3]; ROLES]| {
         let most = |column: usize| roles.iter().map(|role| role[column]).fold(0.0, f64::max);
@@ -108,7 +108,8 @@ impl<'a> State<'a> {
     fn update(&mut self, epsilons: &Tensor, roles: u32, kept: f64) -> Result<()> {
         std::mem::swap(&mut self.potentials, &mut self.previous);
         let arguments = (&mut self.potentials, &self.previous, &self.log_weights, epsilons, roles, kept, self.blocks);
-        self.problems.pairs.launch((&SINKHORN, "softmin"), self.grid, arguments)
+        let pairs = &self.problems.pairs;
+        pairs.launch(pairs.kernel(&SINKHORN, "softmin")?, self.grid, arguments)
     }
 
     /// Iterates on the terms whose ε is not 0.
@@ -120,7 +121,7 @@ impl<'a> State<'a> {
             let (potentials, progress, previous) = (&mut self.potentials, &mut self.progress, &self.previous);
             let arguments =
                 (potentials, &mut epsilons, progress, previous, weights, options.tolerance, most, PATIENCE, rounding);
-            pairs.launch((&SINKHORN, "advance"), pairs.block_for_each(ROLES), arguments)?;
+            pairs.launch(pairs.kernel(&SINKHORN, "advance")?, pairs.block_for_each(ROLES), arguments)?;
             if iteration % STRETCH == 0 && download::<f64>(&epsilons)?.iter().all(|&epsilon| epsilon == 0.0) {
                 break;
             }

@@ -8,13 +8,17 @@ constexpr int ROLES = 4;
 
 __device__ inline int side_of(int role) { return role % 2; }
 __device__ inline int partner_of(int role) { return role < 2 ? 1 - role : role; }
-__device__ inline i64 potential_at(Space space, i64 pair, int role) { return (ROLES * pair + role) * space.largest_size(); }
-__device__ inline i64 weights_at(Space space, i64 pair, int role) { return (2 * pair + side_of(role)) * space.largest_size(); }
+__device__ inline i64 potential_at(Space space, i64 pair, int role) {
+    return (ROLES * pair + role) * space.largest_size();
+}
+__device__ inline i64 weights_at(Space space, i64 pair, int role) {
+    return (2 * pair + side_of(role)) * space.largest_size();
+}
 
 // Shows each target with the exponent of its term, and its squared distance from `own`.
-template <class Visit>
-__device__ inline void scan_terms(Space space, Point<T> own, Cloud targets, const f64* log_weights, const f64* potential,
-                                  f64 epsilon, Visit visit) {
+template <class Visit> __device__ inline void scan_terms(Space space, Point<T> own, Cloud targets,
+                                                         const f64* log_weights, const f64* potential, f64 epsilon,
+                                                         Visit visit) {
     f64 inverse = 1 / epsilon;
     T rate = (space.distance == SQUARED ? 0.5 : 1.0) * LOG2_E * inverse;
     auto offset = [&](int index) { return T((log_weights[index] + potential[index] * inverse) * LOG2_E); };
@@ -39,9 +43,9 @@ struct Total {
 
 // `blocks` blocks along x for each pair, of which each takes WARP queries, and one along y for each role. Those among
 // the bits of `roles` get `kept` of their old potential and the rest from the update. The others are copied.
-extern "C" __global__ void __launch_bounds__(SCAN_WARPS * WARP)
-softmin(const T* x, const T* y, const i64* lengths, Space space, f64* answers, const f64* potentials,
-        const f64* log_weights, const f64* epsilons, u32 roles, f64 kept, u32 blocks) {
+extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
+    softmin(const T* x, const T* y, const i64* lengths, Space space, f64* answers, const f64* potentials,
+            const f64* log_weights, const f64* epsilons, u32 roles, f64 kept, u32 blocks) {
     __shared__ T peaks[SCAN_WARPS][WARP], sums[SCAN_WARPS][WARP];
     i64 pair = blockIdx.x / blocks;
     int role = blockIdx.y, partner = partner_of(role), first = blockIdx.x % blocks * WARP;
@@ -71,9 +75,10 @@ softmin(const T* x, const T* y, const i64* lengths, Space space, f64* answers, c
 
 // Adds the gradient of Σ aᵢ·fᵢ for the queries, with the sign that the role has in the divergence. The grid is that of
 // `softmin`, and `updates` is what it gave. One pass over the targets serves three axes.
-extern "C" __global__ void __launch_bounds__(SCAN_WARPS * WARP)
-add_gradients(const T* x, const T* y, const i64* lengths, Space space, f64* x_totals, f64* y_totals, const f64* updates,
-              const f64* potentials, const f64* weights, const f64* log_weights, const f64* epsilons, u32 blocks) {
+extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP, 2)
+    add_gradients(const T* x, const T* y, const i64* lengths, Space space, f64* x_totals, f64* y_totals,
+                  const f64* updates, const f64* potentials, const f64* weights, const f64* log_weights,
+                  const f64* epsilons, u32 blocks) {
     constexpr int AXES = 3;
     __shared__ T shares[SCAN_WARPS][AXES + 1][WARP];
     i64 pair = blockIdx.x / blocks;
@@ -91,15 +96,17 @@ add_gradients(const T* x, const T* y, const i64* lengths, Space space, f64* x_to
     for (int first_axis = 0; first_axis < space.dimension(); first_axis += AXES) {
         T slopes[AXES] = {}, sum = 0;
         scan_terms(space, own, targets, log_weights + weights_at(space, pair, partner),
-                   potentials + potential_at(space, pair, partner), epsilon, [&](Point<T> target, T exponent, T square) {
-            T term = exp2(exponent + shift);
-            sum += term;
-            if (space.distance == EUCLIDEAN) term = square > 0 ? term * rsqrt(square) : 0;
+                   potentials + potential_at(space, pair, partner), epsilon,
+                   [&](Point<T> target, T exponent, T square) {
+                       T term = exp2(exponent + shift);
+                       sum += term;
+                       if (space.distance == EUCLIDEAN) term = square > 0 ? term * rsqrt(square) : 0;
 #pragma unroll
-            for (int k = 0; k < AXES; ++k) {
-                if (first_axis + k < space.dimension()) slopes[k] += term * (own.at[first_axis + k] - target.at[first_axis + k]);
-            }
-        });
+                       for (int k = 0; k < AXES; ++k) {
+                           if (first_axis + k < space.dimension())
+                               slopes[k] += term * (own.at[first_axis + k] - target.at[first_axis + k]);
+                       }
+                   });
 #pragma unroll
         for (int k = 0; k < AXES; ++k) shares[warp][k][lane] = slopes[k];
         shares[warp][AXES][lane] = sum;
@@ -111,13 +118,15 @@ add_gradients(const T* x, const T* y, const i64* lengths, Space space, f64* x_to
                 slope += shares[other][warp][lane];
                 total += shares[other][AXES][lane];
             }
-            atomicAdd(totals + (queries.first_row + query) * space.dimension() + first_axis + warp, factor * slope / total);
+            atomicAdd(totals + (queries.first_row + query) * space.dimension() + first_axis + warp,
+                      factor * slope / total);
         }
     }
 }
 
 // The L1 distance between a cloud's weights and the plan's marginal, which the update would set right.
-__device__ inline f64 marginal_error(const f64* weights, const f64* potential, const f64* update, int length, f64 epsilon) {
+__device__ inline f64 marginal_error(const f64* weights, const f64* potential, const f64* update, int length,
+                                     f64 epsilon) {
     f64 error = 0;
     for (int index = threadIdx.x; index < length; index += blockDim.x) {
         if (weights[index] > 0) error += weights[index] * fabs(expm1((potential[index] - update[index]) / epsilon));
@@ -130,11 +139,12 @@ struct Progress {
     f64 iterations, least_error, last_gain;
 };
 
-// One block for each pair along x and each role along y. Only the roles f, f_xx and g_yy are judged, and g rests with f.
-// `potentials` holds their updates at first and their next values in the end.
+// One block for each pair along x and each role along y. Only the roles f, f_xx and g_yy are judged, and g rests with
+// f. `potentials` holds their updates at first and their next values in the end.
 extern "C" __global__ void __launch_bounds__(512, 1)
-advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials, f64* epsilons, Progress* all_progress,
-        const f64* previous, const f64* weights, f64 tolerance, f64 most_iterations, f64 patience, f64 rounding) {
+    advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials, f64* epsilons,
+            Progress* all_progress, const f64* previous, const f64* weights, f64 tolerance, f64 most_iterations,
+            f64 patience, f64 rounding) {
     i64 pair = blockIdx.x;
     int role = blockIdx.y, partner = partner_of(role);
     if (role == 1) return;
@@ -143,12 +153,14 @@ advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials
     Progress progress = all_progress[ROLES * pair + role];
     int length = Cloud(x, y, lengths, space, pair, side_of(role)).length;
     int partner_length = Cloud(x, y, lengths, space, pair, side_of(partner)).length;
-    const f64 *old = previous + potential_at(space, pair, role), *answered = previous + potential_at(space, pair, partner);
+    const f64 *old = previous + potential_at(space, pair, role),
+              *answered = previous + potential_at(space, pair, partner);
     f64* next = potentials + potential_at(space, pair, role);
 
     f64 error = marginal_error(weights + weights_at(space, pair, role), old, next, length, epsilon), largest = 0;
     for (int index = threadIdx.x; index < length; index += blockDim.x) largest = max(largest, fabs(old[index]));
-    for (int index = threadIdx.x; index < partner_length; index += blockDim.x) largest = max(largest, fabs(answered[index]));
+    for (int index = threadIdx.x; index < partner_length; index += blockDim.x)
+        largest = max(largest, fabs(answered[index]));
     largest = block_max(largest);
     if (++progress.iterations == 1 || error < progress.least_error) {
         progress.least_error = error;
@@ -167,8 +179,8 @@ advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials
 
 // The grid is that of `advance`. Each role gives its term Σ aᵢ·fᵢ, its marginal error and its iterations.
 extern "C" __global__ void __launch_bounds__(512, 1)
-conclude(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const f64* updates,
-         const f64* potentials, const f64* weights, const f64* epsilons, const Progress* all_progress) {
+    conclude(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const f64* updates,
+             const f64* potentials, const f64* weights, const f64* epsilons, const Progress* all_progress) {
     i64 pair = blockIdx.x, slot = ROLES * pair + blockIdx.y, start = potential_at(space, pair, blockIdx.y);
     int length = epsilons[slot] == 0 ? 0 : Cloud(x, y, lengths, space, pair, side_of(blockIdx.y)).length;
     weights += weights_at(space, pair, blockIdx.y);

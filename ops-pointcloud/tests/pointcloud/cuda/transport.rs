@@ -100,3 +100,31 @@ fn bad_input_is_refused() -> Result<()> {
     assert_refused(weighted(zeros), "cpu and cuda:0");
     Ok(())
 }
+
+/// Both sides split their mass, so the lots outnumber the points and the auction has to stop for more room.
+#[test]
+fn a_plan_may_have_more_entries_than_there_are_points() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let tape = Tape::inference();
+    let [x, y] = [1, 2].map(|seed| tape.input(batch(Kind::Uniform, [2, 90, 2], seed).to_device(device).unwrap()));
+    let given = (weights([2, 180])? + 0.1)?;
+    let [of_x, of_y] = [given.narrow(1, ..90)?, given.narrow(1, 90..)?];
+    let emd = Emd::within(0.1).weights(of_x.to_device(device)?, of_y.to_device(device)?);
+    let plans = emd.solve(x, y)?.plans;
+    assert!(plans.iter().any(|plan| plan.masses.len() > 180), "{:?}", plans[0].masses.len());
+    for (pair, plan) in plans.iter().enumerate() {
+        for (indices, weights) in [(&plan.x_indices, of_x.select(0, pair)?), (&plan.y_indices, of_y.select(0, pair)?)] {
+            let marginal = Tensor::zeros_on([90], DType::F64, device)?.index_add(0, indices, &plan.masses)?;
+            assert_close(&marginal.to_device(Device::CPU)?, &(&weights / weights.sum())?.to_vec()?);
+        }
+    }
+    Ok(())
+}
+
+/// The exponents are near 10¹¹, where an f32 cannot tell neighbours apart.
+#[test]
+fn sinkhorn_stays_finite_between_distant_clouds() {
+    let Some(device) = cuda_stand_in::device() else { return };
+    let clouds = [Kind::Far, Kind::Uniform].map(|kind| batch(kind, [1, 40, 3], 1).to_dtype(DType::F32).unwrap());
+    assert_like_cpu(device, &clouds, 1e-3, |[x, y]| Ok((vec![Sinkhorn::annealed().solve(x, y)?.value], vec![])));
+}

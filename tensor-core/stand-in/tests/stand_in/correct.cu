@@ -8,8 +8,8 @@ struct Sizes {
 extern __shared__ __align__(16) unsigned char bytes[];
 
 // Each query's nearest number, through tiles. Its index is counted, and the distances are summed.
-template <class T>
-__global__ void __launch_bounds__(2 * LANES) nearest(Sizes sizes, const T* queries, const T* points, unsigned* counts, T* total) {
+template <class T> __global__ void __launch_bounds__(2 * LANES)
+    nearest(Sizes sizes, const T* queries, const T* points, unsigned* counts, T* total) {
     T* tile = reinterpret_cast<T*>(bytes);
     unsigned query = blockIdx.x * blockDim.x + threadIdx.x, index = 0;
     T own = query < sizes.queries ? __ldg(queries + query) : 0, least = 1e30;
@@ -59,4 +59,6 @@ struct Table {
 };
 
 // An argument of this size is copied with a call of `memcpy`.
-extern "C" __global__ void look_up(int* results, Table table) { results[threadIdx.x] = table.entries[1000 * threadIdx.x]; }
+extern "C" __global__ void look_up(int* results, Table table) {
+    results[threadIdx.x] = table.entries[1000 * threadIdx.x];
+}
