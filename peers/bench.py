@@ -156,17 +156,34 @@ def reversible(shape: tuple[int, ...], depth: int) -> Peers:
     yield "revtorch", training(revtorch.ReversibleSequence(blocks), torch.randn(shape, requires_grad=True))
 
 
-def convolution(shape: tuple[int, ...]) -> Peers:
-    flat = len(shape) == 4
-    layouts = {"torch": torch.contiguous_format, "torch channels-last": torch.channels_last if flat else torch.channels_last_3d}
+def layer(shape: tuple[int, ...], module: nn.Module, layouts: tuple[str, ...]) -> Peers:
+    """The forward pass and all gradients, with the channels "first" or "last" in memory."""
 
-    def step(conv: nn.Module, x: torch.Tensor, cotangent: torch.Tensor) -> None:
-        torch.autograd.grad(conv(x), [x, *conv.parameters()], cotangent)
+    def step(x: torch.Tensor, cotangent: torch.Tensor) -> None:
+        torch.autograd.grad(module(x), [x, *module.parameters()], cotangent)
 
-    for peer, layout in layouts.items():
-        conv = (nn.Conv2d if flat else nn.Conv3d)(shape[1], shape[1], 3, padding=1).to(memory_format=layout)
-        x = torch.randn(shape).to(memory_format=layout).requires_grad_()
-        yield peer, partial(step, conv, x, torch.randn_like(x))
+    for layout in layouts:
+        x = torch.randn(shape)
+        if layout == "last":
+            x = x.movedim(1, -1).contiguous().movedim(-1, 1)
+            for weight in module.parameters():
+                weight.data = weight.data.movedim(1, -1).contiguous().movedim(-1, 1) if weight.ndim > 1 else weight.data
+        yield f"torch channels-{layout}", partial(step, x.requires_grad_(), torch.randn_like(module(x)))
+
+
+def resnet() -> Peers:
+    import timm
+
+    images, classes = torch.randn(8, 3, 224, 224), torch.randint(1000, (8,))
+
+    def step(model: nn.Module, sgd: torch.optim.SGD) -> None:
+        sgd.zero_grad()
+        F.cross_entropy(model(images), classes).backward()
+        sgd.step()
+
+    for peer, layout in {"first": torch.contiguous_format, "last": torch.channels_last}.items():
+        model = timm.create_model("resnet18").to(memory_format=layout)
+        yield f"torch channels-{peer}", partial(step, model, torch.optim.SGD(model.parameters(), 1e-3, 0.9, fused=True))
 
 
 def mlp() -> Peers:
@@ -208,12 +225,41 @@ WORKLOADS: dict[str, Callable[[], Peers]] = {
     "dct-mni": partial(dct, (197, 233, 189)),
     "reversible-2d": partial(reversible, (8, 32, 64, 64), 16),
     "reversible-3d": partial(reversible, (1, 60, 32, 32, 32), 4),
-    "conv2d": partial(convolution, (16, 64, 56, 56)),
-    "conv3d": partial(convolution, (1, 32, 48, 48, 48)),
     "mlp": mlp,
     "matmul": matmul,
     "small-ops": small_ops,
+    "resnet18": resnet,
 }
+
+LAYERS: dict[str, tuple[tuple[int, ...], nn.Module]] = {
+    "conv2d": ((16, 64, 56, 56), nn.Conv2d(64, 64, 3, padding=1)),
+    "conv3d": ((1, 32, 48, 48, 48), nn.Conv3d(32, 32, 3, padding=1)),
+    "conv2d-16": ((8, 16, 64, 64), nn.Conv2d(16, 16, 3, padding=1)),
+    "conv3d-30": ((1, 30, 32, 32, 32), nn.Conv3d(30, 30, 3, padding=1)),
+    "conv3d-120": ((1, 120, 16, 16, 16), nn.Conv3d(120, 120, 3, padding=1)),
+    "conv2d-256": ((16, 256, 14, 14), nn.Conv2d(256, 256, 3, padding=1)),
+    "conv2d-512": ((16, 512, 7, 7), nn.Conv2d(512, 512, 3, padding=1)),
+    "conv2d-odd": ((5, 37, 45, 51), nn.Conv2d(37, 43, 3, padding=1)),
+    "conv2d-one": ((64, 1, 28, 28), nn.Conv2d(1, 32, 3, padding=1)),
+    "conv2d-three": ((8, 3, 224, 224), nn.Conv2d(3, 64, 7, stride=2, padding=3)),
+    "conv2d-stride": ((16, 64, 56, 56), nn.Conv2d(64, 128, 3, stride=2, padding=1)),
+    "conv2d-pointwise": ((16, 64, 56, 56), nn.Conv2d(64, 128, 1)),
+    "conv2d-depthwise": ((16, 96, 56, 56), nn.Conv2d(96, 96, 3, padding=1, groups=96)),
+    "conv2d-narrow": ((16, 3, 128, 128), nn.Conv2d(3, 3, 3, padding=1)),
+    "conv2d-to-one": ((16, 32, 64, 64), nn.Conv2d(32, 1, 3, padding=1)),
+    "conv2d-grouped": ((16, 128, 28, 28), nn.Conv2d(128, 128, 3, padding=1, groups=32)),
+    "conv2d-dilated": ((8, 64, 56, 56), nn.Conv2d(64, 64, 3, padding=4, dilation=4)),
+    "conv3d-stem": ((1, 4, 48, 48, 48), nn.Conv3d(4, 60, 3, padding=1)),
+    "conv2d-single": ((1, 64, 56, 56), nn.Conv2d(64, 64, 3, padding=1)),
+    "conv2d-transposed": ((16, 64, 28, 28), nn.ConvTranspose2d(64, 32, 4, stride=2, padding=1)),
+    "conv1d": ((16, 64, 2048), nn.Conv1d(64, 64, 5, padding=2)),
+    "max-pool2d": ((16, 64, 112, 112), nn.MaxPool2d(3, 2, 1)),
+    "max-pool3d": ((1, 60, 64, 64, 64), nn.MaxPool3d(2)),
+    "avg-pool2d": ((16, 64, 112, 112), nn.AvgPool2d(2)),
+    "upsample3d": ((1, 60, 32, 32, 32), nn.Upsample(scale_factor=2, mode="trilinear")),
+}
+WORKLOADS |= {name: partial(layer, *case, ("first", "last")) for name, case in LAYERS.items()}
+WORKLOADS |= {f"{name}-first": partial(layer, *case, ("first",)) for name, case in LAYERS.items()}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
