@@ -138,7 +138,7 @@ fn differentiate<'t, A: Arguments<'t>>(
     let has_history = arguments.iter().any(Var::wants_gradient);
 
     let fresh_copy = |argument: Var<'t>| {
-        argument.ensure_on(tape)?;
+        tape.ensure_is(argument.tape)?;
         ensure!(argument.dtype().is_float(), DType, "only floats have derivatives, got {}", argument.dtype());
         let shape = argument.shape().clone();
         if argument.wants_gradient() { argument.reshape(shape) } else { Ok(tape.watch(argument.value)) }
@@ -148,7 +148,7 @@ fn differentiate<'t, A: Arguments<'t>>(
         let y = function(A::from_vars(copies.clone()))?;
         Ok((copies, y))
     })?;
-    y.ensure_on(tape)?;
+    tape.ensure_is(y.tape)?;
     tape.ensure_not_ended()?;
 
     let links: Vec<_> = copies.iter().filter_map(Var::link).collect();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensor_core::{Axis, Context, DType, Device, Element, Result, Shape, Tensor, ensure};
+use tensor_core::{Axis, Context, DType, Device, Element, Result, Shape, Tensor};
 
 use crate::tape::{Edge, Link};
 use crate::{Leaf, Tape};
@@ -99,17 +99,7 @@ impl<'t> Var<'t> {
 
     #[inline]
     pub(crate) fn link(&self) -> Option<Link> {
-        self.edge.as_ref().map(|edge| edge.link)
-    }
-
-    #[inline]
-    pub(crate) fn ensure_on(&self, tape: &Tape) -> Result<()> {
-        ensure!(
-            std::ptr::eq(self.tape, tape),
-            Tape,
-            "the `Var`s belong to different tapes; carry a value over with `tape.input(var.detach()?)`"
-        );
-        Ok(())
+        self.edge.as_ref().map(Edge::link)
     }
 }
 

@@ -61,6 +61,14 @@ impl Error {
         self.0.kind
     }
 
+    /// For [`bail!`](crate::bail). With the formatting out of line, a check costs its caller little more than a branch.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(kind: ErrorKind, message: fmt::Arguments) -> Self {
+        Self::new(kind, message.to_string())
+    }
+
     /// The error that was given to [`Error::new`], if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
         self.0.cause.downcast_ref()
@@ -68,6 +76,7 @@ impl Error {
 
     /// Puts `place` (an op, a layer, a file) in front of the message, unless it is there already.
     #[cold]
+    #[inline(never)]
     #[must_use]
     pub fn context(mut self, place: impl fmt::Display) -> Self {
         let prefix = format!("{place}: ");
@@ -126,7 +135,7 @@ impl From<std::io::Error> for Error {
 #[macro_export]
 macro_rules! bail {
     ($kind:ident, $($message:tt)+) => {
-        return ::std::result::Result::Err($crate::Error::new($crate::ErrorKind::$kind, ::std::format!($($message)+)))
+        return ::std::result::Result::Err($crate::Error::formatted($crate::ErrorKind::$kind, ::std::format_args!($($message)+)))
     };
 }
 

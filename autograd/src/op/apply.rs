@@ -1,41 +1,65 @@
 //! Running an op forward and recording it.
 
 use std::collections::HashSet;
+use std::mem;
 
-use smallvec::SmallVec;
 use tensor_core::{Context, RandomStream, Result, Tensor, bail, ensure};
 
 use super::record::Typed;
-use super::{Arity, Each, Op, Record};
-use crate::tape::{Edge, Inputs, Link, Read, Role, Signature};
+use super::{Arity, Each, Op, Record, Saved};
+use crate::tape::{Edge, Link, Read, Role};
 use crate::{Tape, Var};
 
 /// What an op may ask during its forward pass.
 pub struct Forward<'t> {
     pub(crate) tape: &'t Tape,
-    /// The history of each input, if the op is being recorded.
-    edges: SmallVec<[Option<Edge>; 2]>,
+    /// The history of each input.
+    edges: &'t [Option<Edge>],
+    /// Whether the tape records and an input has a history.
+    needs_any: bool,
     /// The params that [`Forward::capture`] read and that want gradients. They become further inputs of the node.
     pub(crate) captured: Vec<Read>,
-    had_nan: bool,
 }
 
+/// Enters a `tracing` span for a pass of an op. Even a disabled span costs a small op too much, so none is made then.
+macro_rules! enter_span {
+    ($pass:literal, $op:expr) => {
+        (tracing::level_filters::LevelFilter::current() >= tracing::Level::TRACE)
+            .then(|| tracing::trace_span!($pass, op = $op).entered())
+    };
+}
+pub(crate) use enter_span;
+
 /// Runs `op` on `inputs`, and records it if a gradient may be wanted.
-pub fn apply<'t, O: Op>(op: O, inputs: Each<O::In, Var<'t>>) -> Result<Each<O::Out, Var<'t>>> {
-    let _span = tracing::trace_span!("forward", op = O::NAME).entered();
-    let mut cx = Forward::begin(O::In::as_slice(&inputs)).context(O::NAME)?;
-    let inputs = O::In::map(inputs, |input| cx.admit(input));
+#[inline]
+pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<O::Out, Var<'t>>> {
+    let _span = enter_span!("forward", O::NAME);
+    let tape = common_tape(O::In::as_slice(&inputs)).context(O::NAME)?;
+    let edges = O::In::map_mut(&mut inputs, |input| input.edge.take());
+    let inputs = O::In::map(inputs, |Var { value, edge, .. }| {
+        // It is `None` now. With nothing to drop, this loop compiles to a few moves.
+        mem::forget(edge);
+        value
+    });
+    let had_nan = tape.detects_nan.get() && first_with_nan(O::In::as_slice(&inputs)).context(O::NAME)?.is_some();
+    let mut cx = Forward::new(tape, O::In::as_slice(&edges));
     let (outputs, saved) = op.forward(inputs, &mut cx).context(O::NAME)?;
 
-    let (tape, values) = (cx.tape, O::Out::as_slice(&outputs));
+    let values = O::Out::as_slice(&outputs);
     if tape.detects_nan.get() {
-        cx.ensure_no_nan(values).context(O::NAME)?;
+        ensure_no_nan(values, had_nan).context(O::NAME)?;
     }
-    let node = cx.will_record(values).then(|| cx.record(O::NAME, Box::new(Typed::<O>(saved)), values));
+    if !cx.will_record(values) {
+        return Ok(O::Out::map(outputs, |value| tape.input(value)));
+    }
+    let mut bytes = 0usize;
+    saved.visit(&mut |tensor| bytes = bytes.saturating_add(tensor.storage_bytes()));
+    let node = cx.record(O::NAME, Box::new(Typed::<O>(saved)), values);
+    tape.alarm.note(tape, bytes);
     let mut indices = 0..;
     Ok(O::Out::map(outputs, |value: Tensor| {
-        let link = node.zip(indices.next()).filter(|_| value.dtype().is_float());
-        Var::new(tape, value, link.map(|(node, output)| Edge::new(&tape.graph, Link { node, output }, None)))
+        let output = indices.next().filter(|_| value.dtype().is_float());
+        Var::new(tape, value, output.map(|output| Edge::new(&tape.graph, Link { node, output }, None)))
     }))
 }
 
@@ -43,13 +67,13 @@ impl<'t> Forward<'t> {
     /// Whether the gradient of this input may be wanted. Under inference, none is.
     #[inline]
     pub fn needs(&self, input: usize) -> bool {
-        matches!(self.edges.get(input), Some(Some(_)))
+        self.needs_any && matches!(self.edges.get(input), Some(Some(_)))
     }
 
     /// Whether the gradient of any input may be wanted.
     #[inline]
     pub fn needs_any(&self) -> bool {
-        self.edges.iter().any(Option::is_some)
+        self.needs_any
     }
 
     /// Whether the tape records at all. If not, there will be no backward pass even for captured params.
@@ -68,55 +92,47 @@ impl<'t> Forward<'t> {
     }
 
     #[inline]
-    fn begin(inputs: &[Var<'t>]) -> Result<Self> {
-        let Some((Var { tape, .. }, others)) = inputs.split_first() else { bail!(Argument, "there must be an input") };
-        others.iter().try_for_each(|input| input.ensure_on(tape))?;
-        let had_nan = tape.detects_nan.get() && first_with_nan(inputs.iter().map(Var::value))?.is_some();
-        Ok(Self { tape, edges: SmallVec::new(), captured: Vec::new(), had_nan })
-    }
-
-    /// Keeps an input's history, and passes its value on.
-    #[inline]
-    fn admit(&mut self, input: Var<'t>) -> Tensor {
-        self.edges.push(input.edge.filter(|_| self.tape.is_recording()));
-        input.value
+    fn new(tape: &'t Tape, edges: &'t [Option<Edge>]) -> Self {
+        let needs_any = edges.iter().any(Option::is_some) && tape.is_recording();
+        Self { tape, edges, needs_any, captured: Vec::new() }
     }
 
     #[inline]
     fn will_record(&self, outputs: &[Tensor]) -> bool {
-        (self.needs_any() || !self.captured.is_empty())
+        (self.needs_any || !self.captured.is_empty())
             && self.tape.is_recording()
             && outputs.iter().any(|output| output.dtype().is_float())
     }
 
-    fn record(&mut self, name: &'static str, record: Box<dyn Record>, outputs: &[Tensor]) -> usize {
-        let (tape, arity) = (self.tape, self.edges.len());
-        if !self.captured.is_empty() {
-            let mut seen = HashSet::new();
-            let distinct = self.captured.drain(..).filter(|read| seen.insert(read.param.id()));
-            self.edges.extend(distinct.map(|read| tape.leaf_edge(Role::Param(read.param), &read.value, None)));
-        }
-        let mut bytes = 0usize;
-        record.visit(&mut |saved| bytes = bytes.saturating_add(saved.storage_bytes()));
-        let inputs: Inputs = self.edges.iter().map(|edge| Some(edge.as_ref()?.link)).collect();
-        let (role, outputs) =
-            (Role::Op { name, arity, record: Some(record) }, outputs.iter().map(Signature::of).collect());
-        let node = tape.graph.borrow_mut().insert(role, inputs, outputs);
-        tape.alarm.note(tape, bytes);
-        node
+    #[inline]
+    fn record(&self, name: &'static str, record: Box<dyn Record>, outputs: &[Tensor]) -> usize {
+        let role = Role::Op { name, arity: self.edges.len(), record: Some(record) };
+        let with_params = (!self.captured.is_empty()).then(|| self.edges_with_params());
+        self.tape.graph.borrow_mut().insert(role, with_params.as_deref().unwrap_or(self.edges), outputs)
     }
 
-    #[cold]
-    fn ensure_no_nan(&self, outputs: &[Tensor]) -> Result<()> {
-        let Some(output) = first_with_nan(outputs)? else { return Ok(()) };
-        let shape = outputs[output].shape();
-        ensure!(
-            !self.had_nan,
-            Numerical,
-            "an input holds a NaN that no op on this tape made, and it reached the output"
-        );
-        bail!(Numerical, "this is the first op to give a NaN, in output {output} of shape {shape}")
+    /// The edges of the inputs, and then a leaf for each distinct param that was captured.
+    fn edges_with_params(&self) -> Vec<Option<Edge>> {
+        let mut seen = HashSet::new();
+        let distinct = self.captured.iter().filter(|read| seen.insert(read.param.id()));
+        let leaves = distinct.map(|read| self.tape.leaf_edge(Role::Param(read.param.clone()), &read.value, None));
+        self.edges.iter().cloned().chain(leaves).collect()
     }
+}
+
+#[inline]
+fn common_tape<'t>(inputs: &[Var<'t>]) -> Result<&'t Tape> {
+    let Some((Var { tape, .. }, others)) = inputs.split_first() else { bail!(Argument, "there must be an input") };
+    others.iter().try_for_each(|input| tape.ensure_is(input.tape))?;
+    Ok(tape)
+}
+
+#[cold]
+fn ensure_no_nan(outputs: &[Tensor], had_nan: bool) -> Result<()> {
+    let Some(output) = first_with_nan(outputs)? else { return Ok(()) };
+    let shape = outputs[output].shape();
+    ensure!(!had_nan, Numerical, "an input holds a NaN that no op on this tape made, and it reached the output");
+    bail!(Numerical, "this is the first op to give a NaN, in output {output} of shape {shape}")
 }
 
 /// The index of the first tensor that holds a NaN.

@@ -39,6 +39,8 @@ pub trait Arity: Sealed + 'static {
     #[doc(hidden)]
     fn map<T, U>(each: Self::Each<T>, function: impl FnMut(T) -> U) -> Self::Each<U>;
     #[doc(hidden)]
+    fn map_mut<T, U>(each: &mut Self::Each<T>, function: impl FnMut(&mut T) -> U) -> Self::Each<U>;
+    #[doc(hidden)]
     fn map_maybe<T, U>(maybe: Self::Maybe<T>, function: impl FnMut(T) -> U) -> Self::Maybe<U>;
     /// At least one of the `count` values must be present.
     #[doc(hidden)]
@@ -51,22 +53,32 @@ impl Arity for One {
     type Each<T> = T;
     type Maybe<T> = T;
 
+    #[inline]
     fn as_slice<T>(each: &T) -> &[T] {
         slice::from_ref(each)
     }
 
+    #[inline]
     fn map<T, U>(each: T, mut function: impl FnMut(T) -> U) -> U {
         function(each)
     }
 
+    #[inline]
+    fn map_mut<T, U>(each: &mut T, mut function: impl FnMut(&mut T) -> U) -> U {
+        function(each)
+    }
+
+    #[inline]
     fn map_maybe<T, U>(maybe: T, mut function: impl FnMut(T) -> U) -> U {
         function(maybe)
     }
 
+    #[inline]
     fn collect_maybe<T>(_: usize, mut value: impl FnMut(usize) -> Option<T>) -> T {
         value(0).expect("the only value is present")
     }
 
+    #[inline]
     fn iterate_maybe<T>(maybe: T) -> impl ExactSizeIterator<Item = Option<T>> {
         std::iter::once(Some(maybe))
     }
@@ -76,22 +88,32 @@ impl<const N: usize> Arity for Fixed<N> {
     type Each<T> = [T; N];
     type Maybe<T> = [Option<T>; N];
 
+    #[inline]
     fn as_slice<T>(each: &[T; N]) -> &[T] {
         each
     }
 
+    #[inline]
     fn map<T, U>(each: [T; N], function: impl FnMut(T) -> U) -> [U; N] {
         each.map(function)
     }
 
+    #[inline]
+    fn map_mut<T, U>(each: &mut [T; N], function: impl FnMut(&mut T) -> U) -> [U; N] {
+        each.each_mut().map(function)
+    }
+
+    #[inline]
     fn map_maybe<T, U>(maybe: [Option<T>; N], mut function: impl FnMut(T) -> U) -> [Option<U>; N] {
         maybe.map(|value| value.map(&mut function))
     }
 
+    #[inline]
     fn collect_maybe<T>(_: usize, value: impl FnMut(usize) -> Option<T>) -> [Option<T>; N] {
         array::from_fn(value)
     }
 
+    #[inline]
     fn iterate_maybe<T>(maybe: [Option<T>; N]) -> impl ExactSizeIterator<Item = Option<T>> {
         maybe.into_iter()
     }
@@ -107,6 +129,10 @@ impl Arity for Many {
 
     fn map<T, U>(each: Vec<T>, function: impl FnMut(T) -> U) -> Vec<U> {
         each.into_iter().map(function).collect()
+    }
+
+    fn map_mut<T, U>(each: &mut Vec<T>, function: impl FnMut(&mut T) -> U) -> Vec<U> {
+        each.iter_mut().map(function).collect()
     }
 
     fn map_maybe<T, U>(maybe: Vec<Option<T>>, mut function: impl FnMut(T) -> U) -> Vec<Option<U>> {

@@ -7,8 +7,8 @@ mod saved;
 
 use tensor_core::{Result, Tensor};
 
-pub(crate) use apply::first_with_nan;
 pub use apply::{Forward, apply};
+pub(crate) use apply::{enter_span, first_with_nan};
 pub use arity::{Arity, Each, Fixed, Many, Maybe, One};
 pub(crate) use record::{NoSecondDerivative, Record};
 pub use saved::Saved;

@@ -32,11 +32,11 @@ impl<O: Op> Record for Typed<O> {
         if cx.is_recorded() {
             let cotangents = O::Out::collect_maybe(count, |output| cotangents[output].take());
             let gradients = O::backward_recorded(self.0, cotangents, cx)?;
-            cx.deliver_all(&mut O::In::iterate_maybe(gradients))
+            cx.deliver_all(O::In::iterate_maybe(gradients))
         } else {
             let cotangents = O::Out::collect_maybe(count, |output| Some(cotangents[output].take()?.value));
             let gradients = O::In::iterate_maybe(O::backward(self.0, cotangents, cx)?);
-            cx.deliver_all(&mut gradients.map(|gradient| Some(tape.input(gradient?))))
+            cx.deliver_all(gradients.map(|gradient| Some(tape.input(gradient?))))
         }
     }
 }

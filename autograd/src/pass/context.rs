@@ -1,13 +1,13 @@
 //! What an op sees of the backward pass, and the checks on what it gives back.
 
 use std::collections::HashMap;
+use std::{fmt, slice};
 
-use smallvec::{SmallVec, smallvec};
 use tensor_core::{Result, Shape, Tensor, bail, ensure};
 
 use super::engine::{Aftermath, Pass};
 use crate::op::{NoSecondDerivative, Record, first_with_nan};
-use crate::tape::{Edge, Link, Role, Signature};
+use crate::tape::{Edge, Link, Node, Role, Signature};
 use crate::{Param, ParamId, Tape, Var};
 
 /// What an op may ask and do during its backward pass.
@@ -17,11 +17,11 @@ pub struct Backward<'t> {
     pub(crate) detects_nan: bool,
     /// The node that is running.
     node: usize,
-    inputs: SmallVec<[Input; 2]>,
+    inputs: Vec<Input>,
     /// The params that the op captured and whose gradients are wanted.
     captured: HashMap<ParamId, Link>,
-    /// Set while a recorded pass runs an op that has only a plain rule, with the history of its cotangents.
-    barrier: Option<(NoSecondDerivative, Vec<Edge>)>,
+    /// Set while a recorded pass runs an op that has only a plain rule, with an edge to it and the history of its cotangents.
+    barrier: Option<(NoSecondDerivative, Vec<Option<Edge>>)>,
 }
 
 struct Input {
@@ -29,6 +29,22 @@ struct Input {
     is_needed: bool,
     /// Whether the op may give no gradient for it.
     is_excused: bool,
+}
+
+/// Whom a gradient is for, as errors name it.
+#[derive(Clone, Copy)]
+enum Receiver<'a> {
+    Input(usize),
+    Param(&'a Param),
+}
+
+impl fmt::Display for Receiver<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(input) => write!(f, "input {input}"),
+            Self::Param(param) => write!(f, "the param made at {}", param.origin()),
+        }
+    }
 }
 
 impl<'t> Backward<'t> {
@@ -43,7 +59,15 @@ impl<'t> Backward<'t> {
     #[inline]
     pub fn input_shape(&self, input: usize) -> Result<Shape> {
         let link = self.needed_link(input)?;
-        Ok(self.tape.graph.borrow()[link.node].outputs[link.output].shape.clone())
+        Ok(self.tape.graph.borrow().signature(link).shape.clone())
+    }
+
+    /// Sums `gradient` over the axes along which an input was broadcast, which gives it that input's shape.
+    #[inline(always)]
+    pub fn unbroadcast(&self, input: usize, gradient: Var<'t>) -> Result<Var<'t>> {
+        let link = self.needed_link(input)?;
+        let fits = self.tape.graph.borrow().signature(link).shape == *gradient.shape();
+        if fits { Ok(gradient) } else { gradient.sum_to(self.input_shape(input)?) }
     }
 
     /// A saved input as a `Var`, with its history if this pass is itself recorded. `None` is an error, so an `Option`
@@ -80,12 +104,11 @@ impl<'t> Backward<'t> {
         let total = match if self.barrier.is_none() { self.pass.total(link).take() } else { None } {
             Some(total) => total,
             None => {
-                let Signature { shape, dtype, device } =
-                    self.tape.graph.borrow()[link.node].outputs[link.output].clone();
+                let Signature { shape, dtype, device } = self.tape.graph.borrow().signature(link).clone();
                 self.tape.input(Tensor::zeros(shape, dtype)?.to_device(device)?)
             }
         };
-        self.deliver(link, add(total)?, format_args!("input {input}"))
+        self.deliver(link, add(total)?, Receiver::Input(input))
     }
 
     /// States that no gradient flows to this input, such as one that only an unused output depends on. Without this,
@@ -98,7 +121,7 @@ impl<'t> Backward<'t> {
 
     pub(super) fn new(tape: &'t Tape, pass: Pass<'t>) -> Self {
         let detects_nan = tape.detects_nan.get();
-        Self { tape, pass, detects_nan, node: 0, inputs: SmallVec::new(), captured: HashMap::new(), barrier: None }
+        Self { tape, pass, detects_nan, node: 0, inputs: Vec::new(), captured: HashMap::new(), barrier: None }
     }
 
     /// Turns to `node`, and gives its op unless it is a leaf or none of its gradients is wanted.
@@ -106,36 +129,28 @@ impl<'t> Backward<'t> {
         (self.node, self.barrier) = (node, None);
         self.inputs.clear();
         self.captured.clear();
-        let graph = self.tape.graph.borrow();
-        let Role::Op { name, arity, .. } = graph[node].role else { return None };
-        let (own, captured) = graph[node].inputs.split_at(arity);
+        let mut graph = self.tape.graph.borrow_mut();
+        let Node { role: Role::Op { name, arity, .. }, ref inputs, .. } = graph[node] else { return None };
+        let ((own, captured), mut is_wanted) = (inputs.split_at(arity), false);
         for &link in own {
             let is_needed = link.is_some_and(|link| self.pass.wants(&graph, link));
             self.inputs.push(Input { link, is_needed, is_excused: false });
+            is_wanted |= is_needed;
         }
         for &link in captured.iter().flatten().filter(|&&link| self.pass.wants(&graph, link)) {
             if let Role::Param(param) = &graph[link.node].role {
                 self.captured.insert(param.id(), link);
+                is_wanted = true;
             }
         }
+        let record = graph[node].record().filter(|_| is_wanted)?.take()?;
         drop(graph);
-        if self.captured.is_empty() && !self.inputs.iter().any(|input| input.is_needed) {
-            return None;
-        }
-        let record = self.swap_record(None)?;
         if self.pass.aftermath == Aftermath::End {
             return Some((name, record));
         }
         let copy = record.duplicate();
-        self.swap_record(Some(record));
+        *self.tape.graph.borrow_mut()[node].record()? = Some(record);
         Some((name, copy))
-    }
-
-    fn swap_record(&self, replacement: Option<Box<dyn Record>>) -> Option<Box<dyn Record>> {
-        match &mut self.tape.graph.borrow_mut()[self.node].role {
-            Role::Op { record, .. } => std::mem::replace(record, replacement),
-            _ => None,
-        }
     }
 
     #[inline]
@@ -145,13 +160,14 @@ impl<'t> Backward<'t> {
 
     /// Makes it an error to differentiate the gradients that this op delivers.
     pub(crate) fn forbid_second_derivative(&mut self, barrier: NoSecondDerivative) {
-        self.barrier = Some((barrier, Vec::new()));
+        let own = Edge::new(&self.tape.graph, Link { node: self.node, output: 0 }, None);
+        self.barrier = Some((barrier, vec![Some(own)]));
     }
 
     /// Notes that the gradients behind the barrier depend on `cotangent`.
     pub(crate) fn depend_on(&mut self, cotangent: Var<'t>) -> Tensor {
         if let Some((_, edges)) = &mut self.barrier {
-            edges.extend(cotangent.edge);
+            edges.push(cotangent.edge);
         }
         cotangent.value
     }
@@ -162,17 +178,18 @@ impl<'t> Backward<'t> {
 
     pub(crate) fn deliver_to_param(&mut self, param: &Param, gradient: Tensor) -> Result<()> {
         let Some(&link) = self.captured.get(&param.id()) else { return Ok(()) };
-        self.deliver(link, self.tape.input(gradient), format_args!("the param made at {}", param.origin()))
+        self.deliver(link, self.tape.input(gradient), Receiver::Param(param))
     }
 
     /// Takes what the op returned.
-    pub(crate) fn deliver_all(&mut self, gradients: &mut dyn ExactSizeIterator<Item = Option<Var<'t>>>) -> Result<()> {
+    #[inline]
+    pub(crate) fn deliver_all(&mut self, gradients: impl ExactSizeIterator<Item = Option<Var<'t>>>) -> Result<()> {
         let (given, expected) = (gradients.len(), self.inputs.len());
         ensure!(given == expected, Gradient, "the op gave {given} gradients for {expected} inputs");
         for (input, gradient) in gradients.enumerate() {
             match (&self.inputs[input], gradient) {
                 (&Input { link: Some(link), is_needed: true, .. }, Some(gradient)) => {
-                    self.deliver(link, gradient, format_args!("input {input}"))?;
+                    self.deliver(link, gradient, Receiver::Input(input))?;
                 }
                 (Input { is_needed: true, is_excused: false, .. }, None) => bail!(
                     Gradient,
@@ -184,32 +201,31 @@ impl<'t> Backward<'t> {
         Ok(())
     }
 
-    fn deliver(&mut self, link: Link, mut gradient: Var<'t>, receiver: std::fmt::Arguments) -> Result<()> {
-        gradient.ensure_on(self.tape)?;
-        {
-            let graph = self.tape.graph.borrow();
-            let expected = &graph[link.node].outputs[link.output];
-            if !expected.matches(&gradient.value) {
-                bail!(Gradient, "the op gave {} for {receiver}, which is {expected}", Signature::of(&gradient.value));
-            }
+    #[inline(always)]
+    fn deliver(&mut self, link: Link, Var { tape, value, edge }: Var<'t>, receiver: Receiver) -> Result<()> {
+        self.tape.ensure_is(tape)?;
+        if self.detects_nan || !self.tape.graph.borrow().signature(link).matches(&value) {
+            self.find_fault(link, &value, receiver)?;
         }
-        if self.detects_nan && first_with_nan([&gradient.value])?.is_some() {
-            bail!(Numerical, "this is the first op to give a NaN, in the gradient for {receiver}");
-        }
-        if !self.is_recorded() {
-            gradient.edge = self.barrier_edge(&gradient.value);
-        }
-        self.pass.add(link, gradient)
+        let edge = if self.is_recorded() { edge } else { self.barrier_edge(&value) };
+        self.pass.add(link, Var::new(tape, value, edge))
+    }
+
+    #[cold]
+    fn find_fault(&self, link: Link, gradient: &Tensor, receiver: Receiver) -> Result<()> {
+        let (expected, got) = (self.tape.graph.borrow().signature(link).clone(), Signature::of(gradient));
+        ensure!(expected == got, Gradient, "the op gave {got} for {receiver}, which is {expected}");
+        let has_nan = first_with_nan([gradient])?.is_some();
+        ensure!(!has_nan, Numerical, "this is the first op to give a NaN, in the gradient for {receiver}");
+        Ok(())
     }
 
     /// A node that depends on all that the running op and its cotangents depend on, and cannot be run.
     #[inline]
     fn barrier_edge(&self, gradient: &Tensor) -> Option<Edge> {
-        let (barrier, cotangents) = self.barrier.as_ref()?;
-        let own = Link { node: self.node, output: 0 };
-        let inputs: SmallVec<_> = cotangents.iter().map(|edge| edge.link).chain([own]).map(Some).collect();
+        let (barrier, inputs) = self.barrier.as_ref()?;
         let role = Role::Op { name: barrier.op, arity: inputs.len(), record: Some(Box::new(*barrier)) };
-        let node = self.tape.graph.borrow_mut().insert(role, inputs, smallvec![Signature::of(gradient)]);
+        let node = self.tape.graph.borrow_mut().insert(role, inputs, slice::from_ref(gradient));
         Some(Edge::new(&self.tape.graph, Link { node, output: 0 }, None))
     }
 

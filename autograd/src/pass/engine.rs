@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use smallvec::{SmallVec, smallvec};
 use tensor_core::{Context, Result, Tensor, ensure};
 
 use super::gradients::Owner;
+use super::queue::Queue;
 use super::{Backward, Gradients, Route};
+use crate::op::enter_span;
 use crate::tape::{Graph, Link, Role, Signature, with_switch};
 use crate::{Tape, Var};
 
@@ -24,19 +25,12 @@ pub(super) enum Aftermath {
     Record,
 }
 
-/// A node with the cotangents of its outputs.
-struct Waiting<'t> {
-    node: usize,
-    cotangents: SmallVec<[Option<Var<'t>>; 1]>,
-}
-
 pub(super) struct Pass<'t> {
     tape: &'t Tape,
     pub aftermath: Aftermath,
     /// `None` follows every link.
     route: Option<Route>,
-    /// By sequence number.
-    queue: BTreeMap<u64, Waiting<'t>>,
+    queue: Queue<'t>,
     /// If present, cotangents of leaves are summed here and not in the queue, so that all uses of a param share one.
     leaves: Option<BTreeMap<Owner, Option<Var<'t>>>>,
 }
@@ -46,7 +40,7 @@ impl<'t> Pass<'t> {
         if aftermath == Aftermath::End {
             tape.graph.borrow_mut().has_ended = true;
         }
-        Self { tape, aftermath, route, queue: BTreeMap::new(), leaves: None }
+        Self { tape, aftermath, route, queue: Queue::default(), leaves: None }
     }
 
     /// The gradients of the leaves. Unless the pass ends the tape, the caller must keep the outputs alive.
@@ -83,31 +77,32 @@ impl<'t> Pass<'t> {
     }
 
     /// The sum of the cotangents that `link` has received so far.
+    #[inline(always)]
     pub(super) fn total(&mut self, link: Link) -> &mut Option<Var<'t>> {
         let graph = self.tape.graph.borrow();
         let node = &graph[link.node];
         match (&mut self.leaves, &node.role) {
             (Some(leaves), Role::Watched(leaf)) => leaves.entry(Owner::Watched(*leaf)).or_default(),
             (Some(leaves), Role::Param(param)) => leaves.entry(Owner::Param(param.clone())).or_default(),
-            _ => {
-                let empty = || Waiting { node: link.node, cotangents: smallvec![None; node.outputs.len()] };
-                &mut self.queue.entry(node.sequence).or_insert_with(empty).cotangents[link.output]
-            }
+            _ => &mut self.queue.cotangents(link.node, node)[link.output],
         }
     }
 
+    #[inline(always)]
     pub(super) fn add(&mut self, link: Link, cotangent: Var<'t>) -> Result<()> {
+        let (tape, is_recorded) = (self.tape, self.aftermath == Aftermath::Record);
         let total = self.total(link);
         *total = Some(match total.take() {
-            Some(earlier) => (earlier + cotangent)?,
+            Some(earlier) if is_recorded => (earlier + cotangent)?,
+            Some(earlier) => tape.input((earlier.value + cotangent.value)?),
             None => cotangent,
         });
         Ok(())
     }
 
     fn seed(&mut self, output: &Var<'t>, cotangent: Var<'t>) -> Result<()> {
-        output.ensure_on(self.tape)?;
-        cotangent.ensure_on(self.tape)?;
+        self.tape.ensure_is(output.tape)?;
+        self.tape.ensure_is(cotangent.tape)?;
         let (expected, got) = (Signature::of(&output.value), Signature::of(&cotangent.value));
         ensure!(expected == got, Gradient, "the cotangent must be {expected} like its output, got {got}");
         let cotangent = if self.aftermath == Aftermath::Record { cotangent } else { cotangent.stop_gradient() };
@@ -121,10 +116,11 @@ impl<'t> Pass<'t> {
         let mut cx = Backward::new(tape, self);
         // A rule may make NaNs that it then masks, so only the gradients that it delivers are checked.
         with_switch(&tape.detects_nan, false, || {
-            while let Some((_, Waiting { node, mut cotangents })) = cx.pass.queue.pop_last() {
+            let mut cotangents = Vec::new();
+            while let Some(node) = cx.pass.queue.pop(&mut cotangents) {
                 observe(node, &cotangents);
                 if let Some((name, record)) = cx.enter(node) {
-                    let _span = tracing::trace_span!("backward", op = name).entered();
+                    let _span = enter_span!("backward", name);
                     record.run(&mut cotangents, &mut cx).context(format_args!("gradient of {name}"))?;
                 }
             }

@@ -3,6 +3,7 @@
 mod context;
 mod engine;
 mod gradients;
+mod queue;
 mod route;
 
 use std::collections::HashSet;
@@ -51,7 +52,7 @@ impl<'t> Var<'t> {
                 cotangent = cotangent.expand(self.shape())?;
             }
             for (index, input) in inputs.iter().enumerate() {
-                input.ensure_on(self.tape)?;
+                self.tape.ensure_is(input.tape)?;
                 ensure!(input.wants_gradient(), Gradient, "input {index} wants no gradient; make it with `tape.watch`");
             }
             let targets: Vec<Link> = inputs.iter().filter_map(|input| input.link()).collect();

@@ -60,8 +60,6 @@ impl fmt::Display for Signature {
     }
 }
 
-pub(crate) type Inputs = SmallVec<[Option<Link>; 2]>;
-
 pub(crate) enum Role {
     Watched(Leaf),
     Param(Param),
@@ -82,8 +80,16 @@ pub(crate) struct Node {
     /// Slots are reused, so this and not the index gives the order of recording.
     pub sequence: u64,
     pub role: Role,
-    pub inputs: Inputs,
+    pub inputs: SmallVec<[Option<Link>; 2]>,
     pub outputs: SmallVec<[Signature; 1]>,
+}
+
+impl Node {
+    /// The place of an op's record. A leaf has none.
+    #[inline]
+    pub(crate) fn record(&mut self) -> Option<&mut Option<Box<dyn Record>>> {
+        if let Role::Op { record, .. } = &mut self.role { Some(record) } else { None }
+    }
 }
 
 #[derive(Default)]
@@ -98,18 +104,29 @@ pub(crate) struct Graph {
 impl Graph {
     /// Adds a node that nothing holds yet. The caller makes an [`Edge`] to it.
     #[inline]
-    pub(crate) fn insert(&mut self, role: Role, inputs: Inputs, outputs: SmallVec<[Signature; 1]>) -> usize {
-        for link in inputs.iter().flatten() {
-            self[link.node].holders += 1;
-        }
+    pub(crate) fn insert(&mut self, role: Role, inputs: &[Option<Edge>], outputs: &[Tensor]) -> usize {
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.slots.resize_with(self.slots.len() + 1, || None);
+            self.slots.len() - 1
+        });
         self.recorded += 1;
-        let node = Some(Node { holders: 0, sequence: self.recorded, role, inputs, outputs });
-        if let Some(index) = self.vacant.pop() {
-            self.slots[index] = node;
-            return index;
+        // The lists are filled in place, because moving them would cost as much as a small op.
+        let empty =
+            Node { holders: 0, sequence: self.recorded, role, inputs: SmallVec::new(), outputs: SmallVec::new() };
+        let node = self.slots[index].insert(empty);
+        outputs.iter().for_each(|output| node.outputs.push(Signature::of(output)));
+        for input in inputs {
+            node.inputs.push(input.as_ref().map(Edge::link));
         }
-        self.slots.push(node);
-        self.slots.len() - 1
+        for input in inputs.iter().flatten() {
+            self[input.link().node].holders += 1;
+        }
+        index
+    }
+
+    #[inline]
+    pub(crate) fn signature(&self, link: Link) -> &Signature {
+        &self[link.node].outputs[link.output]
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -126,18 +143,29 @@ impl Graph {
         drop(nodes);
     }
 
-    /// Takes one holder from a node, and gives the node if that was the last.
+    /// Takes one holder from a node, and says whether that was the last.
     #[inline]
-    fn release(&mut self, index: usize) -> Option<Node> {
+    fn release(&mut self, index: usize) -> bool {
         if self.has_ended {
-            return None;
+            return false;
         }
         self[index].holders -= 1;
-        if self[index].holders > 0 {
-            return None;
+        self[index].holders == 0
+    }
+
+    /// Frees a node without holders, and all that only it held. It loops, since recursion would overflow on a long
+    /// chain.
+    fn free_branch(graph: &RefCell<Self>, index: usize) {
+        let mut unheld = SmallVec::<[usize; 4]>::from_slice(&[index]);
+        while let Some(index) = unheld.pop() {
+            let mut nodes = graph.borrow_mut();
+            let freed = nodes.slots[index].take();
+            nodes.vacant.push(index);
+            let inputs = freed.iter().flat_map(|node| node.inputs.iter().flatten());
+            unheld.extend(inputs.map(|link| link.node).filter(|&input| nodes.release(input)));
+            drop(nodes);
+            drop(freed);
         }
-        self.vacant.push(index);
-        self.slots[index].take()
     }
 }
 
@@ -163,38 +191,43 @@ impl IndexMut<usize> for Graph {
 /// harmless programs, such as a list that is declared before its tape.
 pub(crate) struct Edge {
     graph: Rc<RefCell<Graph>>,
-    pub link: Link,
+    /// Half a word each, since the size of a `Var` shows in the cost of every op.
+    node: u32,
+    output: u32,
     /// Still known when the node has gone.
     pub leaf: Option<Leaf>,
 }
 
 impl Edge {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(graph: &Rc<RefCell<Graph>>, link: Link, leaf: Option<Leaf>) -> Self {
         let mut nodes = graph.borrow_mut();
         if !nodes.has_ended {
             nodes[link.node].holders += 1;
         }
-        Self { graph: Rc::clone(graph), link, leaf }
+        let narrow = |index| u32::try_from(index).expect("memory runs out long before 2³² nodes or outputs");
+        Self { graph: Rc::clone(graph), node: narrow(link.node), output: narrow(link.output), leaf }
+    }
+
+    #[inline]
+    pub(crate) fn link(&self) -> Link {
+        Link { node: self.node as usize, output: self.output as usize }
     }
 }
 
 impl Clone for Edge {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(&self.graph, self.link, self.leaf)
+        Self::new(&self.graph, self.link(), self.leaf)
     }
 }
 
 impl Drop for Edge {
-    /// Frees the branch that only this edge held. It loops, since recursion would overflow on a long chain.
+    // Out of line, so that dropping a `Var` without history is one inlined test.
+    #[inline(never)]
     fn drop(&mut self) {
-        let (mut next, mut later) = (Some(self.link.node), Vec::new());
-        while let Some(index) = next.take().or_else(|| later.pop()) {
-            let freed = self.graph.borrow_mut().release(index);
-            for link in freed.iter().flat_map(|node| node.inputs.iter().flatten()) {
-                later.extend(next.replace(link.node));
-            }
+        if self.graph.borrow_mut().release(self.link().node) {
+            Graph::free_branch(&self.graph, self.link().node);
         }
     }
 }

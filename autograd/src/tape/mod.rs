@@ -5,15 +5,14 @@ mod report;
 mod state;
 
 use std::cell::{Cell, RefCell};
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
+use std::{fmt, slice};
 
-use smallvec::smallvec;
-use tensor_core::{RandomStream, Tensor};
+use tensor_core::{RandomStream, Result, Tensor, ensure};
 
 pub use graph::Leaf;
-pub(crate) use graph::{Edge, Graph, Inputs, Link, Role, Signature};
+pub(crate) use graph::{Edge, Graph, Link, Node, Role, Signature};
 use report::GrowthAlarm;
 pub use report::{Report, Retained};
 pub(crate) use state::{Read, Snapshot, State};
@@ -141,10 +140,21 @@ impl Tape {
         with_switch(&self.training, training, work)
     }
 
+    /// An error unless `other`, the tape of some `Var`, is this one.
+    #[inline]
+    pub(crate) fn ensure_is(&self, other: &Tape) -> Result<()> {
+        ensure!(
+            std::ptr::eq(self, other),
+            Tape,
+            "the `Var`s belong to different tapes; carry a value over with `tape.input(var.detach()?)`"
+        );
+        Ok(())
+    }
+
     /// A new node without inputs, if `value` can have a gradient now.
     pub(crate) fn leaf_edge(&self, role: Role, value: &Tensor, leaf: Option<Leaf>) -> Option<Edge> {
         (self.is_recording() && value.dtype().is_float()).then(|| {
-            let node = self.graph.borrow_mut().insert(role, Inputs::new(), smallvec![Signature::of(value)]);
+            let node = self.graph.borrow_mut().insert(role, &[], slice::from_ref(value));
             Edge::new(&self.graph, Link { node, output: 0 }, leaf)
         })
     }

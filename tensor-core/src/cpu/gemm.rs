@@ -19,9 +19,9 @@ use crate::{Float, Result, ensure, with_simd};
 /// Rows of sums in registers. Six rows of two or four vectors leave registers for a row of `b` and a value of `a`.
 const ROWS: usize = 6;
 /// Terms of each sum in one slab. Six rows of `a` this long stay in the first-level cache.
-const SLAB_DEPTH: usize = 256;
+const SLAB_DEPTH: usize = 512;
 /// The bytes in a row of a slab, which makes a slab 256 KiB.
-const SLAB_ROW_BYTES: usize = 1024;
+const SLAB_ROW_BYTES: usize = 512;
 /// Rows of a strided `a` that are copied at once: whole register blocks, and whole squares of a transposition.
 const BAND: usize = 48;
 /// Deeper products are halved and added, which keeps long sums accurate.
@@ -91,7 +91,7 @@ fn multiply_tiles<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: M
     // Each row of tiles copies `b` again, so the columns are shared out first, in a multiple of the threads.
     let slab_width = SLAB_ROW_BYTES / size_of::<T>();
     let width =
-        columns.div_ceil(columns.div_ceil(slab_width).next_multiple_of(threads)).next_multiple_of(slab_width / 4);
+        columns.div_ceil(columns.div_ceil(slab_width).next_multiple_of(threads)).next_multiple_of(slab_width / 2);
     let across = columns.div_ceil(width);
     let down = if across.is_multiple_of(threads) { 1 } else { threads };
     // The cap bounds the lists of rows below.

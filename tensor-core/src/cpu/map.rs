@@ -29,12 +29,13 @@ fn apply<T: Element, U, const N: usize>(mut inputs: [&[T]; N], out: &mut [U], fu
     for input in &mut inputs {
         *input = &input[..out.len()];
     }
-    for (index, out) in out.iter_mut().enumerate() {
+    // With an iterator over `out`, the compiler leaves the last whole vector to its scalar loop.
+    for index in 0..out.len() {
         let mut arguments = [T::default(); N];
         for k in 0..N {
             arguments[k] = inputs[k][index];
         }
-        *out = function(arguments);
+        out[index] = function(arguments);
     }
 }
 
@@ -73,24 +74,19 @@ fn common_shape(inputs: &[Tensor]) -> Result<Shape> {
     Ok(shape)
 }
 
-fn run<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
+fn run<T: Element, U: Element, const N: usize>(mut inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     const { assert!(N > 0, "an elementwise function needs an input") };
-    let first = &inputs[0];
-    inputs[1..].iter().try_for_each(|input| first.ensure_like(input))?;
-    let is_plain = |input: &Tensor| input.shape() == first.shape() && input.is_contiguous();
-    if first.len() <= TINY && inputs.iter().all(is_plain) {
-        run_tiny(inputs, kernel)
-    } else {
-        run_blocks(inputs, kernel)
+    let mut slices = [&[][..]; N];
+    for (index, input) in inputs.iter().enumerate() {
+        match input.plain_slice() {
+            Some(slice) if slice.len() <= TINY && (index == 0 || input.shape() == inputs[0].shape()) => {
+                slices[index] = slice
+            }
+            _ => return run_blocks(inputs, kernel),
+        }
     }
-}
-
-/// For a few contiguous elements, planning would cost more than the work.
-fn run_tiny<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
-    let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
-    for (slice, input) in slices.iter_mut().zip(&inputs) {
-        *slice = &input.storage()?[if len == 0 { 0 } else { input.layout().offset as usize }..][..len];
-    }
+    // For a few contiguous elements, planning would cost more than the work.
+    let len = slices[0].len();
     let Some(reused) = inputs.iter().position(Tensor::can_become::<U>) else {
         let mut out = U::output_buffer(len)?;
         kernel(slices, &mut out);
@@ -98,12 +94,13 @@ fn run_tiny<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel:
     };
     let results = &mut [U::default(); TINY][..len];
     kernel(slices, results);
-    let mut out = inputs.into_iter().nth(reused).expect("the index is one of the inputs");
-    out.storage_mut()?.copy_from_slice(results);
-    Ok(out)
+    inputs[reused].storage_mut()?.copy_from_slice(results);
+    Ok(inputs.into_iter().nth(reused).expect("the index is one of the inputs"))
 }
 
+#[inline(never)]
 fn run_blocks<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
+    inputs[1..].iter().try_for_each(|input| inputs[0].ensure_like(input))?;
     let shape = common_shape(&inputs)?;
     let reused = inputs.iter().position(|input| *input.shape() == shape && input.can_become::<U>());
     let plan = Plan::new(&inputs, reused)?;

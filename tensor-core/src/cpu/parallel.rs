@@ -7,7 +7,11 @@
 //! not depend on the number of threads, cut sums into jobs by the size of the input alone and combine them in order.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::simd;
 use crate::Result;
@@ -15,6 +19,10 @@ use crate::memory::Account;
 
 /// The number of cheap elements that make a job worth waking a thread for.
 pub const GRAIN: usize = 1 << 17;
+
+/// How long a thread without a job stays awake for the others. Waking it again costs tens of microseconds, and the next
+/// loop usually follows at once.
+const PATIENCE: Duration = Duration::from_micros(200);
 
 thread_local! {
     static MOST_THREADS: Cell<usize> = const { Cell::new(usize::MAX) };
@@ -127,14 +135,32 @@ fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
     // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
     let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
     let (account, level) = (Account::current(), simd::level());
-    let help =
-        || Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
+    let members = threads.min(job_count);
+    // Each member counts once when it runs out of jobs, and each helper once more when it leaves.
+    let progress = AtomicUsize::new(0);
+    let help = || {
+        Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
+        progress.fetch_add(1, Relaxed);
+        stay_awake_until(|| progress.load(Relaxed) >= members);
+        progress.fetch_add(1, Relaxed);
+    };
     rayon::in_place_scope(|scope| {
-        for _ in 1..threads.min(job_count) {
+        for _ in 1..members {
             scope.spawn(|_| help());
         }
         with_threads(nested_threads, drain);
+        progress.fetch_add(1, Relaxed);
+        stay_awake_until(|| progress.load(Relaxed) == 2 * members - 1);
     });
+}
+
+/// Only a matter of speed: it gives up after [`PATIENCE`], and a thread of the pool runs other jobs meanwhile.
+fn stay_awake_until(is_done: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !is_done() && start.elapsed() < PATIENCE {
+        rayon::yield_now();
+        thread::yield_now();
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,11 +1,15 @@
 //! Raw host allocations.
 
 use std::alloc::{self, Layout};
+use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 /// A cache line, and the widest vector.
 pub(super) const ALIGNMENT: usize = 64;
+
+/// Below this size glibc has a quick list for each thread, which it does not use for zeroed memory.
+const SMALL: usize = 1024;
 
 /// An allocation of the global allocator, freed on drop.
 pub(super) struct Block {
@@ -29,6 +33,13 @@ impl Block {
     #[inline]
     pub(super) fn zeroed(size: usize, alignment: usize) -> Option<Self> {
         let layout = Layout::from_size_align(size.max(1), alignment).ok()?;
+        if size < SMALL {
+            // SAFETY: the layout's size is not zero.
+            let base = NonNull::new(unsafe { alloc::alloc(layout) })?;
+            // SAFETY: the allocation has this many bytes. The hint keeps the two calls from becoming `alloc_zeroed`.
+            unsafe { black_box(base).write_bytes(0, layout.size()) };
+            return Some(Self { base, layout });
+        }
         // SAFETY: the layout's size is not zero.
         let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
         let block = Self { base, layout };

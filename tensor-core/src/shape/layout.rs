@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{PerAxis, Shape};
+use super::{INLINE_RANK, PerAxis, Shape};
 use crate::{Result, ensure};
 
 /// Element `i` lies at `offset + Σ i[axis] · strides[axis]`. The shape is always within the limits.
@@ -24,8 +24,7 @@ impl Layout {
     /// A layout without gaps whose axes lie in `order`, the slowest first.
     #[inline]
     pub(crate) fn dense(shape: Shape, order: impl DoubleEndedIterator<Item = usize>) -> Self {
-        let mut strides = PerAxis::from_elem(0, shape.len());
-        let mut stride = 1;
+        let (mut strides, mut stride) = (zero_strides(shape.len()), 1);
         for axis in order.rev() {
             strides[axis] = stride;
             stride *= shape[axis].max(1) as isize;
@@ -85,7 +84,7 @@ impl Layout {
             && self.shape.iter().rev().zip(shape.iter().rev()).all(|(&own, &wanted)| own == wanted || own == 1);
         ensure!(fits, Shape, "the shape {} does not broadcast to {shape}", self.shape);
         shape.element_count()?;
-        let mut strides = PerAxis::from_elem(0, shape.len());
+        let mut strides = zero_strides(shape.len());
         for (stride, (length, own)) in strides.iter_mut().rev().zip(self.axes().rev()) {
             *stride = if length == 1 { 0 } else { own };
         }
@@ -120,6 +119,12 @@ impl Clone for Layout {
     fn clone(&self) -> Self {
         Self { shape: self.shape.clone(), strides: PerAxis::from_slice(&self.strides), offset: self.offset }
     }
+}
+
+/// Unlike `from_elem`, this compiles to a few stores, and a small op makes a layout each time.
+#[inline]
+fn zero_strides(rank: usize) -> PerAxis<isize> {
+    if rank <= INLINE_RANK { PerAxis::from_buf_and_len([0; INLINE_RANK], rank) } else { vec![0; rank].into() }
 }
 
 #[inline]

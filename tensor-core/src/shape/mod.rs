@@ -5,6 +5,7 @@ mod layout;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::num::NonZeroUsize;
 use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
@@ -33,8 +34,8 @@ pub struct Shape(Lengths);
 /// Unlike a `SmallVec`, this is cloned by a copy of fixed size, and not by a call.
 #[derive(Clone, PartialEq, Eq)]
 enum Lengths {
-    /// The rank, and the lengths with zeros after them.
-    Few(u8, [usize; INLINE_RANK]),
+    /// The rank plus one, and the lengths with zeros after them. Copies are quickest if all are whole words.
+    Few(NonZeroUsize, [usize; INLINE_RANK]),
     Many(Box<[usize]>),
 }
 
@@ -87,14 +88,20 @@ impl Shape {
 impl Default for Shape {
     /// The shape of a scalar.
     fn default() -> Self {
-        Self(Lengths::Few(0, [0; INLINE_RANK]))
+        Self(Lengths::Few(NonZeroUsize::MIN, [0; INLINE_RANK]))
     }
 }
 
 impl PartialEq for Shape {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.len() == other.len() && self.iter().zip(other.iter()).all(|(own, other)| own == other)
+        match (&self.0, &other.0) {
+            // A fixed number of words, with no loop and no call.
+            (Lengths::Few(rank, own), Lengths::Few(other_rank, other)) => {
+                rank == other_rank && (0..INLINE_RANK).fold(0, |bits, axis| bits | own[axis] ^ other[axis]) == 0
+            }
+            (own, other) => own == other,
+        }
     }
 }
 
@@ -110,7 +117,7 @@ impl Deref for Shape {
     #[inline]
     fn deref(&self) -> &[usize] {
         match &self.0 {
-            Lengths::Few(rank, lengths) => &lengths[..usize::from(*rank)],
+            Lengths::Few(end, lengths) => &lengths[..end.get() - 1],
             Lengths::Many(lengths) => lengths,
         }
     }
@@ -119,7 +126,7 @@ impl Deref for Shape {
 impl DerefMut for Shape {
     fn deref_mut(&mut self) -> &mut [usize] {
         match &mut self.0 {
-            Lengths::Few(rank, lengths) => &mut lengths[..usize::from(*rank)],
+            Lengths::Few(end, lengths) => &mut lengths[..end.get() - 1],
             Lengths::Many(lengths) => lengths,
         }
     }
@@ -129,9 +136,10 @@ impl From<&[usize]> for Shape {
     #[inline]
     fn from(lengths: &[usize]) -> Self {
         Self(match lengths.len() {
-            rank @ ..=INLINE_RANK => {
-                Lengths::Few(rank as u8, std::array::from_fn(|axis| *lengths.get(axis).unwrap_or(&0)))
-            }
+            rank @ ..=INLINE_RANK => Lengths::Few(
+                NonZeroUsize::MIN.saturating_add(rank),
+                std::array::from_fn(|axis| *lengths.get(axis).unwrap_or(&0)),
+            ),
             _ => Lengths::Many(lengths.into()),
         })
     }

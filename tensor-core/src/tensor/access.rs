@@ -1,8 +1,6 @@
 //! Reading and writing the elements, and the copies that this can take.
 
-use std::sync::Arc;
-
-use super::Tensor;
+use super::{Source, Tensor};
 use crate::cpu::copy;
 use crate::cpu::walk::Walk;
 use crate::shape::Layout;
@@ -71,7 +69,7 @@ impl Tensor {
 
     /// Copies a view that uses under half of its storage, so that keeping it does not keep the rest.
     pub fn compact(self) -> Result<Tensor> {
-        if 2 * self.len() < self.whole.storage.len() { self.copy() } else { Ok(self) }
+        if 2 * self.len() < self.whole().len() { self.copy() } else { Ok(self) }
     }
 
     /// The same values on `device`. It copies only if they are elsewhere.
@@ -99,6 +97,13 @@ impl Tensor {
         })
     }
 
+    /// [`Tensor::as_slice`] for a caller that has another way, and so needs no error.
+    #[inline(always)]
+    pub(crate) fn plain_slice<T: Element>(&self) -> Option<&[T]> {
+        let data = T::host(self.whole()).filter(|_| self.is_contiguous())?;
+        Some(if let Source::View(_) = self.0.source { &data[self.contiguous_range()] } else { data })
+    }
+
     #[inline]
     fn contiguous_range(&self) -> std::ops::Range<usize> {
         match self.len() {
@@ -110,7 +115,7 @@ impl Tensor {
     /// The whole storage, which the layout's positions refer to.
     #[inline]
     pub(crate) fn storage<T: Element>(&self) -> Result<&[T]> {
-        match T::host(&self.whole.storage) {
+        match T::host(self.whole()) {
             Some(data) => Ok(data),
             None => bail!(DType, "the dtype must be {}, got {}; use `to_dtype`", T::DTYPE, self.dtype()),
         }
@@ -120,8 +125,6 @@ impl Tensor {
     #[inline]
     pub(crate) fn storage_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         self.storage::<T>()?;
-        Ok(Arc::get_mut(&mut self.whole)
-            .and_then(|whole| T::host_mut(&mut whole.storage))
-            .expect("callers make the storage unique first"))
+        Ok(self.whole_mut().and_then(T::host_mut).expect("callers make the storage unique first"))
     }
 }

@@ -23,16 +23,21 @@ use crate::{Axis, DType, Device, Element, Result, Shape, ensure};
 ///
 /// No op promises the strides of its result. Call [`Tensor::contiguous`] before [`Tensor::as_slice`].
 #[derive(Clone)]
-pub struct Tensor {
-    whole: Arc<Whole>,
-    /// `None` is the whole in its own layout. Two pointers move cheaply, which decides the cost of a small op.
-    view: Option<Arc<Layout>>,
+pub struct Tensor(Arc<Header>);
+
+/// All of a tensor lies behind one pointer, which travels in a register. That decides the cost of a small op.
+struct Header {
+    layout: Layout,
+    /// That of the layout, which every elementwise op asks for.
+    is_row_major: bool,
+    source: Source,
 }
 
-/// A storage with the dense layout that it was made for.
-struct Whole {
-    storage: Storage,
-    layout: Layout,
+enum Source {
+    /// The layout is the dense one that the storage was made for.
+    Own(Storage),
+    /// A view of a tensor that owns its storage.
+    View(Tensor),
 }
 
 /// The identity of a storage, for as long as it lives.
@@ -72,13 +77,13 @@ impl Tensor {
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.whole.storage.dtype()
+        self.whole().dtype()
     }
 
     /// Where the elements live.
     #[inline]
     pub fn device(&self) -> Device {
-        self.whole.storage.device()
+        self.whole().device()
     }
 
     /// For each axis, the distance between neighbours in elements. It is 0 along a broadcast axis.
@@ -89,24 +94,24 @@ impl Tensor {
     /// Whether the elements lie side by side in row-major order.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        self.layout().is_row_major()
+        self.0.is_row_major
     }
 
     /// Whether another tensor uses this storage, so that a write would copy.
     #[inline]
     pub fn is_shared(&self) -> bool {
-        Arc::strong_count(&self.whole) > 1
+        Arc::strong_count(&self.0) > 1 || Arc::strong_count(&self.owner().0) > 1
     }
 
     /// Equal for tensors that share their storage.
     pub fn storage_id(&self) -> StorageId {
-        StorageId(Arc::as_ptr(&self.whole).addr())
+        StorageId(Arc::as_ptr(&self.owner().0).addr())
     }
 
     /// The size of the whole storage that this tensor keeps alive.
     #[inline]
     pub fn storage_bytes(&self) -> usize {
-        self.whole.storage.bytes()
+        self.whole().bytes()
     }
 
     /// An error unless `other` has this tensor's dtype and device, as the inputs of most ops must.
@@ -126,26 +131,57 @@ impl Tensor {
     }
 
     /// `layout` must cover `buffer` exactly.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn from_parts<T: Element>(buffer: Buffer<T>, layout: Layout) -> Self {
-        Self { whole: Arc::new(Whole { storage: T::wrap(buffer), layout }), view: None }
+        Self::new(Source::Own(T::wrap(buffer)), layout)
+    }
+
+    #[inline(always)]
+    fn new(source: Source, layout: Layout) -> Self {
+        Self(Arc::new(Header { is_row_major: layout.is_row_major(), layout, source }))
     }
 
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
-        self.view.as_deref().unwrap_or(&self.whole.layout)
+        &self.0.layout
     }
 
     /// Another view of this storage.
     #[inline]
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-        Self { whole: Arc::clone(&self.whole), view: Some(Arc::new(layout)) }
+        Self::new(Source::View(self.owner().clone()), layout)
+    }
+
+    /// The tensor that the storage was made for.
+    #[inline]
+    fn owner(&self) -> &Tensor {
+        if let Source::View(owner) = &self.0.source { owner } else { self }
+    }
+
+    #[inline]
+    fn whole(&self) -> &Storage {
+        match &self.owner().0.source {
+            Source::Own(storage) => storage,
+            Source::View(_) => unreachable!("a view points at the owner"),
+        }
+    }
+
+    /// `None` if the storage is shared.
+    #[inline]
+    fn whole_mut(&mut self) -> Option<&mut Storage> {
+        match &mut Arc::get_mut(&mut self.0)?.source {
+            Source::Own(storage) => Some(storage),
+            Source::View(owner) => owner.whole_mut(),
+        }
     }
 
     /// Whether a result of type `U` and of this shape may be written over the whole storage.
     #[inline]
     pub(crate) fn can_become<U: Element>(&self) -> bool {
-        let is_dense = |view: &Layout| view.len() == self.whole.storage.len() && view.is_dense();
-        self.dtype() == U::DTYPE && !self.is_shared() && self.view.as_deref().is_none_or(is_dense)
+        let covers_all = match self.0.source {
+            Source::Own(_) => true,
+            Source::View(_) => self.len() == self.whole().len() && self.layout().is_dense(),
+        };
+        covers_all && !self.is_shared() && self.dtype() == U::DTYPE
     }
 }
