@@ -10,6 +10,7 @@ mod losses;
 mod metrics;
 mod norms;
 mod optimizers;
+pub mod parallel;
 pub mod schedule;
 mod spatial;
 #[cfg(feature = "safetensors")]

@@ -3,6 +3,7 @@
 mod failures;
 mod loops;
 mod mlp;
+mod ranks;
 mod spatial;
 
 use std::process::ExitCode;
@@ -18,6 +19,7 @@ const TOPICS: &[fn() -> Vec<Scenario>] = &[
     spatial::scenarios,
     loops::scenarios,
     failures::scenarios,
+    ranks::scenarios,
 ];
 
 fn main() -> ExitCode {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tensor_core::{Context, RandomStream, Result, Tensor, ensure};
 
 use super::Dataset;
+use super::dataset::try_array;
 
 /// The labels of the two streams that each epoch derives.
 const ORDER: u64 = 0;
@@ -19,13 +20,15 @@ pub struct Batches<const N: usize> {
     size: usize,
     seed: Option<u64>,
     drops_last: bool,
+    /// Which of how many shares of each batch to give.
+    shard: (usize, usize),
 }
 
 impl<const N: usize> Batches<N> {
     /// Batches of `size` samples, in order. The last of an epoch may be smaller.
     pub fn new(dataset: impl Dataset<N> + 'static, size: usize) -> Result<Self> {
         ensure!(size > 0, Argument, "batches: the size must be at least 1, got 0");
-        Ok(Self { dataset: Arc::new(dataset), size, seed: None, drops_last: false })
+        Ok(Self { dataset: Arc::new(dataset), size, seed: None, drops_last: false, shard: (0, 1) })
     }
 
     /// Gives each epoch an order of its own. The seed also decides the augmentations.
@@ -36,6 +39,15 @@ impl<const N: usize> Batches<N> {
     /// Leaves out the last batch of each epoch if it is smaller than the others.
     pub fn drop_last(self) -> Self {
         Self { drops_last: true, ..self }
+    }
+
+    /// Gives only share `index` of `count` of each batch, for one [rank](crate::parallel) of a job.
+    ///
+    /// The size stays that of the whole batch, so the steps do not depend on the number of ranks. A short batch may
+    /// leave the later shares without samples. Their tensors are then empty, and have the usual shapes otherwise.
+    pub fn shard(self, index: usize, count: usize) -> Result<Self> {
+        ensure!(index < count, Argument, "batches: the shard must be below the count of {count}, got {index}");
+        Ok(Self { shard: (index, count), ..self })
     }
 
     /// The number of steps in an epoch.
@@ -63,7 +75,10 @@ impl<const N: usize> Batches<N> {
         let (epoch, first) = (step / per_epoch, step % per_epoch * self.size);
         // The label keeps these streams apart from those of `Tape::seeded` with the same seed.
         let random = RandomStream::new(self.seed.unwrap_or(0)).derive(u64::MAX).derive(epoch as u64);
-        let mut indices: Vec<usize> = (first..count).take(self.size).collect();
+        let share = self.share(self.size.min(count - first));
+        // An empty share takes its shapes from one sample.
+        let places = if share.is_empty() { 0..1 } else { share.clone() };
+        let mut indices: Vec<usize> = places.map(|place| first + place).collect();
         if self.seed.is_some() {
             let permutation = match order.take().filter(|(known, order)| *known == epoch && order.len() == count) {
                 Some((_, permutation)) => permutation,
@@ -72,7 +87,18 @@ impl<const N: usize> Batches<N> {
             let places = order.insert((epoch, permutation)).1.as_slice::<i64>()?;
             indices.iter_mut().for_each(|index| *index = places[*index] as usize);
         }
-        self.dataset.batch(&indices, &random.derive(SAMPLES))
+        let batch = self.dataset.batch(&indices, &random.derive(SAMPLES))?;
+        if share.is_empty() { try_array(|part| batch[part].narrow(0, ..0)?.copy()) } else { Ok(batch) }
+    }
+
+    /// This shard's places in a batch of `len` samples.
+    fn share(&self, len: usize) -> Range<usize> {
+        let (index, count) = self.shard;
+        // Batch norm cannot take a lone sample. So a short batch goes in pairs to fewer shards, as long as that makes no
+        // share larger than those of a full batch.
+        let used = (len / 2).min(count).max(len.div_ceil(self.size.div_ceil(count)));
+        let edge = |index: usize| index.min(used) * (len / used) + index.min(len % used);
+        edge(index)..edge(index + 1)
     }
 }
 

@@ -74,6 +74,10 @@ impl Checkpoint {
 
     /// Writes the file atomically: a run that is killed meanwhile leaves the earlier checkpoint whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        safetensors::write(path, &self.contents())
+    }
+
+    pub(crate) fn contents(&self) -> Contents {
         let mut contents = Contents::default();
         let optimizers = self.optimizers.iter().enumerate().map(|(index, state)| (format!("optimizer.{index}"), state));
         for (prefix, tensors) in optimizers.chain([("model".to_owned(), &self.weights.tensors)]) {
@@ -82,7 +86,7 @@ impl Checkpoint {
         contents.metadata.extend(self.values.iter().map(|(key, text)| (format!("value.{key}"), text.clone())));
         contents.metadata.insert(VERSION_KEY.to_owned(), VERSION.to_owned());
         contents.metadata.insert("optimizers".to_owned(), self.optimizers.len().to_string());
-        safetensors::write(path, &contents)
+        contents
     }
 
     /// Reads a file that [`Checkpoint::save`] wrote.
@@ -130,7 +134,7 @@ impl Checkpoint {
         contents.metadata.contains_key(VERSION_KEY)
     }
 
-    pub(super) fn from_contents(contents: Contents, origin: String) -> Result<Self> {
+    pub(crate) fn from_contents(contents: Contents, origin: String) -> Result<Self> {
         let weights = Weights { tensors: BTreeMap::new(), origin: origin.clone() };
         Self { weights, optimizers: Vec::new(), values: BTreeMap::new() }.filled(contents).context(origin)
     }

@@ -9,6 +9,7 @@ mod losses;
 mod metrics;
 mod norms;
 mod optimizers;
+mod parallel;
 mod resume;
 mod spatial;
 mod storage;

@@ -1,0 +1,68 @@
+//! How ranks talk: three operations on bytes, with an implementation for threads and one for MPI.
+
+#[cfg(feature = "mpi")]
+pub(super) mod processes;
+pub(super) mod threads;
+
+use tensor_core::memory::Buffer;
+use tensor_core::{Number, Result};
+
+/// Operations in which every rank takes part, in the same order and with equally many bytes.
+pub(super) trait Collective {
+    /// Gives every rank the bytes of `root`.
+    fn broadcast(&mut self, bytes: &mut [u8], root: usize) -> Result<()>;
+
+    /// Combines the ranks' numbers place by place, and gives every rank the same result. `bytes` is aligned for them.
+    fn all_reduce(&mut self, bytes: &mut [u8], reduction: Reduction) -> Result<()>;
+
+    /// Returns once every rank has called it.
+    fn barrier(&mut self) -> Result<()>;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reduction {
+    SumF32,
+    SumF64,
+    SumI64,
+    MaxI64,
+}
+
+/// A number that ranks can add up.
+pub(super) trait Summable: Number {
+    const SUM: Reduction;
+}
+
+impl Summable for f32 {
+    const SUM: Reduction = Reduction::SumF32;
+}
+
+impl Summable for f64 {
+    const SUM: Reduction = Reduction::SumF64;
+}
+
+impl Summable for i64 {
+    const SUM: Reduction = Reduction::SumI64;
+}
+
+/// A copy of some bytes, aligned for any number. It keeps its memory, which is that of the largest bucket so far.
+#[derive(Default)]
+struct Parcel {
+    words: Option<Buffer<u64>>,
+    len: usize,
+}
+
+impl Parcel {
+    fn fill(&mut self, bytes: &[u8]) -> Result<()> {
+        let count = bytes.len().div_ceil(size_of::<u64>());
+        let kept = self.words.take().filter(|words| words.len() >= count);
+        self.len = 0;
+        let words = self.words.insert(kept.map_or_else(|| Buffer::dirty(count), Ok)?);
+        bytemuck::cast_slice_mut(words)[..bytes.len()].copy_from_slice(bytes);
+        self.len = bytes.len();
+        Ok(())
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(self.words.as_deref().unwrap_or_default())[..self.len]
+    }
+}
