@@ -91,7 +91,11 @@ fn the_leak_check_holds_the_peak_and_the_end_and_needs_every_step() -> Result<()
     let mut survivor = None;
     let escaping = |steps: &mut Steps| level(steps).map(|()| survivor = Some(vector(&[1.0])));
     assert_error(LeakCheck::new().run(escaping), ErrorKind::Check, "8 bytes were live after");
-    assert_error(LeakCheck::new().run(|steps| Ok(steps.take(5).for_each(drop))), ErrorKind::Argument, "every step");
+    assert_error(
+        LeakCheck::new().run(|steps| steps.take(5).try_for_each(|_| Ok(()))),
+        ErrorKind::Argument,
+        "every step",
+    );
     Ok(())
 }
 
@@ -105,13 +109,19 @@ fn the_allocation_sweep_catches_a_half_done_step() -> Result<()> {
             |state| Ok(state.to_vec()),
         )
     };
-    assert_eq!(sweep(|state| Ok(*state = [state[0].clone().exp()?, state[1].clone().exp()?]))?, 2);
+    assert_eq!(
+        sweep(|state| {
+            *state = [state[0].clone().exp()?, state[1].clone().exp()?];
+            Ok(())
+        })?,
+        2
+    );
     assert_error(
         sweep(|state| state.iter_mut().try_for_each(|x| x.clone().exp().map(|y| *x = y))),
         ErrorKind::Check,
         "changed the state",
     );
-    assert_error(sweep(|state| Ok(drop(state[0].copy()))), ErrorKind::Check, "ignored the refusal");
+    assert_error(sweep(|state| state[0].copy().map(drop).or(Ok(()))), ErrorKind::Check, "ignored the refusal");
     assert_error(sweep(|state| state[0].copy().map(std::mem::forget)), ErrorKind::Check, "bytes were live");
     Ok(())
 }

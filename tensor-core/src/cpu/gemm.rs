@@ -143,7 +143,7 @@ fn multiply_tile<S: Simd, T: Float>(
         for left in (0..b.columns).step_by(panel_width) {
             let width = panel_width.min(b.columns - left);
             let panel = &mut slab[left * depth..][..width.next_multiple_of(lanes) * depth];
-            if width % lanes != 0 {
+            if !width.is_multiple_of(lanes) {
                 panel.fill(T::zero());
             }
             b.block(terms.clone(), left..left + width).copy_rows(panel, width.next_multiple_of(lanes));
