@@ -53,7 +53,7 @@ impl Tensor {
         }
         let values: Vec<T> = if self.is_cuda() {
             // Only what is shown comes to the host.
-            let storage = self.with_layout(Layout::row_major([self.whole.storage.len()].into()));
+            let storage = self.with_layout(Layout::row_major([self.whole().len()].into()));
             storage.index_select(0, &Tensor::from_fn([positions.len()], |index| positions[index] as i64)?)?.to_vec()?
         } else {
             let data = self.storage::<T>()?;
