@@ -5,6 +5,7 @@ mod attention;
 pub mod data;
 mod init;
 mod lanes;
+mod launch;
 mod layers;
 mod losses;
 mod metrics;

@@ -13,9 +13,10 @@ use crate::mlp::{self, PEAK_MIB};
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
     vec![
-        Scenario::new("loss-total").steps(20, 1000).peak_mib(PEAK_MIB).run(loss_total),
+        mlp::on_cuda(Scenario::new("loss-total").steps(20, 1000).peak_mib(PEAK_MIB), 0).run(loss_total),
         // Each of the eight losses keeps 6A.
-        Scenario::new("loss-sum-on-purpose").steps(10, 100).peak_mib(PEAK_MIB + 3).run(loss_sum_on_purpose),
+        mlp::on_cuda(Scenario::new("loss-sum-on-purpose").steps(10, 100).peak_mib(PEAK_MIB + 3), 48)
+            .run(loss_sum_on_purpose),
         // P + 8A and scratch.
         Scenario::new("validation")
             .steps(20, 1000)
@@ -31,7 +32,7 @@ pub(crate) fn scenarios() -> Vec<Scenario> {
         Scenario::new("frozen-trunk").steps(4, 20).peak_mib(14).run(frozen_trunk),
         // The recorded backward pass adds 2P + 32A.
         Scenario::new("second-order").steps(20, 200).peak_mib(PEAK_MIB + 4).run(second_order),
-        Scenario::new("thread-churn").steps(20, 300).peak_mib(PEAK_MIB).run(thread_churn),
+        mlp::on_cuda(Scenario::new("thread-churn").steps(20, 300).peak_mib(PEAK_MIB), 0).run(thread_churn),
         Scenario::new("model-churn").steps(10, 200).peak_mib(PEAK_MIB).run(model_churn),
     ]
 }

@@ -2,8 +2,12 @@
 //!
 //! Its params take P = 0.75 MiB and an activation A = 1/16. Params, gradients, two moments, 8A and one weight-sized
 //! temporary make 3.8, and with 2 for scratch the bound is 6.
+//!
+//! On the CUDA stand-in the width is 32 and the batch 16. Then P is 12.4 KiB and A is 2, which make 69.5, and with 8 for
+//! scratch the bound is 78 KiB.
 
 use autograd::{Gradients, Layer, Module, Result, Tape, Var};
+use harness::{Scenario, device, sized};
 use ops_nn::{Activation, Adam, Linear, Optimizer, Sequential, mse};
 use tensor_core::{DType, RandomStream, ensure};
 
@@ -12,8 +16,18 @@ pub(crate) const BATCH: usize = 64;
 pub(crate) const PEAK_MIB: usize = 6;
 pub(crate) const RATE: f64 = 1e-3;
 
+/// Lets a scenario run on CUDA. On the stand-in it may keep `activations` more than the network alone.
+pub(crate) fn on_cuda(scenario: Scenario, activations: usize) -> Scenario {
+    let shrink = |scenario: Scenario| scenario.steps(10, 90).peak_bytes((78 + 2 * activations) << 10);
+    scenario.on_cuda().when_emulated("a width of 32, batches of 16 and 100 steps", shrink)
+}
+
+fn width() -> usize {
+    sized(WIDTH, 32)
+}
+
 pub(crate) fn linear(random: &mut RandomStream) -> Result<Linear> {
-    Linear::new(WIDTH, WIDTH, random)
+    Linear::new(width(), width(), random)?.to_device(device())
 }
 
 pub(crate) fn model() -> Result<Sequential> {
@@ -33,7 +47,7 @@ pub(crate) fn tape(step: usize) -> Tape {
 }
 
 pub(crate) fn batch(tape: &Tape) -> Result<Var<'_>> {
-    Ok(tape.input(tape.random().normal([BATCH, WIDTH], DType::F32)?))
+    Ok(tape.input(tape.random().normal_on([sized(BATCH, 16), width()], DType::F32, device())?))
 }
 
 /// The error on a fresh batch. The target is the input plus 1, so an untrained network's error is about 2.

@@ -1,23 +1,24 @@
 //! An Adam step of a 784-1024-1024-10 network on a batch of 256.
 
-use autograd::{Layer, Result, Tape};
-use harness::{Timer, Workload};
+use autograd::{Layer, Module, Result, Tape};
+use harness::{Timer, Workload, device, sized};
 use ops_nn::{Activation, Adam, Linear, Optimizer, Sequential, mse};
 use tensor_core::{DType, RandomStream, ensure};
 
 pub(crate) fn workloads() -> Vec<Workload> {
-    vec![Workload::new("mlp", mlp)]
+    vec![Workload::new("mlp", mlp).on_cuda().when_emulated("hidden layers of 128, and a batch of 8")]
 }
 
 fn mlp(timer: &mut Timer) -> Result<()> {
-    let random = &mut RandomStream::new(0);
+    let (random, width) = (&mut RandomStream::new(0), sized(1024, 128));
     let model = Sequential::new()
-        .then(Linear::new(784, 1024, random)?)
+        .then(Linear::new(784, width, random)?)
         .then(Activation::Relu)
-        .then(Linear::new(1024, 1024, random)?)
+        .then(Linear::new(width, width, random)?)
         .then(Activation::Relu)
-        .then(Linear::new(1024, 10, random)?);
-    let (x, mut optimizer) = (random.normal([256, 784], DType::F32)?, Adam::new(&model, 1e-3));
+        .then(Linear::new(width, 10, random)?)
+        .to_device(device())?;
+    let (x, mut optimizer) = (random.normal_on([sized(256, 8), 784], DType::F32, device())?, Adam::new(&model, 1e-3));
     let mut step = || {
         let tape = Tape::new();
         let loss = mse(model.forward(tape.input(x.clone()))?, 0.0)?;

@@ -3,7 +3,7 @@
 //! The channels lie last in memory, as they do after any convolution. Each name with `-first` appended has them first.
 
 use autograd::{Layer, Result, Tape, Tensor};
-use harness::{Timer, Workload};
+use harness::{Timer, Workload, device, sized};
 use ops_nn::{AvgPool, Conv, ConvOptions, Interpolation, MaxPool, Upsample};
 use tensor_core::{DType, RandomStream, ensure};
 
@@ -44,7 +44,8 @@ pub(crate) fn workloads() -> Vec<Workload> {
     for (index, &(name, shape, make)) in LAYERS.iter().enumerate() {
         let last = Workload::new(name, move |timer| time(timer, shape, -1, make));
         let first = Workload::new(format!("{name}-first"), move |timer| time(timer, shape, 1, make));
-        workloads.extend([if index < 2 { last } else { last.only_by_name() }, first.only_by_name()]);
+        let both = [if index < 2 { last } else { last.only_by_name() }, first.only_by_name()];
+        workloads.extend(both.map(|workload| workload.on_cuda().when_emulated("one sample, with sides of 6")));
     }
     workloads
 }
@@ -66,10 +67,12 @@ fn plain(
 fn time(timer: &mut Timer, shape: &[usize], channel_axis: isize, make: Make) -> Result<()> {
     let mut random = RandomStream::new(0);
     let layer = make(&mut random)?;
+    layer.set_device(device())?;
+    let small = [&[1, shape[1]], &[6; 3][..shape.len() - 2]].concat();
     let mut draw = |shape: &[usize]| {
-        random.normal(shape, DType::F32)?.move_axis(1, channel_axis)?.copy()?.move_axis(channel_axis, 1)
+        random.normal_on(shape, DType::F32, device())?.move_axis(1, channel_axis)?.copy()?.move_axis(channel_axis, 1)
     };
-    let x = draw(shape)?;
+    let x = draw(sized(shape, &small))?;
     let dy = draw(layer.forward(Tape::inference().input(x.clone()))?.shape())?;
     let (y, dx, gradients) = timer.time(|| {
         let tape = Tape::new();

@@ -17,9 +17,36 @@ pub(super) trait Curve: Saved + Copy {
     /// dy times the slope.
     fn gradient<T: Float>(self, dy: T, s: T) -> T;
 
+    /// [`Curve::value`] on a GPU. [`cuda_formulas!`] writes this and the next.
+    fn cuda_value(self, x: Tensor) -> Result<Tensor>;
+
+    fn cuda_gradient(self, dy: Tensor, s: Tensor) -> Result<Tensor>;
+
     /// The slope's derivative by s, or `None` if that is 0 everywhere.
     fn bend(self, s: Var<'_>) -> Result<Option<Var<'_>>>;
 }
+
+/// A curve's value in terms of `x`, and its gradient in terms of `dy` and `s`, as CUDA formulas. Both may use the numbers
+/// that follow.
+macro_rules! cuda_formulas {
+    ($self:ident, $value:literal, $gradient:literal $(; $($name:ident = $number:expr),+)?) => {
+        fn cuda_value($self, x: tensor_core::Tensor) -> Result<tensor_core::Tensor> {
+            tensor_core::cuda::formula! {
+                static VALUE: tensor_core::cuda::FLOATS = |x $(; $($name),+)?| $value;
+            }
+            VALUE.apply([x], [$($($number),+)?])
+        }
+
+        fn cuda_gradient($self, dy: tensor_core::Tensor, s: tensor_core::Tensor) -> Result<tensor_core::Tensor> {
+            tensor_core::cuda::formula! {
+                static GRADIENT: tensor_core::cuda::FLOATS = |dy, s $(; $($name),+)?| $gradient;
+            }
+            GRADIENT.apply([dy, s], [$($($number),+)?])
+        }
+    };
+}
+
+pub(super) use cuda_formulas;
 
 pub(super) fn activate(curve: impl Curve, x: Var<'_>) -> Result<Var<'_>> {
     apply(Value(curve), x)
@@ -36,7 +63,9 @@ impl<C: Curve> AnyOrderOp for Value<C> {
     fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let Self(curve) = self;
         let input = (cx.needs(0) && !curve.saves_output()).then(|| x.clone());
-        let y = with_float!(x.dtype(), T => {
+        let y = with_float!(x.dtype(), T => if x.is_cuda() {
+            curve.cuda_value(x)
+        } else {
             Tensor::elementwise([x], #[inline(always)] move |[x]: [T; 1]| curve.value(x))
         })?;
         let saved = input.or_else(|| cx.needs(0).then(|| y.clone()));
@@ -60,7 +89,9 @@ impl<C: Curve> AnyOrderOp for Gradient<C> {
     fn forward(self, [dy, s]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let Self(curve) = self;
         let saved = [cx.needs(1).then(|| dy.clone()), cx.needs_any().then(|| s.clone())];
-        let dx = with_float!(dy.dtype(), T => {
+        let dx = with_float!(dy.dtype(), T => if dy.is_cuda() {
+            curve.cuda_gradient(dy, s)
+        } else {
             Tensor::elementwise([dy, s], #[inline(always)] move |[dy, s]: [T; 2]| curve.gradient(dy, s))
         })?;
         Ok((dx, (curve, saved)))

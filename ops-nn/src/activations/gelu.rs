@@ -6,7 +6,7 @@ use autograd::{Saved, Var};
 use tensor_core::cpu::math;
 use tensor_core::{DType, Float, Result};
 
-use super::curve::{Curve, activate};
+use super::curve::{Curve, activate, cuda_formulas};
 
 /// 1/√(2π), the standard normal density φ at 0.
 const PEAK_DENSITY: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -36,6 +36,8 @@ impl Curve for Gelu {
     fn gradient<T: Float>(self, dy: T, x: T) -> T {
         dy * (normal_distribution(x) + x * T::from_f64(PEAK_DENSITY) * bell(x))
     }
+
+    cuda_formulas!(self, "x * normcdf(x)", "dy * (normcdf(s) + s * peak * exp(T(-0.5) * s * s))"; peak = PEAK_DENSITY);
 
     /// φ(x)(2 − x²).
     fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
@@ -99,6 +101,14 @@ impl Curve for GeluTanh {
         let lever = gate * (T::one() - gate) * x;
         dy * (gate + lever * T::from_f64(Self::A) + lever * T::from_f64(3.0 * Self::B) * x * x)
     }
+
+    cuda_formulas!(
+        self,
+        "x * sigmoid(x * (a + b * x * x))",
+        "[=](T gate) { T lever = gate * (1 - gate) * s; return dy * (gate + lever * a + lever * 3 * b * s * s); }\
+         (sigmoid(s * (a + b * s * s)))";
+        a = Self::A, b = Self::B
+    );
 
     /// σ′·(2u′ + x·u″ + x·u′²(1 − 2σ)).
     fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {

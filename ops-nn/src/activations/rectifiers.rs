@@ -4,7 +4,7 @@ use autograd::{Saved, Var};
 use tensor_core::cpu::math;
 use tensor_core::{Float, Result, ensure};
 
-use super::curve::{Curve, activate};
+use super::curve::{Curve, activate, cuda_formulas};
 
 /// max(x, 0). Its slope at 0 is 0, and NaN stays NaN.
 pub fn relu(x: Var<'_>) -> Result<Var<'_>> {
@@ -43,6 +43,8 @@ impl Curve for Relu {
         if y <= T::zero() { T::zero() } else { dy }
     }
 
+    cuda_formulas!(self, "x <= 0 ? T(0) : x", "s <= 0 ? T(0) : dy");
+
     fn bend(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
         Ok(None)
     }
@@ -68,6 +70,8 @@ impl Curve for LeakyRelu {
     fn gradient<T: Float>(self, dy: T, s: T) -> T {
         if s > T::zero() { dy } else { T::from_f64(self.0) * dy }
     }
+
+    cuda_formulas!(self, "x > 0 ? x : slope * x", "s > 0 ? dy : slope * dy"; slope = self.0);
 
     fn bend(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
         Ok(None)
@@ -95,6 +99,8 @@ impl Curve for Elu {
     fn gradient<T: Float>(self, dy: T, y: T) -> T {
         if y > T::zero() { dy } else { dy * (y + T::from_f64(self.0)) }
     }
+
+    cuda_formulas!(self, "x > 0 ? x : alpha * expm1(x)", "s > 0 ? dy : dy * (s + alpha)"; alpha = self.0);
 
     fn bend(self, y: Var<'_>) -> Result<Option<Var<'_>>> {
         Ok(Some(y.tape().input(y.value().less_equal(0.0)?.to_dtype(y.dtype())?)))

@@ -4,7 +4,7 @@ use autograd::{Saved, Var};
 use tensor_core::cpu::math;
 use tensor_core::{Float, Result, ensure};
 
-use super::curve::{Curve, activate};
+use super::curve::{Curve, activate, cuda_formulas};
 
 /// x·σ(x), also called swish.
 pub fn silu(x: Var<'_>) -> Result<Var<'_>> {
@@ -43,6 +43,8 @@ impl Curve for Silu {
         dy * gate * (T::one() + x * (T::one() - gate))
     }
 
+    cuda_formulas!(self, "x * sigmoid(x)", "dy * sigmoid(s) * (1 + s * (1 - sigmoid(s)))");
+
     /// σ(1 − σ)(2 + x(1 − 2σ)).
     fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
         let gate = x.clone().sigmoid()?;
@@ -73,6 +75,13 @@ impl Curve for Softplus {
         let smooth = dy * math::sigmoid(scaled);
         if scaled > T::from_f64(self.threshold) { dy } else { smooth }
     }
+
+    cuda_formulas!(
+        self,
+        "beta * x > threshold ? x : log_add_exp(beta * x, T(0)) / beta",
+        "beta * s > threshold ? dy : dy * sigmoid(beta * s)";
+        beta = self.beta, threshold = self.threshold
+    );
 
     /// βσ(1 − σ), at βx.
     fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {

@@ -4,6 +4,7 @@
 //! tile by tile, as FlashAttention does (Dao et al., 2022).
 
 mod cpu;
+mod cuda;
 mod multi_head;
 mod visibility;
 
@@ -90,12 +91,18 @@ impl Op for Attend {
 
     fn forward(self, inputs: [Tensor; 3], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let problem = Problem::new(&self.0, inputs)?;
-        let solution = with_float!(problem.queries.dtype(), T => cpu::forward::<T>(&problem))?;
+        let solution = with_float!(problem.queries.dtype(), T => match problem.queries.is_cuda() {
+            true => cuda::forward(&problem),
+            false => cpu::forward::<T>(&problem),
+        })?;
         Ok((solution.output.clone(), cx.needs_any().then_some((problem, solution))))
     }
 
     fn backward(saved: Self::Saved, dy: Tensor, cx: &mut Backward) -> Result<[Option<Tensor>; 3]> {
         let ((problem, solution), needs) = (cx.saved(saved)?, [0, 1, 2].map(|input| cx.needs(input)));
+        if dy.is_cuda() {
+            return cuda::backward(&problem, &solution, &dy.contiguous()?, needs);
+        }
         with_float!(dy.dtype(), T => cpu::backward::<T>(&problem, &solution, &dy.contiguous()?, needs))
     }
 }
@@ -118,6 +125,7 @@ impl Problem {
         let scale = options.scale.unwrap_or((q[rank - 1].max(1) as f64).sqrt().recip());
         ensure!(scale.is_finite(), Argument, "the scale must be finite, got {scale}");
         let scores = q.replace_axis(rank - 1, &[k[rank - 2]]);
+        options.mask.iter().try_for_each(|mask| queries.ensure_same_device(mask))?;
         let visibility = Visibility::new(options.is_causal, options.mask.as_ref(), &scores)?;
         Ok(Self {
             queries: queries.contiguous()?,

@@ -7,7 +7,7 @@ use tensor_core::{Context, DType, Float, Result, Shape, Tensor, ensure};
 
 #[derive(Clone, Saved)]
 pub(super) struct Visibility {
-    is_causal: bool,
+    pub is_causal: bool,
     /// Contiguous, and of length 1 along each axis over which it broadcasts.
     mask: Option<Tensor>,
     /// The length of each axis of the scores, and the mask's stride along it.
@@ -33,6 +33,14 @@ impl Visibility {
         let stride = |axis: usize| if mask.shape()[axis] == 1 { 0 } else { mask.strides()[axis].unsigned_abs() };
         let axes = (0..scores.len()).map(|axis| (scores[axis], stride(axis))).collect();
         Ok(Self { is_causal, mask: Some(mask), axes })
+    }
+
+    /// The mask with the shape of the scores, and its strides along the queries and the keys.
+    pub(super) fn expanded_mask(&self) -> Result<(Option<Tensor>, [usize; 2])> {
+        let (Some(mask), &[.., (_, query_stride), (_, key_stride)]) = (&self.mask, &self.axes[..]) else {
+            return Ok((None, [0; 2]));
+        };
+        Ok((Some(mask.expand(self.axes.iter().map(|axis| axis.0).collect::<Shape>())?), [query_stride, key_stride]))
     }
 
     /// How many of `count` keys, from the first, hold all that these queries see.

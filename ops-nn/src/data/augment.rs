@@ -93,7 +93,7 @@ pub fn rotate_points(points: Tensor, about: Option<usize>, random: &mut RandomSt
         [x * z - y * w, y * z + x * w, 0.5 - x * x - y * y],
     ];
     let rotation = (Tensor::from_slice(rows.as_flattened(), [3, 3])? * 2.0)?;
-    points.matmul(&rotation.to_dtype(points.dtype())?).context("rotate_points")
+    points.matmul(&rotation.to_dtype(points.dtype())?.to_device(points.device())?).context("rotate_points")
 }
 
 /// Multiplies all values by one factor from `factors`: the size of a cloud, or the contrast of an image.
@@ -108,7 +108,7 @@ pub fn jitter(x: Tensor, deviation: f64, most: f64, random: &mut RandomStream) -
         Argument,
         "jitter: the deviation must be finite, and neither it nor the limit negative, got {deviation} and {most}"
     );
-    let noise = random.normal(x.shape(), x.dtype()).context("jitter")?;
+    let noise = random.normal_on(x.shape(), x.dtype(), x.device()).context("jitter")?;
     (noise * deviation)?.clamp(-most, most) + x
 }
 
@@ -145,7 +145,7 @@ fn resample(x: &Tensor, sides: [usize; 2], source: &dyn Fn(usize) -> [f64; 2]) -
     }
     let blend = |axis: usize, low: Tensor, high: Tensor| {
         let shares = Tensor::from_fn(places, |place| source(place)[axis].fract())?.to_dtype(x.dtype())?;
-        (high - &low)? * shares + low
+        (high - &low)? * shares.to_device(x.device())? + low
     };
     let along_row = |to_row| blend(1, read([to_row, f64::floor])?, read([to_row, f64::ceil])?);
     blend(0, along_row(f64::floor)?, along_row(f64::ceil)?)?.reshape(x.shape())

@@ -2,7 +2,14 @@
 
 use autograd::{AnyOrderOp, Backward, Forward, Layer, Module, One, Saved, Var, apply};
 use tensor_core::cpu::parallel;
+use tensor_core::cuda::{self, Grid};
 use tensor_core::{Float, RandomStream, Result, Tensor, ensure, with_float, with_simd};
+
+use crate::launch::in_place;
+
+cuda::program! {
+    static DROPOUT: cuda::FLOATS = [include_str!("dropout.cu")];
+}
 
 /// Philox blocks that are computed side by side. Each decides four elements.
 const LANES: usize = 64;
@@ -64,7 +71,7 @@ impl AnyOrderOp for Mask {
         let y = if self.dropout.drops_channels {
             let mut shape = x.shape().clone();
             shape[2..].fill(1);
-            let factors = self.multiply(Tensor::ones(shape, x.dtype())?);
+            let factors = self.multiply(Tensor::full_on(shape, 1.0, x.dtype(), x.device())?);
             x * factors
         } else {
             self.multiply(x)
@@ -80,6 +87,12 @@ impl AnyOrderOp for Mask {
 impl Mask {
     fn multiply(&self, mut x: Tensor) -> Result<Tensor> {
         const JOB: usize = parallel::GRAIN / 4;
+        if x.is_cuda() {
+            let (kernel, count, (threshold, scale)) =
+                (DROPOUT.kernel("multiply", &x)?, x.len(), self.threshold_and_scale());
+            let ((mut y, x), grid) = (in_place(x)?, Grid::cover(count.div_ceil(4).next_multiple_of(LANES)));
+            return kernel.launch(grid, (&mut y, x.as_ref(), count, &self.random, threshold, scale)).map(|()| y);
+        }
         with_float!(x.dtype(), T => {
             parallel::for_each(x.as_slice_mut::<T>()?.chunks_mut(JOB).enumerate(), |(job, values)| {
                 with_simd!(_ => self.multiply_from(job * JOB / 4, values));
@@ -88,11 +101,16 @@ impl Mask {
         })
     }
 
+    /// An element stays if its random word is at least the threshold.
+    fn threshold_and_scale(&self) -> (u32, f64) {
+        let probability = self.dropout.probability;
+        ((probability * 2f64.powi(32)) as u32, if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 })
+    }
+
     #[inline(always)]
     fn multiply_from<T: Float>(&self, first_block: usize, values: &mut [T]) {
-        let probability = self.dropout.probability;
-        let threshold = (probability * 2f64.powi(32)) as u32;
-        let scale = T::from_f64(if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 });
+        let (threshold, scale) = self.threshold_and_scale();
+        let scale = T::from_f64(scale);
         let mut words = [[0; LANES]; 4];
         for (values, first) in values.chunks_mut(4 * LANES).zip((first_block..).step_by(LANES)) {
             #[expect(clippy::needless_range_loop, reason = "the lane indexes the inner arrays")]

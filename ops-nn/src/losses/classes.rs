@@ -6,6 +6,8 @@ use tensor_core::{Context, DType, Result, Tensor, ensure};
 use super::{Reduce, target_for};
 use crate::log_softmax;
 
+const IGNORED: i64 = -100;
+
 /// The mean cross-entropy of `logits` against class indices or probabilities. [`CrossEntropy`] has the options.
 pub fn cross_entropy<'t>(logits: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
     CrossEntropy::new().forward(logits, target)
@@ -39,7 +41,7 @@ impl Default for CrossEntropy {
 impl CrossEntropy {
     /// The mean, without weights or smoothing. The index −100 is ignored.
     pub fn new() -> Self {
-        Self { class_weights: None, ignore_index: -100, label_smoothing: 0.0, reduce: Reduce::Mean }
+        Self { class_weights: None, ignore_index: IGNORED, label_smoothing: 0.0, reduce: Reduce::Mean }
     }
 
     /// Gives each class a weight. With indices, the mean then divides by the sum of the targets' weights.
@@ -93,7 +95,8 @@ impl CrossEntropy {
     }
 
     fn loss<'t>(&self, log_probabilities: Var<'t>, target: Var<'t>) -> Result<Var<'t>> {
-        let weights = self.class_weights.as_ref().map(|weights| weights.to_dtype(log_probabilities.dtype()));
+        let (dtype, device) = (log_probabilities.dtype(), log_probabilities.value().device());
+        let weights = self.class_weights.as_ref().map(|weights| weights.to_dtype(dtype)?.to_device(device));
         let weights = weights.transpose()?;
         let (likelihoods, count) = if target.dtype().is_float() {
             self.of_probabilities(log_probabilities, target, weights)?
@@ -108,18 +111,18 @@ impl CrossEntropy {
     }
 
     /// The weighted log-likelihood of each position, and what their mean divides by.
-    fn of_probabilities<'t>(&self, x: Var<'t>, target: Var<'t>, weights: Option<Tensor>) -> Result<(Var<'t>, f64)> {
+    fn of_probabilities<'t>(&self, x: Var<'t>, target: Var<'t>, weights: Option<Tensor>) -> Result<(Var<'t>, Tensor)> {
         let (mut target, smoothing) =
             (target_for(&x, target).context("a float target holds probabilities")?, self.label_smoothing);
         if smoothing > 0.0 {
             target = ((target * (1.0 - smoothing))? + smoothing / x.length(1)? as f64)?;
         }
         let likelihoods = sum_classes((x * target)?, weights.as_ref())?;
-        let count = likelihoods.value().len() as f64;
+        let count = likelihoods.value().scalar_like(likelihoods.value().len() as f64)?;
         Ok((likelihoods, count))
     }
 
-    fn of_indices<'t>(&self, x: Var<'t>, target: &Tensor, weights: Option<Tensor>) -> Result<(Var<'t>, f64)> {
+    fn of_indices<'t>(&self, x: Var<'t>, target: &Tensor, weights: Option<Tensor>) -> Result<(Var<'t>, Tensor)> {
         let (positions, smoothing) = (x.shape().replace_axis(1, &[]), self.label_smoothing);
         ensure!(
             *target.shape() == positions,
@@ -129,20 +132,34 @@ impl CrossEntropy {
             target.shape()
         );
         let target = target.to_dtype(DType::I64)?;
-        let is_ignored = target.equal(Tensor::scalar(self.ignore_index)?)?;
-        let target = target.masked_fill(&is_ignored, 0.0)?;
+        let is_ignored = target.equal(self.ignored_like(&target)?)?;
+        // A GPU knows the range of labels that were uploaded, but would be waited for to check new ones.
+        let is_in_range =
+            target.is_cuda() && self.ignore_index == IGNORED && target.checked_indices(x.length(1)?).is_ok();
+        let target = if is_in_range { target } else { target.masked_fill(&is_ignored, 0.0)? };
+        // Like any indices, labels on the host serve for any device.
+        let is_ignored = is_ignored.to_device(x.value().device())?;
         let mut likelihoods = x.clone().gather(1, &target.unsqueeze(1)?)?.squeeze([1])?;
-        let mut count = target.len() as f64 - is_ignored.sum()?.item::<f64>()?;
-        if let Some(weights) = &weights {
+        let count = if let Some(weights) = &weights {
             let chosen = weights.index_select(0, &target.reshape([target.len()])?)?.reshape(positions)?;
-            count = chosen.masked_fill(&is_ignored, 0.0)?.sum()?.item()?;
-            likelihoods = (likelihoods * chosen)?;
-        }
+            likelihoods = (likelihoods * &chosen)?;
+            chosen.masked_fill(&is_ignored, 0.0)?.sum()?
+        } else {
+            (!is_ignored.clone())?.sum()?.to_dtype(x.dtype())?
+        };
         if smoothing > 0.0 {
             let even_share = smoothing / x.length(1)? as f64;
             likelihoods = ((likelihoods * (1.0 - smoothing))? + sum_classes(x, weights.as_ref())? * even_share)?;
         }
         Ok((likelihoods.masked_fill(&is_ignored, 0.0)?, count))
+    }
+
+    /// The ignored index on the device of `target`. Only a huge one is uploaded.
+    fn ignored_like(&self, target: &Tensor) -> Result<Tensor> {
+        match i32::try_from(self.ignore_index) {
+            Ok(index) => target.scalar_like(index.into()),
+            Err(_) => Tensor::scalar(self.ignore_index)?.to_device(target.device()),
+        }
     }
 }
 

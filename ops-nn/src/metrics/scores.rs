@@ -14,7 +14,6 @@ pub fn hard_dice(logits: &Tensor, labels: &Tensor) -> Result<Vec<f64>> {
     Ok(count(logits, labels).context("hard_dice")?.iter().map(|class| 2.0 * class.hits / class.mentions).collect())
 }
 
-#[derive(Clone, Copy, Default)]
 struct Tally {
     hits: f64,
     /// As a prediction and as a label.
@@ -30,13 +29,15 @@ fn count(logits: &Tensor, labels: &Tensor) -> Result<Vec<Tally>> {
         "the labels must have the shape {shape} without its class axis, got {}",
         labels.shape()
     );
-    let (predictions, labels) = (logits.argmax(1)?.contiguous()?, labels.to_dtype(DType::I64)?.contiguous()?);
-    let mut tallies = vec![Tally::default(); classes];
-    for (&prediction, &label) in predictions.as_slice::<i64>()?.iter().zip(labels.as_slice::<i64>()?) {
-        ensure!((0..classes as i64).contains(&label), Index, "the label {label} is not one of {classes} classes");
-        tallies[prediction as usize].mentions += 1.0;
-        tallies[label as usize].mentions += 1.0;
-        tallies[label as usize].hits += f64::from(prediction == label);
-    }
-    Ok(tallies)
+    let (predictions, labels) = (logits.argmax(1)?.reshape([labels.len()])?, labels.reshape([labels.len()])?);
+    let labels = labels.checked_indices(classes).context("the labels")?.to_device(logits.device())?;
+    // Only the tallies leave a GPU.
+    let tally = |indices: &Tensor, counts: &Tensor| {
+        Tensor::zeros_on([classes], DType::I64, logits.device())?.index_add(0, indices, counts)?.to_vec::<i64>()
+    };
+    let (ones, are_hits) = (labels.full_like(1.0)?, predictions.equal(&labels)?.to_dtype(DType::I64)?);
+    let (hits, predicted, labelled) = (tally(&labels, &are_hits)?, tally(&predictions, &ones)?, tally(&labels, &ones)?);
+    let of_class =
+        |class: usize| Tally { hits: hits[class] as f64, mentions: (predicted[class] + labelled[class]) as f64 };
+    Ok((0..classes).map(of_class).collect())
 }

@@ -248,6 +248,7 @@ fn run_tracked<'t>(
     ensure_channels(x.shape(), channels)?;
     let (tape, shape, is_batch) = (x.tape(), x.shape(), norm.scope == Scope::Batch);
     let old = running.map(|running| running.read(tape, channels)).transpose()?;
+    old.iter().try_for_each(|old| x.value().ensure_same_device(old))?;
     if old.is_some() && !tape.is_training() {
         return Ok(Normalize { scope: Scope::Batch, given: old, ..norm }.run(x, affine)?.0);
     }

@@ -3,6 +3,7 @@
 //! They differ only in which elements share a mean and a variance, so all four layers run one op.
 
 mod cpu;
+mod cuda;
 mod layers;
 mod normalize;
 mod running;

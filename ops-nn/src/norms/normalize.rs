@@ -7,6 +7,7 @@ use autograd::{Backward, Fixed, Forward, Many, Op, Param, Saved, Var, apply};
 use tensor_core::{DType, Keep, Result, Tensor, ensure, with_float};
 
 use super::cpu::{channels, rows};
+use super::cuda;
 
 /// Which elements share a mean and a variance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Saved)]
@@ -33,7 +34,7 @@ pub(super) struct NormalizeSaved {
     pub epsilon: f64,
     pub x: Option<Tensor>,
     pub weight: Option<Tensor>,
-    /// Empty for [`Scope::Trailing`], whose kernel has each row in cache and measures it again.
+    /// For [`Scope::Trailing`], a GPU keeps each row's mean and 1/σ, and the CPU nothing: it measures a row again in cache.
     pub moments: Tensor,
     pub are_moments_given: bool,
     input_count: usize,
@@ -62,6 +63,20 @@ impl Scope {
             Self::Trailing(axes) => &shape[shape.len() - axes..],
             Self::Batch | Self::Group(_) => &shape[1..2],
         }
+    }
+
+    /// An input with channels as blocks × rows × columns in memory, where each column of a block belongs to one channel
+    /// and one set of moments. The flag tells whether that puts the channels last.
+    pub(super) fn cells(self, x: &Tensor) -> ([usize; 3], bool) {
+        let [samples, groups, size, positions] = self.grouped(x.shape());
+        let (channels, stride) = (groups * size, |axis: usize| x.strides()[axis].unsigned_abs());
+        let has_channels_last = (2..x.rank()).all(|axis| x.shape()[axis] == 1 || stride(axis) > stride(1));
+        let grid = match self {
+            _ if !has_channels_last => [samples * channels, positions, 1],
+            Self::Batch => [1, samples * positions, channels],
+            _ => [samples, positions, channels],
+        };
+        (grid, has_channels_last)
     }
 
     /// Any input as samples × groups × channels of a group × positions.
@@ -103,9 +118,12 @@ impl Op for Normalize {
         let are_moments_given = given.is_some();
         let saved_x = (cx.needs(1) || (cx.needs(0) && !are_moments_given)).then(|| x.clone());
         let affine = [inputs.first(), inputs.get(1)];
-        let none = || Tensor::zeros([0, 2], DType::F64);
+        let device = x.device();
+        let none = || Tensor::zeros_on([0, 2], DType::F64, device);
         let (y, moments) = match scope {
             _ if x.is_empty() => (x, none()?),
+            Scope::Trailing(_) if x.is_cuda() => cuda::rows::forward(x, scope, affine, epsilon)?,
+            _ if x.is_cuda() => cuda::channels::forward(x, scope, affine, given, epsilon)?,
             Scope::Trailing(_) => {
                 (with_float!(x.dtype(), T => rows::forward::<T>(x, scope, affine, epsilon))?, none()?)
             }
@@ -130,8 +148,11 @@ impl Op for Normalize {
         let (dx, of_params) = match saved.scope {
             scope if dy.is_empty() => {
                 let [_, groups, size, _] = scope.grouped(dy.shape());
-                (Some(dy), Tensor::zeros([groups * size, 2], DType::F64)?)
+                let of_params = Tensor::zeros_on([groups * size, 2], DType::F64, dy.device())?;
+                (Some(dy), of_params)
             }
+            Scope::Trailing(_) if dy.is_cuda() => cuda::rows::backward(saved, dy, needs)?,
+            _ if dy.is_cuda() => cuda::channels::backward(saved, dy, needs)?,
             Scope::Trailing(_) => with_float!(dtype, T => rows::backward::<T>(saved, dy, needs))?,
             _ => with_float!(dtype, T => channels::backward::<T>(saved, dy, needs))?,
         };

@@ -47,12 +47,15 @@ impl RunningStatistics {
         counts_batches: bool,
     ) -> Result<()> {
         ensure!((0.0..=1.0).contains(&momentum), Argument, "the momentum must be from 0 to 1, got {momentum}");
-        let shares = Tensor::from_slice(&[momentum, momentum * count as f64 / (count - 1) as f64], [2])?;
-        let seen = moments.reshape([INFER, old.shape()[0], 2])?.mean_over(0)?;
-        let new = (old * (1.0 - momentum) + (seen * shares)?)?.to_dtype(self.mean.value().dtype())?;
-        let (mean, variance) = (new.select(1, 0)?.copy()?, new.select(1, 1)?.copy()?);
-        let batches = tape.read(&self.batches)?.item::<i64>()?.saturating_add(counts_batches.into());
-        tape.update(&self.batches, Tensor::scalar(batches)?)?;
+        let (shares, like) = ([momentum, momentum * count as f64 / (count - 1) as f64], self.mean.value());
+        let [mean, variance] = if old.is_cuda() {
+            super::cuda::channels::track(&like, [&old, &moments], 1.0 - momentum, shares)?
+        } else {
+            let seen = moments.reshape([INFER, old.shape()[0], 2])?.mean_over(0)?;
+            let new = (old * (1.0 - momentum) + (seen * Tensor::from_slice(&shares, [2])?)?)?.to_dtype(like.dtype())?;
+            [new.select(1, 0)?.copy()?, new.select(1, 1)?.copy()?]
+        };
+        tape.update(&self.batches, (tape.read(&self.batches)? + i32::from(counts_batches))?)?;
         tape.update(&self.mean, mean)?;
         tape.update(&self.variance, variance)
     }

@@ -1,10 +1,15 @@
 //! Adagrad (Duchi, Hazan and Singer, 2011).
 
 use autograd::Module;
+use tensor_core::cuda::{self, Program};
 use tensor_core::{Float, Result};
 
-use super::descent::{Descent, Job, Rule, with_decay};
+use super::descent::{Descent, Job, Rule, Settings, texts, with_decay};
 use super::{ensure_amount, first_order};
+
+cuda::program! {
+    static ADAGRAD: cuda::FLOATS = texts(include_str!("adagrad.cu"));
+}
 
 /// p ← p − rate·g/(√v + ε), where v is the sum of all squared gradients so far.
 #[derive(Debug)]
@@ -50,6 +55,8 @@ struct AdagradRule {
 }
 
 impl Rule for AdagradRule {
+    type Coefficients = [f64; 3];
+
     fn moments(&self) -> &'static [&'static str] {
         &["sum_of_squares"]
     }
@@ -64,10 +71,17 @@ impl Rule for AdagradRule {
         ensure_amount("epsilon", self.epsilon)
     }
 
+    fn coefficients(&self, Settings { rate, weight_decay, step }: Settings) -> [f64; 3] {
+        [rate / (1.0 + (step - 1) as f64 * self.rate_decay), weight_decay, self.epsilon]
+    }
+
+    fn program(&self) -> &'static Program {
+        &ADAGRAD
+    }
+
     #[inline(always)]
     fn update<T: Float>(&self, Job { settings, values, gradient, moments: [sums, _] }: Job<T>) {
-        let rate = settings.rate / (1.0 + (settings.step - 1) as f64 * self.rate_decay);
-        let [rate, decay, epsilon] = [rate, settings.weight_decay, self.epsilon].map(T::from_f64);
+        let [rate, decay, epsilon] = self.coefficients(settings).map(T::from_f64);
         for ((value, &gradient), sum) in values.iter_mut().zip(gradient).zip(sums) {
             let gradient = with_decay(gradient, decay, *value);
             *sum += gradient * gradient;

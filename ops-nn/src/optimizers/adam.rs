@@ -1,10 +1,15 @@
 //! Adam (Kingma and Ba, 2015) and AdamW (Loshchilov and Hutter, 2019).
 
 use autograd::Module;
+use tensor_core::cuda::{self, Program};
 use tensor_core::{Float, Result, ensure};
 
-use super::descent::{Descent, Job, Rule, with_decay};
+use super::descent::{Descent, Job, Rule, Settings, texts, with_decay};
 use super::{ensure_amount, first_order};
+
+cuda::program! {
+    static ADAM: cuda::FLOATS = texts(include_str!("adam.cu"));
+}
 
 /// p ← p − rate·m̂/(√v̂ + ε), where m̂ and v̂ are unbiased moving averages of the gradient and its square.
 ///
@@ -61,6 +66,8 @@ struct AdamRule {
 }
 
 impl Rule for AdamRule {
+    type Coefficients = [f64; 9];
+
     fn moments(&self) -> &'static [&'static str] {
         &["mean", "mean_square"]
     }
@@ -75,15 +82,21 @@ impl Rule for AdamRule {
         ensure_amount("epsilon", self.epsilon)
     }
 
+    fn coefficients(&self, Settings { rate, weight_decay, step }: Settings) -> [f64; 9] {
+        let (shrink, decay) = if self.is_decoupled { (1.0 - rate * weight_decay, 0.0) } else { (1.0, weight_decay) };
+        let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - libm::pow(beta, step as f64));
+        let ([first, second], unbias) = (self.betas, square_weight.sqrt().recip());
+        [first, second, 1.0 - first, 1.0 - second, shrink, decay, rate / mean_weight, unbias, self.epsilon]
+    }
+
+    fn program(&self) -> &'static Program {
+        &ADAM
+    }
+
     #[inline(always)]
     fn update<T: Float>(&self, Job { settings, values, gradient, moments: [means, squares] }: Job<T>) {
-        let (rate, decay) = (settings.rate, settings.weight_decay);
-        let (shrink, decay) = if self.is_decoupled { (1.0 - rate * decay, 0.0) } else { (1.0, decay) };
-        let [mean_weight, square_weight] = self.betas.map(|beta| 1.0 - libm::pow(beta, settings.step as f64));
-        let [keep_mean, keep_square] = self.betas.map(T::from_f64);
-        let [take_mean, take_square] = self.betas.map(|beta| T::from_f64(1.0 - beta));
-        let [shrink, decay, rate, unbias, epsilon] =
-            [shrink, decay, rate / mean_weight, square_weight.sqrt().recip(), self.epsilon].map(T::from_f64);
+        let [keep_mean, keep_square, take_mean, take_square, shrink, decay, rate, unbias, epsilon] =
+            self.coefficients(settings).map(T::from_f64);
         for (((value, &gradient), mean), square) in values.iter_mut().zip(gradient).zip(means).zip(squares) {
             let gradient = with_decay(gradient, decay, *value);
             *mean = keep_mean * *mean + take_mean * gradient;

@@ -1,11 +1,12 @@
 //! The step that all first-order optimisers share.
 //!
 //! It first does all that can fail: checks, new moments, and copies of whatever is shared. Then one threaded pass reads
-//! each gradient once and writes the params and moments in place.
+//! each gradient once and writes the params and moments in place. On a GPU, that is one launch for each param.
 
 use autograd::{Gradients, Module, Param, ParamWriter};
 use tensor_core::cpu::parallel;
-use tensor_core::{Context, Float, Result, Tensor, ensure, with_simd};
+use tensor_core::cuda::{ByValue, Grid, Kernel, Program};
+use tensor_core::{Context, Element, Float, Result, Tensor, ensure, with_float, with_simd};
 
 use super::roster::Roster;
 use super::state::Reader;
@@ -16,6 +17,8 @@ const JOB: usize = parallel::GRAIN / 4;
 
 /// How an optimiser updates one element.
 pub(super) trait Rule: Sync {
+    type Coefficients: AsRef<[f64]>;
+
     /// The names of the tensors that it keeps for each param, at most two.
     fn moments(&self) -> &'static [&'static str];
 
@@ -25,6 +28,12 @@ pub(super) trait Rule: Sync {
     }
 
     fn validate(&self) -> Result<()>;
+
+    /// The numbers that the update takes, on any device.
+    fn coefficients(&self, settings: Settings) -> Self::Coefficients;
+
+    /// The update for a GPU, from [`texts`].
+    fn program(&self) -> &'static Program;
 
     /// It must be `#[inline(always)]`, to be vectorised.
     fn update<T: Float>(&self, job: Job<T>);
@@ -52,6 +61,13 @@ pub(super) fn with_decay<T: Float>(gradient: T, decay: T, value: T) -> T {
     if decay == T::zero() { gradient } else { gradient + decay * value }
 }
 
+/// The texts of a rule's program, from one that defines its `COEFFICIENTS` and `update`.
+pub(super) const fn texts(rule: &'static str) -> [&'static str; 3] {
+    const WITH_DECAY: &str =
+        "__device__ inline T with_decay(T g, T decay, T p) { return decay == 0 ? g : g + decay * p; }";
+    [WITH_DECAY, rule, include_str!("descent.cu")]
+}
+
 #[derive(Debug)]
 pub(super) struct Descent {
     pub rate: f64,
@@ -65,6 +81,8 @@ struct Update<'a> {
     values: ParamWriter<'a>,
     gradient: Tensor,
     moments: Vec<Tensor>,
+    /// Present for a param on a GPU.
+    kernel: Option<Kernel>,
 }
 
 impl Descent {
@@ -90,7 +108,9 @@ impl Descent {
                 update.moments = kept;
             }
         }
-        let outcome = run::<f32>(rule, &mut updates).and_then(|()| run::<f64>(rule, &mut updates));
+        let outcome = (updates.iter_mut().try_for_each(|update| launch(rule, update)))
+            .and_then(|()| run::<f32>(rule, &mut updates))
+            .and_then(|()| run::<f64>(rule, &mut updates));
         for (param, update) in params.iter().zip(updates) {
             let member = self.roster.member(param)?;
             (member.moments, member.steps) = (update.moments, update.settings.step);
@@ -108,19 +128,23 @@ impl Descent {
         let values = param.write()?;
         values.ensure_like(&gradient).context(format_args!("the gradient of the param made at {}", param.origin()))?;
 
-        let (count, dtype) = (rule.moments().len(), values.dtype());
+        let (count, dtype, device) = (rule.moments().len(), values.dtype(), values.device());
         let (moments, steps) = if member.moments.len() != count {
-            let fresh = (0..count).map(|_| Tensor::full(values.shape(), rule.initial_moment(), dtype));
+            let fresh = (0..count).map(|_| Tensor::full_on(values.shape(), rule.initial_moment(), dtype, device));
             (fresh.collect::<Result<_>>()?, 0)
-        } else if member.moments.iter().any(|moment| moment.dtype() != dtype) {
-            let converted = member.moments.iter().map(|moment| moment.to_dtype(dtype)?.copy());
+        } else if member.moments.iter().any(|moment| moment.ensure_like(&values).is_err()) {
+            let converted = member.moments.iter().map(|moment| moment.to_device(device)?.to_dtype(dtype)?.copy());
             (converted.collect::<Result<_>>()?, member.steps)
         } else {
             member.moments.iter_mut().try_for_each(Tensor::make_unique)?;
             (Vec::new(), member.steps)
         };
         let settings = Settings { rate: self.rate * rate_factor, weight_decay, step: steps + 1 };
-        Ok(Update { settings, values, gradient: gradient.contiguous()?, moments })
+        let kernel = values.is_cuda().then(|| rule.program().kernel("step", &values)).transpose()?;
+        // A lone number on a GPU may have no memory yet, and the launch must not need any.
+        let gradient =
+            if kernel.is_some() && gradient.len() == 1 { gradient.copy()? } else { gradient.contiguous()? };
+        Ok(Update { settings, values, gradient, moments, kernel })
     }
 
     pub(super) fn state(&self, kind: &str, moments: &[&str]) -> Result<State> {
@@ -160,10 +184,19 @@ impl Descent {
     }
 }
 
-/// Applies the updates of one dtype. Their tensors are contiguous and not shared, so nothing is allocated.
+/// Queues an update if it is on a GPU. Its kernel is loaded and nothing is allocated, so only a broken device can fail.
+fn launch(rule: &impl Rule, Update { settings, values, gradient, moments, kernel }: &mut Update) -> Result<()> {
+    let (Some(kernel), count, mut moments) = (kernel, gradient.len(), moments.iter_mut()) else { return Ok(()) };
+    with_float!(gradient.dtype(), T => {
+        let given: Vec<T> = rule.coefficients(*settings).as_ref().iter().copied().map(T::from_f64).collect();
+        kernel.launch(Grid::cover(count), (values, &*gradient, moments.next(), moments.next(), count, ByValue(&given[..])))
+    })
+}
+
+/// Applies the CPU's updates of one dtype. Their tensors are contiguous and not shared, so nothing is allocated.
 fn run<T: Float>(rule: &impl Rule, updates: &mut [Update]) -> Result<()> {
     let mut jobs = Vec::new();
-    for update in updates.iter_mut().filter(|update| update.gradient.dtype() == T::DTYPE) {
+    for update in updates.iter_mut().filter(|update| update.kernel.is_none() && update.gradient.dtype() == T::DTYPE) {
         let moments = update.moments.iter_mut().map(|moment| Ok(moment.as_slice_mut::<T>()?.chunks_mut(JOB)));
         let mut moments = moments.collect::<Result<Vec<_>>>()?;
         let values = update.values.as_slice_mut::<T>()?.chunks_mut(JOB);

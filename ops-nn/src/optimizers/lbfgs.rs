@@ -189,13 +189,14 @@ impl Resumable for Lbfgs {
 
     fn set_state(&mut self, state: &State) -> Result<()> {
         let (params, mut pairs) = (self.trainable(), VecDeque::new());
+        let device = params.first().map(|param| param.value().device()).unwrap_or_default();
         let mut read = || {
             let (mut reader, shape) = (Reader::new("lbfgs", state)?, [params.param_count()]);
             let steps = reader.take("lbfgs.steps", &[])?.item::<u32>()?;
             while let [step, change] = pair_names(pairs.len())
                 && reader.has(&step)
             {
-                let mut take = |name| reader.take(name, &shape)?.to_dtype(DType::F64);
+                let mut take = |name| reader.take(name, &shape)?.to_dtype(DType::F64)?.to_device(device);
                 pairs.push_back([take(&step)?, take(&change)?]);
             }
             reader.finish().map(|()| steps as usize)

@@ -1,10 +1,15 @@
 //! Stochastic gradient descent.
 
 use autograd::Module;
+use tensor_core::cuda::{self, Program};
 use tensor_core::{Float, Result, ensure};
 
-use super::descent::{Descent, Job, Rule, with_decay};
+use super::descent::{Descent, Job, Rule, Settings, texts, with_decay};
 use super::{ensure_amount, first_order};
+
+cuda::program! {
+    static SGD: cuda::FLOATS = texts(include_str!("sgd.cu"));
+}
 
 /// p ← p − rate·g, where g includes the weight decay.
 ///
@@ -51,6 +56,8 @@ struct SgdRule {
 }
 
 impl Rule for SgdRule {
+    type Coefficients = [f64; 5];
+
     fn moments(&self) -> &'static [&'static str] {
         if self.momentum == 0.0 { &[] } else { &["velocity"] }
     }
@@ -67,11 +74,18 @@ impl Rule for SgdRule {
         Ok(())
     }
 
+    fn coefficients(&self, Settings { rate, weight_decay, step }: Settings) -> [f64; 5] {
+        let intake = if step == 1 { 1.0 } else { 1.0 - self.dampening };
+        [rate, weight_decay, self.momentum, intake, self.is_nesterov.into()]
+    }
+
+    fn program(&self) -> &'static Program {
+        &SGD
+    }
+
     #[inline(always)]
     fn update<T: Float>(&self, Job { settings, values, gradient, moments: [velocities, _] }: Job<T>) {
-        let intake = if settings.step == 1 { 1.0 } else { 1.0 - self.dampening };
-        let [rate, decay, momentum, intake] =
-            [settings.rate, settings.weight_decay, self.momentum, intake].map(T::from_f64);
+        let [rate, decay, momentum, intake, _] = self.coefficients(settings).map(T::from_f64);
         let is_nesterov = self.is_nesterov;
         if velocities.is_empty() {
             for (value, &gradient) in values.iter_mut().zip(gradient) {

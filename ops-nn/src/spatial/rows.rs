@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
-use tensor_core::{Element, Result, Shape, Tensor};
+use tensor_core::{Element, Result, Shape, Tensor, cuda};
 
 use super::images::from_channels_last;
 use super::window::{AXES, as_volume};
@@ -43,6 +43,13 @@ impl Rows {
         } else {
             Tensor::from_buffer(values, &self.shape)
         }
+    }
+
+    /// A batch in this order for a CUDA kernel to fill, with the dtype and device of `like`.
+    pub(super) fn dirty_like(&self, like: &Tensor) -> Result<Tensor> {
+        let (mut stored, channels) = (self.shape.clone(), if self.is_channels_last { -1 } else { 1 });
+        stored[1..].rotate_left(self.is_channels_last.into());
+        cuda::dirty(stored, like.dtype(), like.device())?.move_axis(channels, 1)
     }
 
     pub(super) fn len(&self) -> usize {

@@ -1,11 +1,15 @@
 //! Resizing by nearest or linear interpolation.
 
 use autograd::{Layer, Module, Var};
-use tensor_core::{Context, Result, Shape, ensure};
+use tensor_core::{Context, Result, Shape, cuda, ensure};
 
 use super::images::spatial_rank;
-use super::resample::{Blend, Rule, resample};
-use super::window::{AXES, Sides, as_volume};
+use super::resample::{Blend, CudaRule, Rule, resample, texts};
+use super::window::{AXES, Sides, Window, as_volume};
+
+cuda::program! {
+    static UPSAMPLE: cuda::FLOATS = texts(include_str!("upsample.cu"));
+}
 
 /// What output j reads, along an axis of n cells that become m.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,5 +98,10 @@ impl Rule for Interpolation {
         } else {
             Blend { inputs: cell..cell + 2, weights: [1.0 - share, share] }
         }
+    }
+
+    fn for_cuda(&self, [inputs, outputs]: [[usize; AXES]; 2]) -> CudaRule {
+        let windows = std::array::from_fn(|axis| Window { output: outputs[axis], ..Window::identity(inputs[axis]) });
+        CudaRule { program: &UPSAMPLE, windows, mode: *self as i32 }
     }
 }

@@ -8,6 +8,9 @@ use tensor_core::{Result, ensure};
 /// Kernels see every input as a volume, whose missing axes come first and have length 1.
 pub(super) const AXES: usize = 3;
 
+/// The text of `Window` for CUDA kernels, which take [`words`] as their `Windows`.
+pub(super) const WINDOW_TEXT: &str = include_str!("window.cu");
+
 /// The largest stride, padding, dilation or factor. Times any length of an axis, it fits in 64 bits.
 const MOST: usize = 1 << 20;
 
@@ -85,6 +88,16 @@ pub(super) struct Window {
     pub stride: usize,
     pub padding: usize,
     pub dilation: usize,
+}
+
+/// Windows as a CUDA kernel takes them. It counts along an axis in 32 bits.
+pub(super) fn words(windows: &[Window; AXES]) -> Result<[i32; 6 * AXES]> {
+    let longest = windows.iter().fold(0, |side, window| side.max(window.input + 2 * window.padding).max(window.output));
+    ensure!(longest < 1 << 29, Limit, "on CUDA a side with its padding must be below 2²⁹, got {longest}");
+    let words = windows.map(|Window { input, output, kernel, stride, padding, dilation }| {
+        [input, output, kernel, stride, padding, dilation].map(|number| number as i32)
+    });
+    Ok(std::array::from_fn(|index| words.as_flattened()[index]))
 }
 
 impl Window {

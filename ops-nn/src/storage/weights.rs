@@ -7,7 +7,7 @@ use std::path::Path;
 
 use autograd::{Module, Param};
 use tensor_core::files::safetensors::{self, Contents};
-use tensor_core::{Context, DType, Error, ErrorKind, Result, Tensor, ensure};
+use tensor_core::{Context, Error, ErrorKind, Result, Tensor, ensure};
 
 use super::Checkpoint;
 
@@ -142,8 +142,7 @@ impl Assignments {
 
 /// Equality under which a NaN matches a NaN.
 fn are_equal(a: &Tensor, b: &Tensor) -> Result<bool> {
-    let pair = [a.to_dtype(DType::F64)?, b.to_dtype(DType::F64)?];
-    Tensor::elementwise(pair, |[a, b]: [f64; 2]| a == b || (a.is_nan() && b.is_nan()))?.all()?.item()
+    (a.equal(b)? | (a.not_equal(a)? & b.not_equal(b)?)?)?.all()?.item()
 }
 
 impl Mismatch {

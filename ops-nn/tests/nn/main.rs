@@ -2,6 +2,7 @@
 
 mod activations;
 mod attention;
+mod cuda;
 mod data;
 mod init;
 mod layers;

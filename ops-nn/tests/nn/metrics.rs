@@ -15,7 +15,7 @@ fn scores_count_by_class() -> Result<()> {
     let dice = hard_dice(&logits, &labels)?;
     assert!(dice[..2] == [2.0 / 3.0, 0.8] && dice[2].is_nan());
     assert_fails(accuracy(&logits, &labels.unsqueeze(1)?), &["accuracy", "[4, 1]"]);
-    assert_fails(hard_dice(&logits, &(labels + 2)?), &["hard_dice", "label 3"]);
+    assert_fails(hard_dice(&logits, &(labels + 2)?), &["hard_dice", "the labels", "index 3"]);
     Ok(())
 }
 

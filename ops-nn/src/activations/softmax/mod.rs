@@ -1,8 +1,9 @@
 //! Softmax and its logarithm. Each overwrites its input if it can, and saves only its output.
 //!
-//! Where the axis runs through adjacent elements, [`rows`] does each line while it is in the cache. Any other layout
-//! takes a few passes over the whole tensor, which vectorise across the lines.
+//! On the CPU, where the axis runs through adjacent elements, [`rows`] does each line while it is in the cache. Any
+//! other layout takes a few passes over the whole tensor, which vectorise across the lines.
 
+mod cuda;
 mod rows;
 
 use autograd::{Backward, Forward, One, Op, Tape, Var, apply};
@@ -32,6 +33,8 @@ impl<const IS_LOG: bool> Op for Softmax<IS_LOG> {
         let y = with_float!(x.dtype(), T => {
             if x.is_empty() {
                 Ok(x)
+            } else if x.is_cuda() {
+                cuda::forward(x, axis, IS_LOG)
             } else if rows::suit(&x, axis)? {
                 rows::forward::<T>(x, axis, IS_LOG)
             } else {
@@ -43,6 +46,9 @@ impl<const IS_LOG: bool> Op for Softmax<IS_LOG> {
 
     fn backward((axis, y): Self::Saved, dy: Tensor, cx: &mut Backward) -> Result<Tensor> {
         let y = cx.saved(y)?;
+        if y.is_cuda() {
+            return cuda::backward(&y, dy, axis, IS_LOG);
+        }
         if rows::suit(&y, axis)? {
             return with_float!(y.dtype(), T => rows::backward::<T>(&y, dy, axis, IS_LOG));
         }

@@ -17,15 +17,8 @@ struct Plan {
 
 impl Plan {
     fn new(x: &Tensor, scope: Scope) -> Self {
-        let [samples, groups, size, positions] = scope.grouped(x.shape());
-        let (channels, stride) = (groups * size, |axis: usize| x.strides()[axis].unsigned_abs());
-        let has_channels_last = (2..x.rank()).all(|axis| x.shape()[axis] == 1 || stride(axis) > stride(1));
-        let grid = match scope {
-            _ if !has_channels_last => Grid { blocks: samples * channels, rows: positions, columns: 1 },
-            Scope::Batch => Grid { blocks: 1, rows: samples * positions, columns: channels },
-            _ => Grid { blocks: samples, rows: positions, columns: channels },
-        };
-        Self { grid, scope, channels, has_channels_last }
+        let ([blocks, rows, columns], has_channels_last) = scope.cells(x);
+        Self { grid: Grid { blocks, rows, columns }, scope, channels: x.shape()[1], has_channels_last }
     }
 
     /// The tensor with its elements in the order of the grid. It is copied only if they are not.

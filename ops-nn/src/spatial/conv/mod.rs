@@ -5,6 +5,7 @@
 //! backward pass is the same op again, to any order.
 
 mod cpu;
+mod cuda;
 mod geometry;
 mod layer;
 
@@ -77,6 +78,8 @@ impl AnyOrderOp for Convolve {
         let result = if shape.contains(&0) || operands.iter().any(|operand| operand.is_empty()) {
             let value = bias.map_or_else(|| operands[0].scalar_like(0.0), |bias| Ok(bias.clone()))?;
             (2..shape.len()).try_fold(value, |value, _| value.unsqueeze(-1))?.expand(shape)?
+        } else if operands[0].is_cuda() {
+            cuda::convolve(&self.geometry, self.result, operands, bias)?
         } else {
             cpu::convolve(&self.geometry, self.result, operands, bias)?
         };

@@ -1,11 +1,15 @@
 //! Average pooling. A window's divisor is a product over the axes, so each axis can be averaged alone.
 
 use autograd::{Layer, Module, Var};
-use tensor_core::{Context, Result};
+use tensor_core::{Context, Result, cuda};
 
 use super::Pooling;
-use crate::spatial::resample::{Blend, Rule, resample};
+use crate::spatial::resample::{Blend, CudaRule, Rule, resample, texts};
 use crate::spatial::window::{AXES, Sides, Window};
+
+cuda::program! {
+    static AVERAGE: cuda::FLOATS = texts(include_str!("average.cu"));
+}
 
 /// The mean of each window, on one to three spatial axes: PyTorch's `AvgPool1d` to `AvgPool3d`. It saves nothing.
 #[derive(Clone, Copy, Debug, Module)]
@@ -69,5 +73,9 @@ impl Rule for Average {
         let count = if self.counts_padding { window.kernel.min(padded - output * window.stride) } else { taps.len() };
         let first = window.source(output, taps.start) as usize;
         Blend { inputs: first..first + taps.len(), weights: [(count as f64).recip(); 2] }
+    }
+
+    fn for_cuda(&self, _: [[usize; AXES]; 2]) -> CudaRule {
+        CudaRule { program: &AVERAGE, windows: self.windows, mode: self.counts_padding.into() }
     }
 }

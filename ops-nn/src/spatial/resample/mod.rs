@@ -3,12 +3,16 @@
 //! Along an axis, each output is a weighted sum of a run of inputs. The map is its own formula, so nothing is saved,
 //! and the backward pass is the same op with the roles exchanged.
 
+mod cuda;
+
 use std::ops::Range;
 
 use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Shape, Tensor, with_float, with_simd};
+
+pub(super) use cuda::{CudaRule, texts};
 
 use super::images::batch_shape;
 use super::rows::{Rows, is_channels_last};
@@ -27,6 +31,9 @@ pub(super) trait Rule: Copy + Send + Sync + 'static {
 
     /// The blend of one output, along an axis of `inputs` cells that become `outputs`.
     fn blend(&self, axis: usize, lengths: [usize; 2], output: usize) -> Blend;
+
+    /// The same rule for a GPU, from the sides of the input and of the output.
+    fn for_cuda(&self, sides: [[usize; AXES]; 2]) -> CudaRule;
 }
 
 #[derive(Clone, Copy)]
@@ -59,7 +66,8 @@ impl<R: Rule> AnyOrderOp for Resample<R> {
             Table::new(lengths, self.is_adjoint, &|output| self.rule.blend(axis, lengths, output))
         };
         let y = with_float!(x.dtype(), T => match x.is_empty() {
-            true => Tensor::zeros(shape, x.dtype()),
+            true => Tensor::zeros_on(shape, x.dtype(), x.device()),
+            false if x.is_cuda() => cuda::run(self.rule.for_cuda(self.sides), self.is_adjoint, &x, &shape),
             false => run::<T>(&x, &shape, &[table(0)?, table(1)?, table(2)?]),
         })?;
         Ok((y, self))

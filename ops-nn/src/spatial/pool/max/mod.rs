@@ -1,5 +1,7 @@
 //! Max pooling. It saves only which tap won each window: one byte, unless a window has more than 256.
 
+mod cuda;
+
 use std::hint::select_unpredictable;
 use std::ops::Range;
 
@@ -83,6 +85,7 @@ impl AnyOrderOp for Route {
 
     fn forward(mut self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self)> {
         let y = with_float!(x.dtype(), T => match self.plan.winner_dtype {
+            _ if x.is_cuda() => cuda::run(&mut self, &x, cx.needs(0)),
             DType::U8 => self.run::<T, u8>(&x, cx.needs(0)),
             _ => self.run::<T, u32>(&x, cx.needs(0)),
         })?;

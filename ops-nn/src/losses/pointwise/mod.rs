@@ -1,5 +1,7 @@
 //! Losses with one term for each element. The terms are summed as they are computed, and never stored.
 
+mod cuda;
+
 use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
 use tensor_core::cpu::{math, parallel};
 use tensor_core::{Context, Float, Result, Tensor, with_float, with_simd};
@@ -69,7 +71,10 @@ impl AnyOrderOp for Penalty {
 
     fn forward(self, residual: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let saved = cx.needs(0).then(|| residual.clone());
-        let loss = with_float!(residual.dtype(), T => {
+        let loss = with_float!(residual.dtype(), T => if residual.is_cuda() {
+            let kind = if self.is_squared { PointwiseLoss::Squared } else { PointwiseLoss::Absolute };
+            cuda::combine(kind, residual, None, self.reduce)
+        } else {
             let term = move |[r]: [T; 1]| r.abs() * if self.is_squared { r.abs() } else { 1.0 };
             combine([residual], self.reduce, term)
         });
@@ -105,7 +110,9 @@ impl AnyOrderOp for Bce {
             logits: cx.needs_any().then(|| logits.clone()),
             target: cx.needs(0).then(|| target.clone()),
         };
-        let loss = with_float!(logits.dtype(), T => {
+        let loss = with_float!(logits.dtype(), T => if logits.is_cuda() {
+            cuda::combine(PointwiseLoss::BceWithLogits, logits, Some(target), self.0)
+        } else {
             combine([logits, target], self.0, #[inline(always)] |[x, t]: [T; 2]| {
                 x * (if x > 0.0 { 1.0 - t } else { -t }) + math::ln_1p(math::exp(-x.abs()))
             })

@@ -1,0 +1,35 @@
+// Softmax along the middle axis of outer × length × inner. A team takes a line, whose later readings come from the
+// cache. A null input means the output itself.
+
+__device__ inline i64 start_of(i64 line, i64 length, const Divisor& inner) {
+    i64 lane = inner.split(line);
+    return line * length * inner.value + lane;
+}
+
+extern "C" __global__ void forward(T* y, const T* x, i64 lines, i64 length, Divisor inner, i32 team_size, bool is_log) {
+    Team team(team_size, lines, length);
+    i64 start = start_of(team.line, length, inner), step = inner.value;
+    x = (x ? x : y) + start;
+    T largest = -infinity();
+    team.for_each([&](i64 index) { largest = larger(largest, x[index * step]); });
+    largest = team.reduce(largest, [](T a, T b) { return larger(a, b); });
+    T total = T(team.sum([&](i64 index) { return exp(x[index * step] - largest); })), log_total = log(total);
+    team.for_each([&](i64 index) {
+        // The largest goes first: added to the logarithm, it would round that away.
+        T shifted = x[index * step] - largest;
+        y[start + index * step] = is_log ? shifted - log_total : exp(shifted) / total;
+    });
+}
+
+extern "C" __global__ void backward(T* dx, const T* dy, const T* y, i64 lines, i64 length, Divisor inner, i32 team_size,
+                                    bool is_log) {
+    Team team(team_size, lines, length);
+    i64 start = start_of(team.line, length, inner), step = inner.value;
+    dy = (dy ? dy : dx) + start;
+    y += start;
+    T total = T(team.sum([&](i64 index) { return is_log ? dy[index * step] : dy[index * step] * y[index * step]; }));
+    team.for_each([&](i64 index) {
+        T value = y[index * step], cotangent = dy[index * step];
+        dx[start + index * step] = is_log ? cotangent - exp(value) * total : value * (cotangent - total);
+    });
+}
