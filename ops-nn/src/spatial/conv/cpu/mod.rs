@@ -123,9 +123,10 @@ impl Pass {
         self.windows.map(|window| if self.is_transposed { window.input } else { window.output })
     }
 
-    /// How many outputs make a panel: all of a group's, or four of the widest vectors.
+    /// How many outputs make a panel: all of a group's, or four of the widest vectors. Depthwise panels hold next to
+    /// nothing, so they are wider, and their pixels can mostly be copied whole.
     fn panel_width<T: Float>(&self) -> usize {
-        self.outputs.min(4 * line::<T>())
+        self.outputs.min(if self.is_depthwise { 16 } else { 4 } * line::<T>())
     }
 }
 

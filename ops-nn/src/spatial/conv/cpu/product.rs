@@ -108,12 +108,13 @@ pub(super) fn correlate<T: Float>(sums: &mut [T], places: &[Place], patch: &[T],
     with_simd!(simd => run(simd, sums, Factors { places, patch, runs, panel: cotangents }));
 }
 
+/// The operands of an inner loop.
 #[derive(Clone, Copy)]
-struct Factors<'a, T> {
-    places: &'a [Place],
-    patch: &'a [T],
-    runs: &'a [Run],
-    panel: Panel<'a, T>,
+pub(super) struct Factors<'a, T> {
+    pub places: &'a [Place],
+    pub patch: &'a [T],
+    pub runs: &'a [Run],
+    pub panel: Panel<'a, T>,
 }
 
 /// [`multiply`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
@@ -204,7 +205,7 @@ pub(super) fn load<S: Simd, T: Float, const VECTORS: usize>(simd: S, values: &[T
 
 /// Writes the first `rows` × `width` sums to the `starts` of their rows, or adds them to what is there.
 #[inline(always)]
-fn store_block<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
+pub(super) fn store_block<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     sums: [[T::Native<S>; VECTORS]; ROWS],
     out: &mut [T],
