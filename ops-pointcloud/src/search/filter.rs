@@ -16,7 +16,7 @@ use super::tree::{LEAF, Lanes, Node, View, fold, greater, lesser};
 use crate::Distance;
 
 /// In more dimensions, long searches are the rule and few leaves would be dropped.
-const MOST_AXES: usize = 3;
+pub(super) const MOST_AXES: usize = 3;
 /// The queries' tree is cut into jobs at this depth.
 const JOB_DEPTH: usize = 5;
 

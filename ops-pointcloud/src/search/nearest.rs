@@ -4,6 +4,8 @@
 //! [`Packet`]. Every comparison is of a sum and then a tag, which gives exactly what brute force gives, and passes
 //! over duplicates as quickly as over distant points.
 
+use std::ops::Range;
+
 use tensor_core::cpu::parallel;
 use tensor_core::cpu::simd::prelude::*;
 use tensor_core::memory::Buffer;
@@ -96,10 +98,35 @@ fn search_leaves<S: Simd, T: Coordinate>(
             let mut search = Nearest::new(packet, if can_give_up { patience } else { usize::MAX });
             targets.search(&mut search);
             search.store(found);
+            if search.scans_left == 0 {
+                search_singly(queries.axes(leaf), search.packet.lanes(), targets, found);
+            }
             // Hard packets come in runs.
             patience = if search.scans_left == 0 { PATIENCE / 8 } else { PATIENCE };
         }
     }
+}
+
+/// Searches for one query after another, until one gives up too. Where the targets lie much closer together than the
+/// queries, as on a line, a packet would scan every leaf between the answers.
+#[inline(never)]
+fn search_singly<T: Coordinate>(
+    queries: &[Row<T>],
+    lanes: Range<usize>,
+    targets: View<T>,
+    [sums, tags]: &mut Found<T>,
+) {
+    let mut single = [[T::zero(); LEAF]; filter::MOST_AXES];
+    with_simd!(simd => for lane in lanes {
+        single.iter_mut().zip(queries).for_each(|(single, row)| *single = [row[lane]; LEAF]);
+        let packet = Packet { simd, queries: &single, first_lane: 0, targets, distance: Distance::Squared };
+        let mut search = Nearest::new(packet, PATIENCE / 4);
+        targets.search(&mut search);
+        if search.scans_left == 0 {
+            break;
+        }
+        (sums[lane], tags[lane]) = (search.sums.as_slice()[0], search.tags.as_slice()[0]);
+    });
 }
 
 /// Answers a leaf of queries from some of the targets' leaves, by squared distance.

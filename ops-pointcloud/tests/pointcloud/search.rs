@@ -130,6 +130,13 @@ fn points_in_the_middle_of_a_large_sphere() -> Result<()> {
     Ok(())
 }
 
+/// A packet's answers lie hundreds of leaves apart, so its queries search singly.
+#[test]
+fn scattered_points_against_a_dense_line() -> Result<()> {
+    check_nearest::<f32>(pair::<f32>([Kind::Sphere, Kind::Collinear], [300, 30_000], 3, 1)?, 3)?;
+    check_nearest::<f64>(pair::<f64>([Kind::Uniform, Kind::Collinear], [300, 30_000], 2, 2)?, 7)
+}
+
 #[test]
 fn distances_that_overflow_tie_at_infinity() -> Result<()> {
     let [x, y] = pair::<f32>([Kind::Uniform, Kind::Sphere], [300, 400], 3, 0)?;
