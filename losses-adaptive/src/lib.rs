@@ -20,3 +20,8 @@ pub use wavelet::{Wavelet, wavelet_transform};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/robust-losses.md")]
 struct Guide;
+
+/// The project's README trains with this loss.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Introduction;

@@ -3,6 +3,9 @@
 mod chart;
 mod peers;
 
+use std::collections::HashSet;
+use std::num::NonZeroUsize;
+
 use harness::protocol::{Message, Request, Timing};
 use serde::Serialize;
 use tensor_core::{Context, Result, bail, ensure};
@@ -22,6 +25,9 @@ pub(crate) struct Options {
     /// Time the peers after each workload, and print the fastest one's time over ours.
     #[arg(long)]
     peers: bool,
+    /// Take this many turns with the peers, and keep each one's best median. It steadies the ratios on a busy machine.
+    #[arg(long, default_value = "1", value_name = "N")]
+    rounds: NonZeroUsize,
     #[command(flatten)]
     scope: Scope,
 }
@@ -50,9 +56,14 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     let mut rows = Vec::new();
     for (index, (target, name)) in workloads.iter().enumerate() {
         terminal.progress(index, name, 0, 1);
-        match measure(target, name, &options.scope, &terminal).context(name) {
-            Ok(own) => {
-                let row = Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) };
+        let round = || -> Result<Row> {
+            let own = measure(target, name, &options.scope, &terminal).context(name)?;
+            Ok(Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) })
+        };
+        match round()
+            .and_then(|first| (1..options.rounds.get()).try_fold(first, |best, _| Ok(best.best_with(round()?))))
+        {
+            Ok(row) => {
                 if options.json {
                     terminal.json(&row)
                 } else {
@@ -88,6 +99,14 @@ fn measure(target: &Target, name: &str, scope: &Scope, terminal: &Terminal) -> R
 }
 
 impl Row {
+    /// The better of two rounds, for us and for each peer.
+    fn best_with(self, other: Self) -> Self {
+        let (mut peers, mut seen) = (Vec::from_iter(self.peers.into_iter().chain(other.peers)), HashSet::new());
+        peers.sort_by(|a, b| a.ms.total_cmp(&b.ms));
+        peers.retain(|timing| seen.insert(timing.peer.clone()));
+        Self { own: if other.own.ms < self.own.ms { other.own } else { self.own }, peers }
+    }
+
     /// The fastest peer's time over ours, with that peer.
     fn ratio(&self) -> Option<(f64, &PeerTiming)> {
         self.peers.first().map(|peer| (peer.ms / self.own.ms, peer))
