@@ -2,7 +2,7 @@
 
 use autograd::check::Steps;
 use autograd::{Module, Param, Result, Tape, Tensor};
-use harness::Scenario;
+use harness::{Scenario, device, sized};
 use losses_adaptive::{AdaptiveLoss, Channels, Options, dct};
 use ops_nn::{Adagrad, Adam, AdamW, Optimizer, Sgd};
 use tensor_core::{DType, RandomStream, ensure};
@@ -12,6 +12,9 @@ harness::leak_scenarios![
     Scenario::new("volume-adaptive")
         .steps(10, 50)
         .peak_mib(7)
+        .on_cuda()
+        // The same 19 volumes, of 3840 bytes each.
+        .when_emulated("a volume of 12×10×8, and 10 steps", |scenario| scenario.steps(4, 10).peak_bytes(19 * 3840))
         .variant("SGD", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0)))
         .variant("SGD with momentum", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0).momentum(0.9)))
         .variant("Adam", |steps| volume_adaptive(steps, |params| Adam::new(params, 0.01)))
@@ -23,9 +26,10 @@ harness::leak_scenarios![
 
 /// Fits a volume to a target through the volume loss, which must save one volume and no more.
 fn volume_adaptive<O: Optimizer>(steps: &mut Steps, make_optimizer: fn(Vec<Param>) -> O) -> Result<()> {
-    let target = RandomStream::new(0).normal([1, 48, 40, 32, 1], DType::F32)?;
+    let sides @ [depth, width, height] = sized([48, 40, 32], [12, 10, 8]);
+    let target = RandomStream::new(0).normal_on([1, depth, width, height, 1], DType::F32, device())?;
     let volume = Param::new(target.full_like(0.0)?);
-    let robust = AdaptiveLoss::volume([48, 40, 32], Channels::Last(1), Options::new())?;
+    let robust = AdaptiveLoss::volume(sides, Channels::Last(1), Options::new())?.to_device(device())?;
     let mut optimizer = make_optimizer((&volume, &robust).params());
     let (mut first, mut last) = (None, f64::NAN);
     for _ in steps {

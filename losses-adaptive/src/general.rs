@@ -5,7 +5,7 @@ use tensor_core::{Context, Result, Tensor, ensure};
 
 use crate::family::exact::Alpha;
 use crate::family::{Family, Formula, Scale, partition};
-use crate::fused::RobustLoss;
+use crate::fused::{RobustLoss, cuda};
 
 /// Barron's general robust loss ρ(x, α, c) of each element: (b/α)·((1 + (x/c)²/b)^(α/2) − 1) with b = |α − 2|.
 ///
@@ -73,7 +73,11 @@ pub(crate) fn ensure_valid_scale(scale: &Tensor) -> Result<()> {
 
 /// The least element, or NaN if there is one.
 fn least(tensor: &Tensor) -> Result<f64> {
-    if tensor.is_empty() { Ok(f64::INFINITY) } else { tensor.min()?.item() }
+    match tensor.uniform_value() {
+        Some(only) => Ok(only),
+        None if tensor.is_empty() => Ok(f64::INFINITY),
+        None => tensor.min()?.item(),
+    }
 }
 
 struct LogPartition;
@@ -86,10 +90,16 @@ impl Op for LogPartition {
 
     fn forward(self, alpha: Tensor, _: &mut Forward) -> Result<(Tensor, Tensor)> {
         ensure_valid_alpha(&alpha, true)?;
+        if alpha.is_cuda() {
+            return Ok((cuda::log_partitions(&alpha, 0)?, alpha));
+        }
         Ok((alpha.clone().map(|alpha| partition::log_partition(Alpha::new(alpha), 0))?, alpha))
     }
 
     fn backward(alpha: Tensor, cotangent: Tensor, _: &mut Backward) -> Result<Tensor> {
+        if alpha.is_cuda() {
+            return cuda::log_partitions(&alpha, 1)? * cotangent;
+        }
         alpha.zip_map(cotangent, |alpha, cotangent| cotangent * partition::log_partition(Alpha::new(alpha), 1))
     }
 }

@@ -19,4 +19,5 @@ pub use wavelet::{Wavelet, wavelet_transform};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/robust-losses.md")]
+#[doc = include_str!("../../docs/cuda.md")]
 struct Guide;

@@ -7,6 +7,7 @@ use tensor_core::memory::Buffer;
 use tensor_core::{Context, Element, RandomStream, Result, Tensor, with_float};
 
 use crate::family::exact::Alpha;
+use crate::fused::cuda;
 use crate::general::{ensure_valid_alpha, ensure_valid_scale};
 
 /// Draws that make a job.
@@ -37,7 +38,9 @@ fn sample_with(alpha: &Tensor, scale: &Tensor, random: &RandomStream) -> Result<
     ensure_valid_alpha(alpha, true)?;
     ensure_valid_scale(scale)?;
     let shape = alpha.shape().broadcast(scale.shape())?;
-    let draws = with_float!(alpha.dtype(), T => {
+    let draws = with_float!(alpha.dtype(), T => if alpha.is_cuda() {
+        cuda::draw_samples(&alpha.expand(shape)?, random)
+    } else {
         let mut draws = Buffer::<T>::dirty(shape.element_count()?)?;
         let alpha = alpha.expand(&shape)?.contiguous()?;
         let jobs = draws.chunks_mut(JOB).zip(alpha.as_slice::<T>()?.chunks(JOB)).enumerate();

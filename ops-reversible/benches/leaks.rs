@@ -5,44 +5,62 @@ mod two_heads;
 
 use autograd::check::Steps;
 use autograd::{Gradients, Layer, Module, Result, Tape, Tensor};
-use harness::Scenario;
+use harness::{Scenario, device, sized};
 use ops_nn::{Activation, Conv, ConvOptions, Sequential, Sgd};
 use ops_reversible::{Additive, Sequence};
 use tensor_core::cpu::parallel;
-use tensor_core::memory::{Account, MIB};
-use tensor_core::{DType, Device, RandomStream, ensure};
+use tensor_core::memory::Account;
+use tensor_core::{DType, RandomStream, ensure};
 use two_heads::TwoHeads;
 
 harness::leak_scenarios![
     // A batch is 0.5 MiB. Six such tensors are held and six more made in backward, with 2 MiB for scratch.
-    Scenario::new("unused-output").steps(20, 500).peak_mib(8).run(unused_output),
+    Scenario::new("unused-output")
+        .steps(20, 500)
+        .peak_mib(8)
+        .on_cuda()
+        // The same count, with 4 for scratch, of batches of 2 KiB.
+        .when_emulated("batches of 4×2×8×8, and 30 steps", |scenario| scenario.steps(10, 30).peak_bytes(16 * 2048))
+        .run(unused_output),
     // The state is 1 MiB: input, output, cotangent, six for the replay of one block, one for params, two for scratch.
-    Scenario::new("reversible-depth").steps(2, 4).peak_mib(12).run(reversible_depth),
+    Scenario::new("reversible-depth")
+        .steps(2, 4)
+        .peak_mib(12)
+        .on_cuda()
+        // The same count of states of 32 KiB. The params and their gradients, with 16 blocks, take two.
+        .when_emulated("a state of 1×8×32×32, and 16 blocks", |scenario| scenario
+            .steps(1, 1)
+            .peak_bytes(13 * (32 << 10)))
+        .run(reversible_depth),
 ];
 
 fn unused_output(steps: &mut Steps) -> Result<()> {
     let mut random = RandomStream::new(0);
-    let model = TwoHeads::new(&mut random)?;
+    let model = TwoHeads::new(&mut random)?.to_device(device())?;
     let (mut optimizer, mut total) = (Sgd::new(&model, 1e-4), Gradients::new());
     let values = |head: &Sequence| head.to_flat()?.to_vec::<f32>();
     let before = [values(&model.rev1)?, values(&model.rev2)?];
     for _ in steps {
         let tape = Tape::new();
-        model.train(tape.input(random.normal([64, 2, 32, 32], DType::F32)?), &mut optimizer, &mut total)?;
+        let batch = random.normal_on(sized([64, 2, 32, 32], [4, 2, 8, 8]), DType::F32, device())?;
+        model.train(tape.input(batch), &mut optimizer, &mut total)?;
     }
     ensure!(values(&model.rev1)? != before[0], Check, "the head that the loss uses did not train");
     ensure!(values(&model.rev2)? == before[1], Check, "the head that the loss ignores changed");
     Ok(())
 }
 
-const SHAPE: [usize; 4] = [8, 8, 64, 64];
-
 fn reversible_depth(steps: &mut Steps) -> Result<()> {
-    let x = RandomStream::new(0).normal(SHAPE, DType::F32)?;
-    let (shallow, deep) = (blocks(4)?, blocks(64)?);
+    let x = RandomStream::new(0).normal_on(sized([8, 8, 64, 64], [1, 8, 32, 32]), DType::F32, device())?;
+    let count = sized(64, 16);
+    let (shallow, deep) = (blocks(4)?.to_device(device())?, blocks(count)?.to_device(device())?);
     for _ in steps {
         let (shallow, deep) = (working_memory(&shallow, &x)?, working_memory(&deep, &x)?);
-        ensure!(deep < shallow + MIB / 10, Check, "4 blocks work in {shallow} bytes, but 64 need {deep}");
+        ensure!(
+            deep < shallow + x.storage_bytes() / 10,
+            Check,
+            "4 blocks work in {shallow} bytes, but {count} need {deep}"
+        );
     }
     Ok(())
 }
@@ -60,7 +78,7 @@ fn blocks(count: usize) -> Result<Sequence> {
 
 /// The peak of one step, less the params' gradients. One thread runs it, so that the scratch is the same each time.
 fn working_memory(model: &Sequence, x: &Tensor) -> Result<usize> {
-    let (account, tape) = (Account::new(Device::CPU), Tape::new());
+    let (account, tape) = (Account::new(device()), Tape::new());
     let step = || model.forward(tape.input(x.clone()))?.mean()?.backward();
     let gradients = account.run(|| parallel::with_threads(1, step))?;
     // The last bias is added to one channel in eight of the output, and to nothing else.

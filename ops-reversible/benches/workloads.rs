@@ -6,7 +6,7 @@ mod unet;
 use std::process::ExitCode;
 
 use autograd::{Layer, Module, Result, Tape};
-use harness::{Timer, Workload};
+use harness::{Timer, Workload, device, sized};
 use ops_nn::{Activation, Adam, Conv, ConvOptions, GroupNorm, Optimizer, Sequential};
 use ops_reversible::{Additive, Sequence};
 use tensor_core::{DType, RandomStream, ensure};
@@ -14,24 +14,29 @@ use unet::{Design, UNet};
 
 fn main() -> ExitCode {
     harness::run_workloads(&[
-        Workload::new("reversible-2d", |timer| train(timer, &[8, 32, 64, 64], 16)),
-        Workload::new("reversible-3d", |timer| train(timer, &[1, 60, 32, 32, 32], 4)),
-        Workload::new("unet-128", |timer| unet(timer, 1, false)).only_by_name(),
-        Workload::new("unet-128-plain", |timer| unet(timer, 1, true)).only_by_name(),
-        Workload::new("unet-128-deep", |timer| unet(timer, 4, false)).only_by_name(),
-        Workload::new("unet-128-deep-plain", |timer| unet(timer, 4, true)).only_by_name(),
+        Workload::new("reversible-2d", |timer| train(timer, &sized([8, 32, 64, 64], [1, 8, 8, 8]), 16))
+            .on_cuda()
+            .when_emulated("a state of 1×8×8×8"),
+        Workload::new("reversible-3d", |timer| train(timer, &sized([1, 60, 32, 32, 32], [1, 8, 4, 4, 4]), 4))
+            .on_cuda()
+            .when_emulated("a state of 1×8×4×4×4"),
+        Workload::new("unet-128", |timer| unet(timer, 1, false)).only_by_name().on_cuda(),
+        Workload::new("unet-128-plain", |timer| unet(timer, 1, true)).only_by_name().on_cuda(),
+        Workload::new("unet-128-deep", |timer| unet(timer, 4, false)).only_by_name().on_cuda(),
+        Workload::new("unet-128-deep-plain", |timer| unet(timer, 4, true)).only_by_name().on_cuda(),
     ])
 }
 
 /// An Adam step on the mean square of the output, with the input's gradient.
 fn train(timer: &mut Timer, shape: &[usize], depth: usize) -> Result<()> {
     let (mut random, half, kernel) = (RandomStream::new(0), shape[1] / 2, vec![3; shape.len() - 2]);
-    let x = random.normal(shape, DType::F32)?;
+    let x = random.normal_on(shape, DType::F32, device())?;
     let mut inner = || -> Result<Sequential> {
         let conv = Conv::new(half, half, &kernel, ConvOptions::new().padding(1), &mut random)?.without_bias();
         Ok(Sequential::new().then(GroupNorm::new(half / 2, half)?).then(Activation::LeakyRelu(0.01)).then(conv))
     };
     let model = (0..depth).map(|_| Ok(Additive::new(inner()?, inner()?))).collect::<Result<Sequence>>()?;
+    model.set_device(device())?;
     let input_gradient = |model: &Sequence| -> Result<_> {
         let tape = Tape::new();
         let x = tape.watch(x.clone());
@@ -51,7 +56,9 @@ fn train(timer: &mut Timer, shape: &[usize], depth: usize) -> Result<()> {
 fn unet(timer: &mut Timer, blocks: usize, is_plain: bool) -> Result<()> {
     let mut random = RandomStream::new(0);
     let design = Design { inputs: 4, classes: 3, widths: [60, 120, 240, 360, 480], blocks, is_plain };
-    let (model, x) = (UNet::new(&design, &mut random)?, random.normal([1, 4, 128, 128, 128], DType::F32)?);
+    ensure!(!harness::is_emulated(), Device, "the U-Net is too large for the stand-in");
+    let model = UNet::new(&design, &mut random)?.to_device(device())?;
+    let x = random.normal_on([1, 4, 128, 128, 128], DType::F32, device())?;
     let count = model.param_count();
     ensure!(blocks > 1 || count == 12_365_283, Check, "the network has {count} params");
     let (gradients, slope) = timer.time_once(|| {

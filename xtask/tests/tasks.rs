@@ -63,6 +63,8 @@ fn an_emulated_run_says_so_and_finds_a_leak_on_the_device() {
         "{out}{error}"
     );
     assert!(error.contains("CUDA stand-in: a leak"), "{error}");
+    let (status, out, error) = xtask(&["leaktest", "planted-pool", "--device", "emulated"]);
+    assert!(status == Some(1) && out.contains("device pool: grew by"), "{out}{error}");
 
     let (status, out, error) = xtask(&["bench", "matmul", "--json", "--device", "emulated"]);
     assert!(status == Some(0) && out.contains(r#""emulated":true"#) && error.contains("shrunk"), "{out}{error}");

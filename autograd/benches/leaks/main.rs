@@ -61,6 +61,7 @@ harness::leak_scenarios![
     planted::scenario("planted-heap", planted::heap),
     planted::scenario("planted-log", planted::log),
     planted::scenario("planted-rss", planted::rss),
+    planted::scenario("planted-pool", planted::pool).on_cuda(),
     planted::scenario("planted-peak", planted::peak),
     planted::scenario("lazy-set-up", planted::lazy_set_up),
 ];

@@ -8,7 +8,7 @@ use autograd::check::Steps;
 use autograd::{Result, Tensor};
 use harness::Scenario;
 use tensor_core::DType;
-use tensor_core::memory::MIB;
+use tensor_core::memory::{Account, MIB};
 
 const WARM_UP: usize = 20;
 const MEASURED: usize = 200;
@@ -45,6 +45,13 @@ pub(crate) fn rss(steps: &mut Steps) -> Result<()> {
         black_box(block);
     }
     Ok(())
+}
+
+/// Goes round the check's account, as another library on the same GPU would.
+pub(crate) fn pool(steps: &mut Steps) -> Result<()> {
+    let (mut kept, elsewhere) = (Vec::new(), Account::process(harness::device()));
+    steps
+        .try_for_each(|_| elsewhere.run(|| Tensor::zeros_on([4], DType::F32, elsewhere.device())).map(|x| kept.push(x)))
 }
 
 pub(crate) fn peak(steps: &mut Steps) -> Result<()> {

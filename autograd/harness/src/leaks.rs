@@ -140,7 +140,8 @@ impl Scenario {
             let label = if variant.is_empty() { String::new() } else { format!(" (variant {variant})") };
             outcome.failures.extend(failures.iter().map(|failure| format!("{failure}{label}")));
         }
-        let cached = Account::process(device).usage().cached;
+        // The limit is that of the host's cache. A GPU's pool keeps what its peak has needed.
+        let cached = Account::process(Device::CPU).usage().cached;
         outcome
             .failures
             .extend((cached > CACHE_LIMIT).then(|| format!("ledger: the cache holds {cached} bytes, past its limit")));

@@ -1,7 +1,7 @@
 //! Running out of memory at every possible point.
 
 use tensor_core::memory::{Account, Refusal};
-use tensor_core::{Context, DType, Device, ErrorKind, Result, Shape, Tensor, bail, ensure};
+use tensor_core::{Context, DType, ErrorKind, Result, Shape, Tensor, bail, ensure};
 
 use crate::{Tape, Var};
 
@@ -13,13 +13,21 @@ use crate::{Tape, Var};
 /// - the step must fail with [`ErrorKind::OutOfMemory`] and leave the state unchanged,
 /// - repeating it must give the undisturbed results and state, bit for bit, and
 /// - dropping everything must leave no live byte.
+///
+/// The allocations are those on the device of the results and the state. If that is a GPU, give the step sums that
+/// do not depend on the order of atomic additions.
 pub fn sweep_allocations<M>(
     make: impl Fn() -> Result<M>,
     step: impl Fn(&mut M) -> Result<Vec<Tensor>>,
     state: impl Fn(&M) -> Result<Vec<Tensor>>,
 ) -> Result<u64> {
     let outcome = |model: &mut M| -> Result<_> { Ok((bits(step(model)?)?, bits(state(model)?)?)) };
-    let undisturbed = outcome(&mut make()?)?;
+    let (undisturbed, device) = {
+        let mut model = make()?;
+        let (results, state) = (step(&mut model)?, state(&model)?);
+        let device = results.iter().chain(&state).map(Tensor::device).find(|device| device.is_cuda());
+        ((bits(results)?, bits(state)?), device.unwrap_or_default())
+    };
     // Whether the step met the refusal.
     let attempt = |account: &Account, refusal: Refusal| -> Result<bool> {
         let mut model = make()?;
@@ -44,7 +52,7 @@ pub fn sweep_allocations<M>(
         request += 1;
         let mut has_refused = false;
         for refusal in [Refusal::Only(request), Refusal::From(request)] {
-            let (account, place) = (Account::new(Device::CPU), format!("allocation sweep, refusing {refusal:?}"));
+            let (account, place) = (Account::new(device), format!("allocation sweep, refusing {refusal:?}"));
             has_refused |= account.run(|| attempt(&account, refusal)).context(&place)?;
             let live = account.usage().live;
             ensure!(live == 0, Check, "{place}: {live} bytes were live after everything was dropped");
@@ -64,7 +72,8 @@ pub fn sweep_op_allocations<const N: usize>(
         let tape = Tape::seeded(0, 0);
         let inputs = inputs.clone().map(|input| tape.watch(input));
         let y = function(inputs.clone())?;
-        let gradients = tape.backward_from([(y.clone(), tape.random().uniform(y.shape(), y.dtype())?)])?;
+        let gradients =
+            tape.backward_from([(y.clone(), tape.random().uniform_on(y.shape(), y.dtype(), y.device())?)])?;
         Ok(inputs.iter().filter_map(|input| gradients.get(input)).chain([y.value()]).cloned().collect())
     };
     sweep_allocations(|| Ok(()), step, |()| Ok(Vec::new()))

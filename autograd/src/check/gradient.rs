@@ -111,10 +111,11 @@ impl GradientCheck {
 
 /// The same values with awkward strides: the axes lie in reverse order, and each runs backward with gaps.
 pub fn scrambled(x: &Tensor) -> Result<Tensor> {
-    let mut roomy = Tensor::ones(x.shape().iter().rev().map(|length| 2 * length).collect::<Vec<_>>(), x.dtype())?;
+    let shape: Vec<usize> = x.shape().iter().rev().map(|length| 2 * length).collect();
+    let mut roomy = Tensor::full_on(shape, 1.0, x.dtype(), x.device())?;
     let every_other = vec![SliceItem::Slice { start: 0, end: None, step: -2 }; x.rank()];
     roomy.slice_assign(&every_other, x.permute((0..x.rank()).rev())?)?;
-    roomy.slice(every_other)?.permute((0..x.rank()).rev())?.to_device(x.device())
+    roomy.slice(every_other)?.permute((0..x.rank()).rev())
 }
 
 /// The check of one order. Subjects are the inputs, then the params.

@@ -37,7 +37,7 @@ pub struct LeakCheck {
     pub(super) peak_bound: Option<usize>,
     pub(super) heap_allowance: usize,
     pub(super) progress: Option<Progress>,
-    device: Device,
+    pub(super) device: Device,
 }
 
 /// A way to measure memory.
@@ -52,6 +52,8 @@ pub enum Meter {
     HeapPeak,
     /// Anonymous resident memory, where the system reports it. Its floor may rise by 4 MiB.
     Rss,
+    /// What the driver counts as used in a GPU's memory pool. It takes the place of RSS there, and must not rise at all.
+    Pool,
 }
 
 /// What one meter found.
@@ -93,6 +95,8 @@ pub struct LeakReport {
     pub heap_growth_bytes: Option<i64>,
     /// The rise of the floor of resident memory, if it was read.
     pub rss_growth_bytes: Option<i64>,
+    /// The rise of the floor of a GPU's pool, if it was read.
+    pub pool_growth_bytes: Option<i64>,
     /// Empty if the check passed.
     pub failures: Vec<Failure>,
     /// Evenly spaced readings, for a chart.
@@ -200,6 +204,7 @@ impl fmt::Display for Failure {
             Meter::Heap => "heap",
             Meter::HeapPeak => "heap peak",
             Meter::Rss => "RSS",
+            Meter::Pool => "device pool",
         };
         write!(f, "{meter}: {}", self.finding)
     }

@@ -5,7 +5,7 @@
 //! is fitted. Readings go into memory that was reserved beforehand.
 
 use tensor_core::memory::{self, Account, MIB};
-use tensor_core::{Result, ensure};
+use tensor_core::{Device, Result, cuda, ensure};
 
 use super::{LeakCheck, LeakReport, Meter, Reading, heap};
 
@@ -33,6 +33,7 @@ struct Floor {
     ledger: usize,
     heap: Option<usize>,
     rss: Option<usize>,
+    pool: Option<usize>,
 }
 
 enum Phase {
@@ -109,15 +110,21 @@ impl Steps {
             memory::empty_cache();
         }
         let usage = self.account.usage();
-        let heap = heap::live_bytes().map(|bytes| bytes.saturating_sub(usage.cached));
+        let heap = heap::live_bytes().map(|bytes| bytes.saturating_sub(Account::process(Device::CPU).usage().cached));
         if self.taken <= planned && self.taken.is_multiple_of(planned.div_ceil(CHART_POINTS)) {
             self.report.readings.push(Reading { step: self.taken, ledger: usage.live, heap });
         }
         if is_floor {
             let least = |old: Option<usize>, new: Option<usize>| old.into_iter().chain(new).min();
-            let rss = heap.and_then(|_| heap::resident_bytes());
-            self.floor =
-                Floor { ledger: usage.live, heap: least(self.floor.heap, heap), rss: least(self.floor.rss, rss) };
+            // These two are the whole process's. Counting the heap shows that the check has that to itself.
+            let (device, old) = (self.check.device, self.floor);
+            let (rss, pool) = match heap {
+                None => (None, None),
+                Some(_) if device.is_cuda() => (None, cuda::pool(device).ok().map(|pool| pool.used)),
+                Some(_) => (heap::resident_bytes(), None),
+            };
+            let [heap, rss, pool] = [least(old.heap, heap), least(old.rss, rss), least(old.pool, pool)];
+            self.floor = Floor { ledger: usage.live, heap, rss, pool };
         }
     }
 
@@ -163,15 +170,17 @@ impl Steps {
         report.growth_bytes = rise(base.ledger, floor.ledger);
         report.heap_growth_bytes = base.heap.zip(floor.heap).map(|(from, to)| rise(from, to));
         report.rss_growth_bytes = base.rss.zip(floor.rss).map(|(from, to)| rise(from, to));
+        report.pool_growth_bytes = base.pool.zip(floor.pool).map(|(from, to)| rise(from, to));
 
         let ledger = Some(report.growth_bytes).filter(|&bytes| bytes != 0);
         let heap = report.heap_growth_bytes.filter(|&bytes| bytes > 0);
         let rss = report.rss_growth_bytes.filter(|&bytes| bytes > RSS_ALLOWANCE);
+        let pool = report.pool_growth_bytes.filter(|&bytes| bytes > 0);
         if ledger.is_none() && !is_last {
-            return heap.or(rss).is_some();
+            return pool.or(heap).or(rss).is_some();
         }
         // Tensors are on the heap and the heap is resident, so the most exact meter that saw the growth names it.
-        let findings = [(Meter::Ledger, ledger), (Meter::Heap, heap), (Meter::Rss, rss)];
+        let findings = [(Meter::Ledger, ledger), (Meter::Pool, pool), (Meter::Heap, heap), (Meter::Rss, rss)];
         if let Some((meter, bytes)) = findings.into_iter().find_map(|(meter, bytes)| Some((meter, bytes?))) {
             let rate = bytes as f64 / count as f64;
             report.fail(meter, format!("grew by {bytes} bytes in {count} steps, which is {rate:.1} bytes a step"));

@@ -1,6 +1,7 @@
 //! Tests of the public API.
 
 mod checkers;
+mod cuda;
 mod custom_ops;
 mod diagnostics;
 mod functional;

@@ -3,11 +3,11 @@
 
 use autograd::check::{GradientCheck, sweep_op_allocations};
 use autograd::{Context, Result, Tape, Tensor, Var};
-use tensor_core::{DType, INFER, Keep, NewAxis, Order, Padding, s};
+use tensor_core::{DType, Device, INFER, Keep, NewAxis, Order, Padding, s};
 
 use crate::support::*;
 
-type OnVars = for<'t> fn([Var<'t>; 2]) -> Result<Var<'t>>;
+pub(crate) type OnVars = for<'t> fn([Var<'t>; 2]) -> Result<Var<'t>>;
 type OnTensors = fn([Tensor; 2]) -> Result<Tensor>;
 
 /// One expression of `a` [2, 3, 4] and `b` [3, 1], both positive, compiled for `Var`s and for tensors.
@@ -25,8 +25,8 @@ fn indices(shape: &[usize], length: i64) -> Result<Tensor> {
     tensor_core::RandomStream::new(0).integers(shape, 0..length)
 }
 
-fn mask(shape: &[usize]) -> Result<Tensor> {
-    indices(shape, 2)?.equal(1)
+fn mask(shape: &[usize], device: Device) -> Result<Tensor> {
+    indices(shape, 2)?.equal(1)?.to_device(device)
 }
 
 #[allow(unused_variables, clippy::needless_borrows_for_generic_args, reason = "the cases share one form")]
@@ -37,7 +37,7 @@ fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
         a.pow(b), a.pow(3), b.pow(-0.5), a.log_add_exp(b), a.maximum(b), a.minimum(b), a.clamp(0.7, 1.4),
         (a - 1)?.abs(), (a - 1)?.sign(), a.floor(), a.round(), a.square(), a.recip(), a.sqrt(), a.exp(), a.exp_m1(), a.ln(),
         a.ln_1p(), a.tanh(), a.sigmoid(), a.sin(), a.cos(), a.atan(), a.erf(), a.ln_gamma(), (a - 7.3)?.exp()?.ln_1p(),
-        a.polygamma(1), a.keep_where(&mask(&[3, 4])?, b), a.masked_fill(&mask(&[4])?, 2.0),
+        a.polygamma(1), a.keep_where(&mask(&[3, 4], b.device())?, b), a.masked_fill(&mask(&[4], b.device())?, 2.0),
         a.sum(), a.sum_over([0, 2]), a.mean_over(Keep(-1)), a.product_over(1), a.product_over(Keep([0, 1])), a.max_over(1),
         a.min(), a.norm_over(-1), a.log_sum_exp_over(1..), a.variance_over(0), a.variance_with(.., 0), a.std_over(Keep(1)),
         a.cumsum(1), a.sum_to([3, 1]),
@@ -47,7 +47,7 @@ fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
         Ok(a.chunk(2, 3)?.remove(1)), Ok(a.split(1, &[1, 2])?.remove(1)), a.diagonal(), a.diagonal_matrix(), a.trace(),
         a.pad(&[[1, 0], [2, 3]], Padding::Constant(1.5)), a.pad(&[[1, 2], [3, 0]], Padding::Reflect),
         a.pad(&[[0, 2], [5, 1]], Padding::Replicate),
-        a.index_select(1, &indices(&[2, 3], 3)?), a.gather(-1, &indices(&[2, 2, 6], 4)?), a.masked_select(&mask(&[2, 3])?),
+        a.index_select(1, &indices(&[2, 3], 3)?), a.gather(-1, &indices(&[2, 2, 6], 4)?), a.masked_select(&mask(&[2, 3], b.device())?),
         a.index_add(1, &indices(&[3], 3)?, &b.expand([2, 3, 4])?), a.scatter_add(1, &indices(&[1, 3, 1], 3)?, &b.unsqueeze(0)?),
         Ok(a.sort(1, Order::Descending)?.0), Ok(a.top_k(2, 2, Order::Ascending)?.0), Ok(a.max_with_indices(1)?.0),
         Ok(a.min_with_indices(-1)?.0),
@@ -63,7 +63,7 @@ fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
     .into()
 }
 
-fn inputs() -> [Tensor; 2] {
+pub(crate) fn inputs() -> [Tensor; 2] {
     [(0, &[2, 3, 4][..]), (1, &[3, 1])].map(|(seed, shape)| normal(seed, shape).map(|x| 1.1 + 0.6 * x.tanh()).unwrap())
 }
 
@@ -75,7 +75,7 @@ const OTHERS: [(&str, OnVars); 4] = [
     ("slice_add", |[a, b]| a.slice_add(s![1, .., ..;-2], b)),
 ];
 
-fn all_on_vars() -> impl Iterator<Item = (&'static str, OnVars)> {
+pub(crate) fn all_on_vars() -> impl Iterator<Item = (&'static str, OnVars)> {
     cases().into_iter().map(|(name, on_vars, _)| (name, on_vars)).chain(OTHERS)
 }
 

@@ -4,10 +4,10 @@ mod domain;
 mod options;
 
 use autograd::{Layer, Module, Param, Var, apply};
-use tensor_core::{Context, DType, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Device, Result, Tensor, bail, ensure};
 
 use crate::family::{Family, Formula};
-use crate::fused::RobustLoss;
+use crate::fused::{RobustLoss, cuda};
 use domain::Domain;
 pub use domain::{Channels, ColorSpace, Representation, SHARED};
 pub use options::Options;
@@ -154,31 +154,34 @@ impl AdaptiveLoss {
 
     /// α, in the shape of one sample with 1 for each shared axis. For Student's t, it is an error.
     pub fn alpha(&self) -> Result<Tensor> {
-        let family @ Family::Bounded { .. } = self.formula.family else {
+        let Family::Bounded { .. } = self.formula.family else {
             bail!(Argument, "{}: Student's t has no alpha; use `degrees_of_freedom`", self.domain.name())
         };
-        self.read_back(&self.latent_alpha, &|latent| family.shape_at(latent))
+        self.read_back(&self.latent_alpha, false)
     }
 
     /// The degrees of freedom of Student's t, shaped as [`AdaptiveLoss::alpha`] is. For the other family, it is an error.
     pub fn degrees_of_freedom(&self) -> Result<Tensor> {
-        let family @ Family::StudentsT = self.formula.family else {
+        let Family::StudentsT = self.formula.family else {
             bail!(Argument, "{}: only Student's t has degrees of freedom; use `alpha`", self.domain.name())
         };
-        self.read_back(&self.log_df, &|latent| family.shape_at(latent))
+        self.read_back(&self.log_df, false)
     }
 
     /// The scale, shaped as [`AdaptiveLoss::alpha`] is.
     pub fn scale(&self) -> Result<Tensor> {
-        self.read_back(&self.latent_scale, &|latent| self.formula.scale.at(latent).0)
+        self.read_back(&self.latent_scale, true)
     }
 
-    fn read_back(&self, latent: &Option<Param>, value: &(dyn Fn(f64) -> f64 + Sync)) -> Result<Tensor> {
-        if let Some(latent) = latent {
-            return latent.value().map(value);
+    fn read_back(&self, latent: &Option<Param>, is_scale: bool) -> Result<Tensor> {
+        let Formula { family, scale, .. } = self.formula;
+        let value = |latent| if is_scale { scale.at(latent).0 } else { family.shape_at(latent) };
+        if let Some(latent) = latent.as_ref().map(Param::value) {
+            return if latent.is_cuda() { cuda::read_back(self.formula, &latent, is_scale) } else { latent.map(value) };
         }
-        let dtype = self.params().first().map_or(self.dtype, |other| other.value().dtype());
-        Tensor::full(self.domain.latent_shape(), value(0.0), dtype)
+        let other = self.params().first().map(Param::value);
+        let (dtype, device) = other.map_or((self.dtype, Device::CPU), |other| (other.dtype(), other.device()));
+        Tensor::full_on(self.domain.latent_shape(), value(0.0), dtype, device)
     }
 
     fn run<'t>(&self, op: RobustLoss, residuals: Var<'t>) -> Result<Var<'t>> {
@@ -213,6 +216,7 @@ impl AdaptiveLoss {
             Shape,
             "the weights must have the residuals' shape {shape}, or 1 in place of a length, got {own}"
         );
+        residuals.value().ensure_same_device(weights)?;
         let (weights, mut factor) = (weights.to_dtype(residuals.dtype())?, 1.0);
         if !weights.is_empty() {
             let (least, total): (f64, f64) = (weights.min()?.item()?, weights.sum()?.item()?);

@@ -1,5 +1,6 @@
 //! The orthonormal discrete cosine transform along any axes.
 
+mod cuda;
 mod fourier;
 mod panel;
 mod plan;
@@ -15,9 +16,9 @@ const LENGTH_PER_LINE: usize = 8;
 
 /// The orthonormal DCT-II along each of `axes`, as SciPy's `dctn(x, axes=axes, norm="ortho")`.
 ///
-/// Along a length n, Xₖ = sₖ·Σⱼ xⱼ·cos(πk(2j + 1)/2n), with s₀ = √(1/n) and otherwise sₖ = √(2/n). Every length is
-/// fast, primes included. It works in place if the storage of `x` is not shared, saves nothing, and has derivatives
-/// of every order.
+/// Along a length n, Xₖ = sₖ·Σⱼ xⱼ·cos(πk(2j + 1)/2n), with s₀ = √(1/n) and otherwise sₖ = √(2/n). It saves nothing,
+/// and has derivatives of every order. On the CPU every length is fast, primes included, and it works in place if the
+/// storage of `x` is not shared. On CUDA it is a matrix product, whose cost for each element grows with the length.
 ///
 /// ```
 /// use autograd::{Tape, Tensor};
@@ -70,10 +71,13 @@ impl AnyOrderOp for Dct {
         for &axis in &self.axes {
             ensure!(x.shape()[axis] > 0, Shape, "axis {axis} of the shape {} must not be empty", x.shape());
         }
+        let axes = self.axes.iter().filter(|&&axis| x.shape()[axis] > 1 && !x.is_empty());
+        if x.is_cuda() {
+            let axes: Vec<usize> = axes.copied().collect();
+            return Ok((axes.into_iter().try_fold(x, |x, axis| cuda::transform(x, axis, self.direction))?, self));
+        }
         let suits_panels = |length| length <= LONGEST_IN_PANELS && x.len() / length >= length / LENGTH_PER_LINE;
-        let (in_panels, by_line): (Vec<usize>, Vec<usize>) = (self.axes.iter())
-            .filter(|&&axis| x.shape()[axis] > 1 && !x.is_empty())
-            .partition(|&&axis| suits_panels(x.shape()[axis]));
+        let (in_panels, by_line): (Vec<usize>, Vec<usize>) = axes.partition(|&&axis| suits_panels(x.shape()[axis]));
         if !in_panels.is_empty() {
             x = with_float!(x.dtype(), T => strips::transform::<T>(x, &in_panels, self.direction))?;
         }

@@ -6,7 +6,7 @@ use std::f64::consts::PI;
 use tensor_core::Float;
 
 /// A sum of the first `N` Chebyshev polynomials.
-pub(super) struct Chebyshev<T, const N: usize>([T; N]);
+pub(super) struct Chebyshev<T, const N: usize>(pub [T; N]);
 
 impl<T: Float, const N: usize> Chebyshev<T, N> {
     /// Where [`Chebyshev::through`] wants the function's values.

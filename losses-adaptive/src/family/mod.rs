@@ -82,6 +82,22 @@ impl Scale {
 }
 
 impl Formula {
+    /// The fields of `Formula` in `column.cu`.
+    pub(crate) fn numbers(self) -> [f64; 11] {
+        let (is_bounded, low, high) = match self.family {
+            Family::Bounded { low, high } => (1.0, low, high),
+            _ => (0.0, 0.0, 0.0),
+        };
+        let (has_softplus, floor, scale_span) = match self.scale {
+            Scale::Softplus { floor, initial } => (1.0, floor, initial - floor),
+            Scale::Given => (0.0, 0.0, 0.0),
+        };
+        let [is_students_t, is_likelihood] =
+            [matches!(self.family, Family::StudentsT), self.is_likelihood].map(f64::from);
+        let (low_gap, high_gap, span) = (low - 2.0, high - 2.0, high - low);
+        [is_bounded, is_students_t, low, high, low_gap, high_gap, span, has_softplus, floor, scale_span, is_likelihood]
+    }
+
     /// Turns the inputs in `shape` and `scale` into all that the rows of a tile share.
     pub(crate) fn prepare_columns<T: Float>(self, tile: &mut Tile<T>, wanted: Wanted) {
         match self.family {

@@ -6,6 +6,7 @@
 use std::array;
 use std::sync::OnceLock;
 
+use tensor_core::cpu::parallel;
 use tensor_core::{Float, with_simd};
 
 use super::chebyshev::Chebyshev;
@@ -16,6 +17,8 @@ use super::{TILE, Tile};
 const OCTAVES: usize = 52;
 /// The coordinate of α = 0 and of α = ∞. Beyond it ln Z is smooth enough for one panel.
 const FLOOR: f64 = 1.0 / 128.0;
+/// The Chebyshev polynomials of a panel.
+const TERMS: usize = 14;
 /// For `f32`, a panel is cut again into this many cells, on which cubics are enough.
 const CELLS: usize = 16;
 
@@ -24,7 +27,7 @@ static PANELS: [OnceLock<Panel>; 4 * OCTAVES] = [const { OnceLock::new() }; 4 * 
 
 /// Interpolants of ln Z, at index 0, and of its derivative.
 struct Panel {
-    fine: [Chebyshev<f64, 14>; 2],
+    fine: [Chebyshev<f64, TERMS>; 2],
     cells: [[Chebyshev<f32, 4>; CELLS]; 2],
 }
 
@@ -37,7 +40,8 @@ impl Panel {
     #[cold]
     fn compute(side: usize, octave: usize) -> Self {
         let start = LEAST_GAP * (1u64 << octave) as f64;
-        let integrals = Chebyshev::<f64, 14>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
+        let integrals =
+            Chebyshev::<f64, TERMS>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
         let fine = [0, 1].map(|order| Chebyshev::through(integrals.map(|pair| pair[order])));
         let cell = |order: usize, cell: usize| {
             let in_panel = |node: f64| (node + (2 * cell + 1) as f64) / CELLS as f64 - 1.0;
@@ -92,6 +96,26 @@ pub(crate) fn log_partition(alpha: Alpha, order: usize) -> f64 {
     let (significand, exponent) = libm::frexp(coordinate);
     let octave = (exponent + OCTAVES as i32 - 1) as usize;
     Panel::get(side as usize * OCTAVES + octave).fine[order].at(4.0 * significand - 3.0)
+}
+
+/// The whole table as CUDA text, so that it too lives in the program's image and needs no device memory of ours.
+pub(crate) fn cuda_table() -> String {
+    // The outer sides end at the floor.
+    let is_used = |index: usize| {
+        (OCTAVES..3 * OCTAVES).contains(&index) || LEAST_GAP * (1u64 << (index % OCTAVES)) as f64 >= FLOOR
+    };
+    parallel::for_each(0..PANELS.len(), |index| {
+        is_used(index).then(|| Panel::get(index));
+    });
+    let panel = |index: usize| match is_used(index) {
+        true => format!("{:?},\n", Panel::get(index).fine.each_ref().map(|fine| fine.0)),
+        false => "[],\n".to_owned(),
+    };
+    let panels = (0..PANELS.len()).map(panel).collect::<String>().replace('[', "{").replace(']', "}");
+    format!(
+        "constexpr int OCTAVES = {OCTAVES}, TERMS = {TERMS};\n\
+         __device__ const T PARTITION[4 * OCTAVES][2][TERMS] = {{\n{panels}}};"
+    )
 }
 
 pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, order: usize) {

@@ -20,9 +20,15 @@ impl Arrangement {
         Self { residuals: residuals.clone(), latents: latents.clone(), order }
     }
 
-    /// The residuals, or something that broadcasts to them, in this order. With the usual layout, nothing is copied.
-    pub(super) fn arrange(&self, tensor: Tensor) -> Result<Tensor> {
-        tensor.expand(&self.residuals)?.permute(self.order.iter().copied())?.contiguous()
+    /// The residuals in this order. With the usual layout, nothing is copied.
+    pub(super) fn arrange(&self, residuals: Tensor) -> Result<Tensor> {
+        residuals.permute(self.order.iter().copied())?.contiguous()
+    }
+
+    /// Weights that broadcast to the residuals, in this order. The CUDA kernel takes them with any strides.
+    pub(super) fn arrange_weights(&self, weights: Tensor) -> Result<Tensor> {
+        let weights = weights.expand(&self.residuals)?;
+        if weights.is_cuda() { weights.permute(self.order.iter().copied()) } else { self.arrange(weights) }
     }
 
     /// The reverse of [`Arrangement::arrange`], as a view.

@@ -6,6 +6,7 @@
 
 mod arrangement;
 mod cpu;
+pub(crate) mod cuda;
 
 use autograd::{Backward, Fixed, Forward, One, Op, Saved};
 use tensor_core::{Result, Tensor, with_float};
@@ -54,11 +55,16 @@ impl RobustLoss {
         factor: f64,
         needs: [bool; 3],
         with_sum: bool,
-    ) -> Result<([Option<Tensor>; 3], f64)> {
+    ) -> Result<([Option<Tensor>; 3], Option<Tensor>)> {
         let columns = [arrangement.columns(&shape)?, arrangement.columns(&scale)?];
-        let weights = self.weights.map(|weights| arrangement.arrange(weights)).transpose()?;
-        let ([by_x, by_shape, by_scale], sum) = with_float!(x.dtype(), T => {
-            Kernel::<T>::new(self.formula, x.len(), &columns, weights.as_ref(), factor)?.gradients(x, needs, with_sum)
+        let weights = self.weights.map(|weights| arrangement.arrange_weights(weights)).transpose()?;
+        let ([by_x, by_shape, by_scale], sum) = with_float!(x.dtype(), T => if x.is_cuda() {
+            cuda::Kernel { formula: self.formula, columns: &columns, weights: weights.as_ref(), factor }
+                .gradients(x, needs, with_sum)
+        } else {
+            let kernel = Kernel::<T>::new(self.formula, x.len(), &columns, weights.as_ref(), factor)?;
+            let (gradients, sum) = kernel.gradients(x, needs, with_sum)?;
+            Ok((gradients, with_sum.then(|| shape.scalar_like(sum)).transpose()?))
         })?;
         let gradients = [
             by_x.map(|gradient| arrangement.restore(gradient)).transpose()?,
@@ -83,14 +89,19 @@ impl Op for RobustLoss {
             && cx.needs_any()
             && x.len() / MANY_ROWS >= shape.len().max(scale.len()).max(1)
         {
-            let (inputs, needs) = ([x, shape.clone(), scale], [0, 1, 2].map(|input| cx.needs(input)));
+            let (inputs, needs) = ([x, shape, scale], [0, 1, 2].map(|input| cx.needs(input)));
             let (gradients, sum) = self.gradients(&arrangement, inputs, factor, needs, true)?;
-            return Ok((shape.scalar_like(sum)?, RobustLossSaved::Gradients(gradients)));
+            return Ok((sum.expect("it was asked for"), RobustLossSaved::Gradients(gradients)));
         }
         let columns = [arrangement.columns(&shape)?, arrangement.columns(&scale)?];
-        let weights = self.weights.clone().map(|weights| arrangement.arrange(weights)).transpose()?;
+        let weights = self.weights.clone().map(|weights| arrangement.arrange_weights(weights)).transpose()?;
         let inputs = cx.needs_any().then(|| [x.clone(), shape, scale]);
-        let loss = with_float!(x.dtype(), T => {
+        let loss = with_float!(x.dtype(), T => if x.is_cuda() {
+            let factor = self.sum_factor.unwrap_or(1.0);
+            let kernel = cuda::Kernel { formula: self.formula, columns: &columns, weights: weights.as_ref(), factor };
+            let loss = kernel.values(x, self.sum_factor.is_some())?;
+            if self.sum_factor.is_some() { Ok(loss) } else { arrangement.restore(loss) }
+        } else {
             let kernel = Kernel::<T>::new(self.formula, x.len(), &columns, weights.as_ref(), 1.0)?;
             match self.sum_factor {
                 Some(factor) => x.scalar_like(factor * kernel.sum(x.as_slice()?)?),
@@ -104,18 +115,20 @@ impl Op for RobustLoss {
         match saved {
             RobustLossSaved::Nothing => cx.saved(None),
             RobustLossSaved::Gradients(mut gradients) => {
-                let factor: f64 = cotangent.item()?;
-                if factor != 1.0 {
+                if cotangent.uniform_value() != Some(1.0) {
                     for gradient in &mut gradients {
-                        *gradient = gradient.take().map(|gradient| gradient * factor).transpose()?;
+                        *gradient = gradient.take().map(|gradient| gradient * &cotangent).transpose()?;
                     }
                 }
                 Ok(gradients)
             }
             RobustLossSaved::Inputs(mut op, arrangement, inputs) => {
-                let uniform = uniform_value(&cotangent)?;
+                let uniform = cotangent.uniform_value();
                 if uniform.is_none() {
-                    op.weights = Some(cotangent);
+                    op.weights = Some(match op.weights {
+                        Some(weights) => (weights * cotangent)?,
+                        None => cotangent,
+                    });
                 }
                 let factor = uniform.unwrap_or(1.0) * op.sum_factor.unwrap_or(1.0);
                 let needs = [0, 1, 2].map(|input| cx.needs(input));
@@ -123,13 +136,4 @@ impl Op for RobustLoss {
             }
         }
     }
-}
-
-/// The value of a tensor that is one element broadcast, as the cotangent of a sum or a mean is.
-fn uniform_value(tensor: &Tensor) -> Result<Option<f64>> {
-    let is_constant = |(&length, &stride): (&usize, &isize)| length == 1 || (length > 1 && stride == 0);
-    if !tensor.shape().iter().zip(tensor.strides()).all(is_constant) {
-        return Ok(None);
-    }
-    (0..tensor.rank()).try_fold(tensor.clone(), |rest, _| rest.select(0, 0))?.item().map(Some)
 }

@@ -1,6 +1,7 @@
 //! Tests of the public API. The reference files have a runner of their own, `benches/reference.rs`.
 
 mod adaptive;
+mod cuda;
 mod errors;
 mod general;
 mod memory;

@@ -115,7 +115,7 @@ template <class E> struct View {
 
 // Random numbers
 
-// Philox4x32-10, with the same words as `RandomStream::block` on the host.
+// Philox4x32-10, with the same words as `RandomStream` on the host.
 struct RandomStream {
     u64 key, draws;
 
@@ -130,5 +130,10 @@ struct RandomStream {
             d = u32(first);
         }
         return {{a, b, c, d}};
+    }
+
+    __device__ RandomStream derive(u64 label) const {
+        Pack<u32> words = RandomStream{key, ~draws}.block(label);
+        return {u64(words.at[1]) << 32 | words.at[0], 0};
     }
 };

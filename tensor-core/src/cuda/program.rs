@@ -12,7 +12,8 @@ use crate::{Context, DType, Device, Result, Tensor, bail, ensure};
 /// Declares [`Program`]s: CUDA text, and the dtypes that it is compiled for.
 ///
 /// The texts in the list are joined, so that programs can share a file. With `variants`, the program is also compiled
-/// once for each of those lines, which goes in front of the texts. Every declaration is known to
+/// once for each of those lines, which goes in front of the texts. So does what the `fn() -> String` after
+/// `generated` gives, such as a table that the host computes. Every declaration is known to
 /// [`compile_all`](crate::cuda::compile_all).
 ///
 /// ```
@@ -30,7 +31,8 @@ use crate::{Context, DType, Device, Result, Tensor, bail, ensure};
 macro_rules! __cuda_program {
     ($(
         $(#[$attribute:meta])*
-        $visibility:vis static $name:ident: $dtypes:path = $texts:expr $(, variants = $variants:expr)?;
+        $visibility:vis static $name:ident: $dtypes:path = $texts:expr $(, variants = $variants:expr)?
+            $(, generated = $generate:path)?;
     )+) => {$(
         $(#[$attribute])*
         $visibility static $name: $crate::cuda::Program = $crate::cuda::Program::__new(
@@ -38,7 +40,7 @@ macro_rules! __cuda_program {
             $dtypes,
             &$texts,
             [$(&$variants as &[&str],)? &[""]][0],
-        );
+        )$(.__generated($generate))?;
         $crate::__cuda_register!(&$name);
     )+};
 }
@@ -75,6 +77,7 @@ pub struct Program {
     dtypes: &'static [DType],
     texts: &'static [&'static str],
     variants: &'static [&'static str],
+    generate: fn() -> String,
     loaded: Mutex<Vec<Loaded>>,
 }
 
@@ -93,7 +96,13 @@ impl Program {
         texts: &'static [&'static str],
         variants: &'static [&'static str],
     ) -> Self {
-        Self { name, dtypes, texts, variants, loaded: Mutex::new(Vec::new()) }
+        Self { name, dtypes, texts, variants, generate: String::new, loaded: Mutex::new(Vec::new()) }
+    }
+
+    #[doc(hidden)]
+    pub const fn __generated(mut self, generate: fn() -> String) -> Self {
+        self.generate = generate;
+        self
     }
 
     /// The kernel `name` on the device of `like`, with its dtype as `T`.
@@ -138,8 +147,9 @@ impl Program {
         format!(
             "using f32 = float;\nusing f64 = double;\nusing i32 = int;\nusing u32 = unsigned;\nusing i64 = long long;\n\
              using u64 = unsigned long long;\nusing u8 = unsigned char;\nusing T = {dtype};\nusing Wide = {wide};\n\
-             constexpr bool IS_FLOAT = {is_float};\n{PRELUDE}\n{}\n#line 1\n{}\n",
+             constexpr bool IS_FLOAT = {is_float};\n{PRELUDE}\n{}\n{}\n#line 1\n{}\n",
             self.variants[variant],
+            (self.generate)(),
             self.texts.join("\n")
         )
     }

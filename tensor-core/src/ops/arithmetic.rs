@@ -46,8 +46,7 @@ fn log_add_exp(left: Tensor, right: Tensor) -> Result<Tensor> {
 fn pow(base: Tensor, exponent: Tensor) -> Result<Tensor> {
     base.ensure_like(&exponent).context("pow")?;
     // The commonest exponents have vectorised forms with the same results.
-    let is_at_hand = exponent.as_device_storage().is_none_or(|storage| storage.constant().is_some());
-    match (exponent.rank() == 0 && base.dtype().is_float() && is_at_hand).then(|| exponent.item::<f64>()).transpose()? {
+    match exponent.uniform_value().filter(|_| exponent.rank() == 0 && base.dtype().is_float()) {
         Some(1.0) => Ok(base),
         Some(2.0) => base.square(),
         Some(-1.0) => base.recip(),

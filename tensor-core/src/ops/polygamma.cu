@@ -23,7 +23,7 @@ __device__ inline f64 polygamma_right(int order, f64 x) {
 
 __device__ __noinline__ f64 polygamma(int order, f64 x) {
     if (!(x < 0)) return polygamma_right(order, x);
-    if (x == floor(x)) return order % 2 ? infinity<f64>() : not_a_number<f64>();
+    if (x - floor(x) == 0) return order % 2 ? infinity<f64>() : not_a_number<f64>();
     // The reflection's other term is odd or even and has period 1, so it can be read off near 0.
     f64 parity = order % 2 ? -1 : 1, offset = x - rint(x), distance = fabs(offset);
     f64 periodic = polygamma_right(order, distance) - parity * polygamma_right(order, 1 - distance);

@@ -18,6 +18,20 @@ impl Tensor {
         with_element!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
     }
 
+    /// The value of a tensor that is one element broadcast, as a plain number or the cotangent of a sum is. It never
+    /// waits, so it is `None` for a value that a GPU has computed.
+    pub fn uniform_value(&self) -> Option<f64> {
+        let is_uniform = self.layout().axes().all(|(length, stride)| length == 1 || (length > 1 && stride == 0));
+        let is_at_hand = self.as_device_storage().is_none_or(|storage| storage.constant().is_some());
+        let read = || {
+            with_element!(self.dtype(), T => Ok(match self.as_device_storage().and_then(|storage| storage.constant()) {
+                Some(bytes) => bytemuck::checked::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).as_f64(),
+                None => self.storage::<T>()?[self.layout().offset as usize].as_f64(),
+            }))
+        };
+        (is_uniform && is_at_hand).then(read)?.ok()
+    }
+
     /// The elements in row-major order. `T` must be the tensor's dtype. It waits for a GPU.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         if self.is_cuda() {

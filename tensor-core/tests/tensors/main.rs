@@ -1,5 +1,6 @@
 //! Tests of the public API. The oracles are ndarray, plain loops and the standard library.
 
+mod cuda;
 mod display;
 mod elementwise;
 mod errors;

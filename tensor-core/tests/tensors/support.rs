@@ -31,6 +31,15 @@ pub(crate) fn shuffled(random: &mut RandomStream, count: usize) -> Result<Vec<us
 
 /// Normal `f64`s whose axes may be reordered, stepped, reversed and broadcast.
 pub(crate) fn strided(random: &mut RandomStream, shape: &[usize]) -> Result<Tensor> {
+    strided_from(random, shape, Ok)
+}
+
+/// Like [`strided`], over what `prepare` makes of the storage.
+pub(crate) fn strided_from(
+    random: &mut RandomStream,
+    shape: &[usize],
+    prepare: impl FnOnce(Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
     let plainness = below(random, 4);
     let order = if plainness == 0 { (0..shape.len()).collect() } else { shuffled(random, shape.len())? };
     let step = |random: &mut RandomStream| {
@@ -43,8 +52,7 @@ pub(crate) fn strided(random: &mut RandomStream, shape: &[usize]) -> Result<Tens
         steps.iter().map(|&step| SliceItem::Slice { start: 0, end: None, step: if step == 0 { 1 } else { step } });
     let mut inverse: Vec<usize> = (0..shape.len()).collect();
     inverse.sort_by_key(|&axis| order[axis]);
-    random
-        .normal(stored.collect::<Vec<_>>(), DType::F64)?
+    prepare(random.normal(stored.collect::<Vec<_>>(), DType::F64)?)?
         .slice(items.collect::<Vec<_>>())?
         .permute(inverse)?
         .expand(shape)

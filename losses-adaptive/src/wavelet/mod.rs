@@ -1,5 +1,7 @@
 //! Two-dimensional wavelet decompositions.
 
+mod cuda;
+
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
@@ -93,7 +95,9 @@ impl AnyOrderOp for Decomposition {
         ensure!(x.rank() >= 2, Shape, "there must be at least two axes, got the shape {}", x.shape());
         let sides @ [height, width] = [x.length(-2)?, x.length(-1)?];
         self.wavelet.ensure_fits(sides)?;
-        with_float!(x.dtype(), T => {
+        with_float!(x.dtype(), T => if x.is_cuda() {
+            cuda::transform(self, &mut x, sides)
+        } else {
             let images = x.as_slice_mut::<T>()?.chunks_mut(height * width);
             let make_scratch = || Buffer::dirty(2 * height * width);
             parallel::try_for_each_with(images, make_scratch, |scratch, image| self.transform(image, sides, scratch))
@@ -107,11 +111,16 @@ impl AnyOrderOp for Decomposition {
 }
 
 impl Decomposition {
+    /// In the order in which they apply.
+    fn levels(self) -> impl Iterator<Item = usize> {
+        let count = self.wavelet.levels;
+        (0..count).map(move |step| if self.is_transposed { count - 1 - step } else { step })
+    }
+
     /// Filtering down the columns vectorises, so the rows are filtered as the columns of a transposed copy.
     fn transform<T: Float>(self, image: &mut [T], sides: [usize; 2], scratch: &mut [T]) -> Result<()> {
         let ((filtered, turned), stride) = (scratch.split_at_mut(image.len()), sides[1]);
-        for step in 0..self.wavelet.levels {
-            let level = if self.is_transposed { self.wavelet.levels - 1 - step } else { step };
+        for level in self.levels() {
             let [height, width] = sides.map(|side| side.div_ceil(1 << level));
             if self.is_transposed {
                 self.scale_lows(image, stride, [height, width]);

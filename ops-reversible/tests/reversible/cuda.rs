@@ -1,0 +1,43 @@
+//! Reversible sequences on a CUDA device. They have no kernel of their own, and the oracle is the CPU.
+
+use autograd::{ErrorKind, Layer, Module, Result, Tape, Tensor};
+use ops_reversible::{Invertible, Permutation, Resample, Sequence};
+use tensor_core::{Device, RandomStream};
+
+use crate::support::{Scale, assert_close, normal, small_flow};
+
+#[test]
+fn a_flow_gives_what_it_gives_on_the_cpu() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let mut random = RandomStream::new(0);
+    let resampling = Sequence::new().then(Resample::haar_down(1)?).then(Resample::up([2])?);
+    let model = (resampling.then(Permutation::random(3, &mut random)?), small_flow(&mut random)?);
+    let run = |device| -> Result<Vec<Tensor>> {
+        model.set_device(device)?;
+        let tape = Tape::new();
+        let x = tape.watch(normal(&[2, 3, 4], 0)?.to_device(device)?);
+        let condition = tape.watch(normal(&[6, 1], 1)?.to_device(device)?);
+        let rows = model.0.forward(x.clone())?.flatten(0, 1)?;
+        let (y, log_determinant) = model.1.forward_with_log_determinant(rows, std::slice::from_ref(&condition))?;
+        let gradients = (y.clone().square()?.sum()? - log_determinant.sum())?.backward()?;
+        let of_params = model.params().into_iter().map(|param| gradients.of(&param));
+        [y.detach(), gradients.of(&x), gradients.of(&condition)].into_iter().chain(of_params).collect()
+    };
+    for (got, want) in run(device)?.iter().zip(&run(Device::CPU)?) {
+        assert_eq!(got.device(), device);
+        assert_close(&got.to_device(Device::CPU)?, want)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn drift_is_an_error() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let step = |fault| {
+        let (tape, model) = (Tape::new(), Sequence::new().then(Scale::new(0.1, fault)?).to_device(device)?);
+        model.forward(tape.watch(normal(&[4, 8], 0)?.to_device(device)?))?.sum()?.backward()
+    };
+    assert_eq!(step(0.0)?.len(), 2);
+    assert_eq!(step(0.5).unwrap_err().kind(), ErrorKind::Numerical);
+    Ok(())
+}
