@@ -15,14 +15,20 @@ harness::leak_scenarios![
         .on_cuda()
         // The same 19 volumes, of 3840 bytes each.
         .when_emulated("a volume of 12×10×8, and 10 steps", |scenario| scenario.steps(4, 10).peak_bytes(19 * 3840))
-        .variant("SGD", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0)))
-        .variant("SGD with momentum", |steps| volume_adaptive(steps, |params| Sgd::new(params, 100.0).momentum(0.9)))
+        .variant("SGD", |steps| volume_adaptive(steps, |params| Sgd::new(params, sgd_rate())))
+        .variant("SGD with momentum", |steps| volume_adaptive(steps, |params| Sgd::new(params, sgd_rate())
+            .momentum(0.9)))
         .variant("Adam", |steps| volume_adaptive(steps, |params| Adam::new(params, 0.01)))
         .variant("AdamW", |steps| volume_adaptive(steps, |params| AdamW::new(params, 0.01)))
         .variant("Adagrad", |steps| volume_adaptive(steps, |params| Adagrad::new(params, 0.01))),
     // 6 tensors of 0.125 MiB at the longest length, and 2 MiB for the plan and scratch.
     Scenario::new("varying-dct").steps(200, 1000).peak_mib(3).run(varying_dct),
 ];
+
+/// The gradient of a mean shrinks with the number of voxels, so the rate grows with it.
+fn sgd_rate() -> f64 {
+    sized(100.0, 100.0 / 64.0)
+}
 
 /// Fits a volume to a target through the volume loss, which must save one volume and no more.
 fn volume_adaptive<O: Optimizer>(steps: &mut Steps, make_optimizer: fn(Vec<Param>) -> O) -> Result<()> {
