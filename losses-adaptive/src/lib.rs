@@ -19,6 +19,7 @@ pub use wavelet::{Wavelet, wavelet_transform};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/robust-losses.md")]
+#[doc = include_str!("../../docs/cuda.md")]
 struct Guide;
 
 /// The project's README trains with this loss.
