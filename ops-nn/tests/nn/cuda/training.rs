@@ -2,6 +2,7 @@
 
 use autograd::{Gradients, Layer, Module, Param, Result, Tape, Tensor, Var, from_fn};
 use ops_nn::data::{Batches, Dataset, TensorDataset, augment, prefetch};
+use ops_nn::parallel;
 use ops_nn::{Activation, Adagrad, Adam, AdamW, BatchNorm, Checkpoint, Conv, ConvOptions, Dropout, Embedding};
 use ops_nn::{LayerNorm, Lbfgs, Linear, LstmCell, MaxPool, Optimizer, Resumable, Sequential, Sgd, cross_entropy, mse};
 use tensor_core::memory::{Account, Refusal};
@@ -93,6 +94,32 @@ fn a_run_moves_between_devices_through_its_checkpoint() -> Result<()> {
         Ok::<_, ops_nn::Error>(last)
     };
     assert_same(&run([device, Device::CPU, device], "moved")?, &run([Device::CPU; 3], "host")?, 1e-9, "run");
+    Ok(())
+}
+
+#[test]
+fn ranks_average_through_the_host() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let run = |device| {
+        parallel::threads(2, |rank| {
+            let samples = 2 + rank.index();
+            // Only the second rank has a gradient for the offset.
+            let (network, offset) = (network(device)?, Param::new(Tensor::scalar(0.0)?.to_device(device)?));
+            let (mut replica, mut optimizer) =
+                (rank.broadcast((&network, &offset))?, Adam::new((&network, &offset), 0.01));
+            for step in 0..2 {
+                let tape = rank.tape(0, step);
+                let x = tape.random().normal_on([samples, 2, 4, 4], DType::F64, device)?;
+                let loss = mse(network.forward(tape.input(x))?, 0.0)?;
+                let loss = if rank.is_first() { loss } else { (loss + tape.param(&offset))? };
+                optimizer.step(replica.average(loss.backward()?, samples)?)?;
+            }
+            snapshot(&(&network, &offset), &optimizer)
+        })
+    };
+    let (got, want) = (run(device)?, run(Device::CPU)?);
+    assert_eq!(got[0], got[1]);
+    assert_same(&got[0], &want[0], 1e-9, "ranks");
     Ok(())
 }
 

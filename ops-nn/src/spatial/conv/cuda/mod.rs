@@ -24,6 +24,8 @@ cuda::program! {
 
 /// The threads of a block of `tiled.cu`, which are also its rows.
 const TILE: usize = 128;
+/// The blocks that fit in the registers of a multiprocessor, with the widest tile.
+const RESIDENT_BLOCKS: usize = 3;
 /// A group with at most this many pairs of an input and an output channel is summed directly.
 const MOST_DIRECT_PAIRS: usize = 16;
 /// The fewest pixels that a thread of the direct weight's gradient sums.
@@ -95,14 +97,13 @@ impl<'a> Pass<'a> {
         let Geometry { samples, groups, inputs, outputs, windows, .. } = *self.geometry;
         let (cotangent, shape) = (with_channels_together(cotangent)?, self.geometry.shape(Role::Weight)?);
         let ([depth, height, width], weights) = (windows.map(|window| window.output), shape.element_count()?);
-        let (pixels, threads) = (samples * depth * height * width, full_threads(cotangent.device())?);
-        let dirty =
-            |parts| cuda::dirty([parts, groups, self.taps, inputs, outputs], cotangent.dtype(), cotangent.device());
+        let (pixels, device) = (samples * depth * height * width, cotangent.device());
+        let dirty = |parts| cuda::dirty([parts, groups, self.taps, inputs, outputs], cotangent.dtype(), device);
         let plan = self.plan(&cotangent);
         let (source, other) = (Strided(&self.source), Strided(&cotangent));
         let (plan, words) = (ByValue(&plan[..]), ByValue(&self.windows[..]));
         let partials = if self.is_direct() {
-            let parts = (threads / weights).clamp(1, pixels.div_ceil(RUN));
+            let parts = (full_threads(device)? / weights).clamp(1, pixels.div_ceil(RUN));
             let (kernel, mut partials) = (DIRECT.kernel("weight_gradient", &cotangent)?, dirty(parts)?);
             let arguments = (&mut partials, source, other, plan, words, parts, depth, height, width);
             kernel.launch(Grid::cover(parts * weights), arguments)?;
@@ -110,9 +111,8 @@ impl<'a> Pass<'a> {
         } else {
             let (down, most_parts) = ((self.taps * inputs).div_ceil(TILE), pixels.div_ceil(TILE));
             let (kernel, most_blocks) = self.tiled("weight_gradient", most_parts * groups * down)?;
-            // Their registers let about half as many threads run at once as in a simple kernel.
             let blocks = most_blocks / most_parts;
-            let parts = (threads / 2 / TILE / blocks).clamp(1, most_parts);
+            let parts = (RESIDENT_BLOCKS * cuda::properties(device)?.multiprocessors / blocks).clamp(1, most_parts);
             let mut partials = dirty(parts)?;
             kernel.launch(Grid::new(parts * blocks, TILE), (&mut partials, source, other, plan, words, down, parts))?;
             partials
