@@ -43,7 +43,9 @@ struct Visibility {
     }
 
     // How many keys, from the first, hold all that a tile of queries sees.
-    __device__ i64 reach(i64 first_query) const { return sizes.is_causal ? smaller(first_query + SIDE, sizes.keys) : sizes.keys; }
+    __device__ i64 reach(i64 first_query) const {
+        return sizes.is_causal ? smaller(first_query + SIDE, sizes.keys) : sizes.keys;
+    }
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -115,10 +117,12 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         auto other = [&](const T* of_queries, const T* of_keys, i64 width) {
             return tile.of(owns_queries ? of_keys : of_queries, others, width).from(first);
         };
-        Square weights = Square::of_rows(shared, own(queries, keys, sizes.key_width), other(queries, keys, sizes.key_width));
+        Square weights =
+            Square::of_rows(shared, own(queries, keys, sizes.key_width), other(queries, keys, sizes.key_width));
         Square slopes{};
         if (input != VALUES) {
-            slopes = Square::of_rows(shared, own(cotangent, values, sizes.value_width), other(cotangent, values, sizes.value_width));
+            slopes = Square::of_rows(shared, own(cotangent, values, sizes.value_width),
+                                     other(cotangent, values, sizes.value_width));
         }
         weights.for_each([&](int k, int l, T& weight) {
             i64 row = tile.first_row + own_row(k), column = first + own_column(l);
@@ -130,7 +134,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             weight = exp(weight * scale - log_sums[index]);
             if (input != VALUES) weight *= scale * (slopes.at[k][l] - offsets[index]);
         });
-        Rows factor = input == VALUES ? other(cotangent, values, sizes.value_width) : other(queries, keys, sizes.key_width);
+        Rows factor =
+            input == VALUES ? other(cotangent, values, sizes.value_width) : other(queries, keys, sizes.key_width);
         sums.add_weighted(shared, weights, factor, tile.first_column);
     }
     tile.write(gradient, sums);

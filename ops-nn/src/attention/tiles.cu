@@ -1,4 +1,5 @@
-// Products of SIDE × SIDE tiles. A thread has a square of 4 × 4, and the 16 threads of a row of squares share half a warp.
+// Products of SIDE × SIDE tiles. A thread has a square of 4 × 4, and the 16 threads of a row of squares share half a
+// warp.
 
 constexpr int SIDE = 64, PACKS = SIDE / 4, THREADS = PACKS * PACKS, DEPTH = 64 / sizeof(T);
 
@@ -8,7 +9,9 @@ struct Rows {
     i64 count, width;
 
     __device__ Rows from(i64 row) const { return {data + row * width, count - row, width}; }
-    __device__ T at(i64 row, i64 column) const { return row < count && column < width ? data[row * width + column] : T(0); }
+    __device__ T at(i64 row, i64 column) const {
+        return row < count && column < width ? data[row * width + column] : T(0);
+    }
 };
 
 // The spare pack spreads a column over the banks.
@@ -21,7 +24,8 @@ struct Shared {
 __device__ inline int own_row(int row) { return 4 * (threadIdx.x / PACKS) + row; }
 __device__ inline int own_column(int column) { return 4 * (threadIdx.x % PACKS) + column; }
 
-template <class Combine> __device__ inline T across_row(T value, Combine combine) {
+template <class Combine>
+__device__ inline T across_row(T value, Combine combine) {
     for (int bit = PACKS / 2; bit > 0; bit /= 2) value = combine(value, __shfl_xor_sync(ALL_LANES, value, bit));
     return value;
 }
@@ -29,7 +33,8 @@ template <class Combine> __device__ inline T across_row(T value, Combine combine
 struct Square {
     T at[4][4];
 
-    template <class Work> __device__ void for_each(Work work) {
+    template <class Work>
+    __device__ void for_each(Work work) {
 #pragma unroll
         for (int index = 0; index < 16; ++index) work(index / 4, index % 4, at[index / 4][index % 4]);
     }

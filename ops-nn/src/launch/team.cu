@@ -10,18 +10,21 @@ struct Team {
         member = threadIdx.x & (size - 1);
     }
 
-    template <class Work> __device__ void for_each(Work work) const {
+    template <class Work>
+    __device__ void for_each(Work work) const {
         for (i64 index = member; index < length; index += size) work(index);
     }
 
-    template <class E, class Combine> __device__ E reduce(E value, Combine combine) const {
+    template <class E, class Combine>
+    __device__ E reduce(E value, Combine combine) const {
         if (size > WARP) return block_reduce(value, combine);
         for (i32 bit = size / 2; bit > 0; bit /= 2) value = combine(value, __shfl_xor_sync(ALL_LANES, value, bit));
         return value;
     }
 
     // The sum of `term` over the line, in f64.
-    template <class Term> __device__ f64 sum(Term term) const {
+    template <class Term>
+    __device__ f64 sum(Term term) const {
         f64 total = 0;
         for_each([&](i64 index) { total += term(index); });
         return reduce(total, [](f64 a, f64 b) { return a + b; });

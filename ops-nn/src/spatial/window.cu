@@ -20,7 +20,8 @@ struct Cell {
     i64 volume, lane;
     i32 at[3];
 
-    __device__ Cell(i64 index, const Divisor& depth, const Divisor& height, const Divisor& width, const Divisor& lanes) {
+    __device__ Cell(i64 index, const Divisor& depth, const Divisor& height, const Divisor& width,
+                    const Divisor& lanes) {
         lane = lanes.split(index);
         at[2] = i32(width.split(index));
         at[1] = i32(height.split(index));
@@ -36,7 +37,8 @@ struct Windows {
 
     // Calls `visit(tap, plane, row, column)`, in the taps' row-major order, with each input that an output reads, or
     // else with each output that reads an input.
-    template <class Visit> __device__ void for_each(const Cell& cell, bool is_input, Visit visit) const {
+    template <class Visit>
+    __device__ void for_each(const Cell& cell, bool is_input, Visit visit) const {
         auto partner = [&](int axis, i32 tap) {
             return is_input ? along[axis].reader(cell.at[axis], tap) : along[axis].source(cell.at[axis], tap);
         };

@@ -1,7 +1,8 @@
 // Batch, group and instance norm. One kernel takes sums by cell, and a second works out each cell's line from them.
 
 // The input is blocks × rows × columns, and a cell is one column of one block. Its channel is its number modulo
-// `channels`. A set, which shares its moments, is `size` neighbouring cells, or with a size of 0 all cells of a channel.
+// `channels`. A set, which shares its moments, is `size` neighbouring cells, or with a size of 0 all cells of a
+// channel.
 struct Cells {
     i64 blocks, rows, columns, channels, size;
     // Each cell is summed in this many parts.
@@ -14,7 +15,8 @@ struct Cells {
     __device__ i64 start_of(i64 cell) const { return cell / columns * rows * columns + cell % columns; }
 
     // The block's sum of `term(cell, sums)` over all parts of a set.
-    template <class Term> __device__ Pair total(const Pair* partials, i64 set, Term term) const {
+    template <class Term>
+    __device__ Pair total(const Pair* partials, i64 set, Term term) const {
         Pair sum{0, 0};
         for (i64 index = threadIdx.x; index < members() * parts; index += blockDim.x) {
             i64 cell = member(set, index / parts);
@@ -25,7 +27,8 @@ struct Cells {
     }
 
     // Gives each cell of a set a column of `lines`, which has a row for each coefficient.
-    template <class Make> __device__ void write_lines(T* lines, i64 set, Make make) const {
+    template <class Make>
+    __device__ void write_lines(T* lines, i64 set, Make make) const {
         for (i64 index = threadIdx.x; index < members(); index += blockDim.x) {
             i64 cell = member(set, index);
             CentredLine line = make(cell);
@@ -40,7 +43,8 @@ extern "C" __global__ void sum_cells(Pair* partials, const T* x, const T* dy, co
                                      i32 across) {
     i64 warp = thread_index() / WARP, tiles = (cells.columns + across - 1) / across;
     i32 lane = threadIdx.x % WARP, down = WARP / across;
-    i64 column = warp % tiles * across + lane % across, part = warp / tiles % cells.parts, block = warp / tiles / cells.parts;
+    i64 column = warp % tiles * across + lane % across, part = warp / tiles % cells.parts,
+        block = warp / tiles / cells.parts;
     i64 cell = block * cells.columns + column;
     bool exists = block < cells.blocks && column < cells.columns;
     Pair sum{0, 0};
@@ -63,20 +67,22 @@ extern "C" __global__ void sum_cells(Pair* partials, const T* x, const T* dy, co
 }
 
 // One block for each set. It measures the moments, unless they are given.
-extern "C" __global__ void forward_lines(T* lines, Moments* measured, const Moments* given, const Pair* partials, const T* x,
-                                         const T* weight, const T* bias, const Cells cells, f64 epsilon) {
+extern "C" __global__ void forward_lines(T* lines, Moments* measured, const Moments* given, const Pair* partials,
+                                         const T* x, const T* weight, const T* bias, const Cells cells, f64 epsilon) {
     i64 set = blockIdx.x;
     Moments own;
     if (given) {
         own = given[set];
     } else {
         Pair sum = cells.total(partials, set, [](i64, Pair part) { return part; });
-        own = Moments::of(sum.first, sum.second, x[cells.start_of(cells.member(set, 0))], f64(cells.members() * cells.rows));
+        own = Moments::of(sum.first, sum.second, x[cells.start_of(cells.member(set, 0))],
+                          f64(cells.members() * cells.rows));
         if (threadIdx.x == 0) measured[set] = own;
     }
     cells.write_lines(lines, set, [&](i64 cell) {
         i64 channel = cell % cells.channels;
-        return CentredLine::of(own.mean, own.scale(epsilon) * (weight ? weight[channel] : T(1)), bias ? bias[channel] : T(0));
+        return CentredLine::of(own.mean, own.scale(epsilon) * (weight ? weight[channel] : T(1)),
+                               bias ? bias[channel] : T(0));
     });
 }
 
@@ -99,8 +105,8 @@ extern "C" __global__ void backward_lines(T* lines, const Moments* moments, cons
 }
 
 // One block for each channel: Σ dy·x̂ and Σ dy.
-extern "C" __global__ void param_gradients(Pair* gradients, const Moments* moments, const Pair* partials, const Cells cells,
-                                           f64 epsilon) {
+extern "C" __global__ void param_gradients(Pair* gradients, const Moments* moments, const Pair* partials,
+                                           const Cells cells, f64 epsilon) {
     Cells by_channel = cells;
     by_channel.size = 0;
     Pair sum = by_channel.total(partials, blockIdx.x, [&](i64 cell, Pair part) {
@@ -110,8 +116,8 @@ extern "C" __global__ void param_gradients(Pair* gradients, const Moments* momen
 }
 
 // Moves each channel's running statistics towards the average of its moments over the samples.
-extern "C" __global__ void track(T* means, T* variances, const Moments* old, const Moments* seen, i64 samples, i64 channels,
-                                 f64 kept, f64 mean_share, f64 variance_share) {
+extern "C" __global__ void track(T* means, T* variances, const Moments* old, const Moments* seen, i64 samples,
+                                 i64 channels, f64 kept, f64 mean_share, f64 variance_share) {
     i64 channel = thread_index();
     if (channel >= channels) return;
     Moments sum{0, 0};

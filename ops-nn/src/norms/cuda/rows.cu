@@ -4,8 +4,8 @@ struct Row {
     f64 mean, scale;
 };
 
-extern "C" __global__ void forward(T* y, Row* statistics, const T* x, const T* weight, const T* bias, i64 rows, i64 width,
-                                   i32 team_size, f64 epsilon) {
+extern "C" __global__ void forward(T* y, Row* statistics, const T* x, const T* weight, const T* bias, i64 rows,
+                                   i64 width, i32 team_size, f64 epsilon) {
     Team team(team_size, rows, width);
     x = (x ? x : y) + team.line * width;
     f64 origin = team.length > 0 ? f64(x[0]) : 0;

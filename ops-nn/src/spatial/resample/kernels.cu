@@ -11,7 +11,7 @@ extern "C" __global__ void tabulate(Entry* table, const Windows windows, i32 mod
     i32 axis = i32(thread_index() / longest), place = i32(thread_index() % longest);
     Window window = axis == 0 ? windows.along[0] : axis == 1 ? windows.along[1] : windows.along[2];
     // The first output whose blend starts, or ends, beyond this place. All later ones do too.
-    auto first_beyond = [&](i32 Blend::*edge) {
+    auto first_beyond = [&](i32 Blend::* edge) {
         i32 low = 0, high = window.output;
         while (low < high) {
             i32 middle = (low + high) / 2;
@@ -21,12 +21,16 @@ extern "C" __global__ void tabulate(Entry* table, const Windows windows, i32 mod
         return low;
     };
     Blend own = blend(window, mode, smaller(place, window.output - 1));
-    table[thread_index()] = {own.start, own.end, first_beyond(&Blend::end), first_beyond(&Blend::start),
+    table[thread_index()] = {own.start,
+                             own.end,
+                             first_beyond(&Blend::end),
+                             first_beyond(&Blend::start),
                              {T(own.weights[0]), T(own.weights[1])}};
 }
 
 // The sum of `term` over the cells of the source that a place of the result takes along one axis, with their weights.
-template <class Term> __device__ inline T sum_along(const Entry* entries, i32 place, bool is_adjoint, Term term) {
+template <class Term>
+__device__ inline T sum_along(const Entry* entries, i32 place, bool is_adjoint, Term term) {
     const Entry& own = entries[place];
     T sum = 0;
     i32 end = is_adjoint ? own.reader_end : own.end;
@@ -46,7 +50,8 @@ extern "C" __global__ void resample(T* y, const T* x, const Entry* table, i32 lo
     y[thread_index()] = sum_along(table, cell.at[0], is_adjoint, [&](i32 plane) {
         return sum_along(table + longest, cell.at[1], is_adjoint, [&](i32 row) {
             const T* line = x + ((cell.volume * planes + plane) * rows + row) * columns * lanes.value + cell.lane;
-            return sum_along(table + 2 * longest, cell.at[2], is_adjoint, [&](i32 column) { return line[column * lanes.value]; });
+            return sum_along(table + 2 * longest, cell.at[2], is_adjoint,
+                             [&](i32 column) { return line[column * lanes.value]; });
         });
     });
 }

@@ -1,5 +1,5 @@
-// Convolutions whose groups are too small to fill a tile, such as depthwise ones. Neighbouring threads take neighbouring
-// channels, across groups.
+// Convolutions whose groups are too small to fill a tile, such as depthwise ones. Neighbouring threads take
+// neighbouring channels, across groups.
 
 // One thread for each element of the result.
 extern "C" __global__ void convolve(T* result, const T* source, const T* weight, const T* bias, const Plan plan,
@@ -49,5 +49,6 @@ extern "C" __global__ void weight_gradient(T* partials, const T* source, const T
         sum += source[plan.source.of(sample, plane, row, column)] * cotangent[plan.other.of(sample, z, y, x)];
     }
     i64 tap = (i64(d) * windows.along[1].kernel + h) * windows.along[2].kernel + w;
-    partials[(((part * plan.groups + group) * windows.taps() + tap) * plan.sources + channel) * plan.others + own] = sum;
+    partials[(((part * plan.groups + group) * windows.taps() + tap) * plan.sources + channel) * plan.others + own] =
+        sum;
 }

@@ -46,7 +46,9 @@ struct Patches {
     const Course* courses;
     i64 group;
 
-    __device__ i64 pixel_count() const { return plan.samples * courses[0].pixels * courses[1].pixels * courses[2].pixels; }
+    __device__ i64 pixel_count() const {
+        return plan.samples * courses[0].pixels * courses[1].pixels * courses[2].pixels;
+    }
     __device__ i64 tap_count() const { return plan.sources * courses[0].taps * courses[1].taps * courses[2].taps; }
 
     __device__ Line pixel(i64 index) const {

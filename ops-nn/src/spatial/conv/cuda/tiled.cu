@@ -34,7 +34,8 @@ struct Factors {
     bool is_source_packed, is_right_packed;
 
     __device__ bool meet(const Line& a, const Line& b) const {
-        return u32(a.at[0] + b.at[0]) < sides[0] && u32(a.at[1] + b.at[1]) < sides[1] && u32(a.at[2] + b.at[2]) < sides[2];
+        return u32(a.at[0] + b.at[0]) < sides[0] && u32(a.at[1] + b.at[1]) < sides[1] &&
+               u32(a.at[2] + b.at[2]) < sides[2];
     }
 
     // Four taps of a pixel.
@@ -65,7 +66,8 @@ struct Factors {
 };
 
 // One thread's share of the next two tiles. Neighbouring threads take neighbouring channels.
-template <bool ROWS_ARE_TAPS> struct Fetched {
+template <bool ROWS_ARE_TAPS>
+struct Fetched {
     Pack<T> left[LEFT_FETCHES], right[RIGHT_FETCHES];
 
     static constexpr int TAP_PACKS = (ROWS_ARE_TAPS ? ROWS : DEPTH) / 4;
@@ -91,7 +93,8 @@ template <bool ROWS_ARE_TAPS> struct Fetched {
                 shared.left[pixel][pack] = left[k];
             } else {
 #pragma unroll
-                for (int lane = 0; lane < 4; ++lane) shared.left[4 * pack + lane][pixel / 4].at[pixel % 4] = left[k].at[lane];
+                for (int lane = 0; lane < 4; ++lane)
+                    shared.left[4 * pack + lane][pixel / 4].at[pixel % 4] = left[k].at[lane];
             }
         }
 #pragma unroll
@@ -158,7 +161,11 @@ __device__ inline void multiply(T* out, const T* source, const T* right, const T
     u32 tiles_across = u32((plan.others + COLUMNS - 1) / COLUMNS), tile = blockIdx.x / tiles_across;
     i64 first_column = i64(blockIdx.x % tiles_across) * COLUMNS, row = i64(tile % tiles_down) * ROWS + threadIdx.x;
     u32 group = tile / tiles_down % u32(plan.groups), slice = tile / tiles_down / u32(plan.groups);
-    Factors factors{source, right, {}, ROWS_ARE_TAPS ? plan.other.channel : 1, plan.others,
+    Factors factors{source,
+                    right,
+                    {},
+                    ROWS_ARE_TAPS ? plan.other.channel : 1,
+                    plan.others,
                     holds_packs(source, plan.source, plan.sources),
                     ROWS_ARE_TAPS ? holds_packs(right, plan.other, plan.others) : plan.others % 4 == 0};
     u32 phase = slice;
@@ -177,7 +184,8 @@ __device__ inline void multiply(T* out, const T* source, const T* right, const T
     i64 terms = ROWS_ARE_TAPS ? patches.pixel_count() : patches.tap_count();
     Sums sums{};
     for (i64 first = ROWS_ARE_TAPS ? i64(slice) * THREADS : 0; first < terms; first += i64(parts) * THREADS) {
-        shared.terms[threadIdx.x] = ROWS_ARE_TAPS ? patches.pixel(first + threadIdx.x) : patches.tap(first + threadIdx.x);
+        shared.terms[threadIdx.x] =
+            ROWS_ARE_TAPS ? patches.pixel(first + threadIdx.x) : patches.tap(first + threadIdx.x);
         __syncthreads();
         // Each turn multiplies what the one before it fetched.
         i32 count = i32(smaller<i64>(terms - first, THREADS));

@@ -11,7 +11,7 @@ struct Winners {
 };
 
 // Where a pixel has the volume and the lane of `cell`, among the inputs or the outputs.
-__device__ inline i64 position(const Cell& cell, const Windows& windows, i32 Window::*side, i64 lanes, i32 plane,
+__device__ inline i64 position(const Cell& cell, const Windows& windows, i32 Window::* side, i64 lanes, i32 plane,
                                i32 row, i32 column) {
     i64 rows = (cell.volume * (windows.along[0].*side) + plane) * (windows.along[1].*side) + row;
     return (rows * (windows.along[2].*side) + column) * lanes + cell.lane;
@@ -34,8 +34,8 @@ extern "C" __global__ void search(T* y, const T* x, void* winners, bool are_byte
 }
 
 // Gives each input the sum over the windows that it won, or else each output the input that won.
-extern "C" __global__ void route(T* to, const T* from, const void* taps, bool are_bytes, const Windows windows, i64 count,
-                                 Divisor depth, Divisor height, Divisor width, Divisor lanes, bool spreads) {
+extern "C" __global__ void route(T* to, const T* from, const void* taps, bool are_bytes, const Windows windows,
+                                 i64 count, Divisor depth, Divisor height, Divisor width, Divisor lanes, bool spreads) {
     if (thread_index() >= count) return;
     Cell cell(thread_index(), depth, height, width, lanes);
     Winners winners{taps, are_bytes};
