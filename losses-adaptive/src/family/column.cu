@@ -54,7 +54,8 @@ struct Column {
             scale_slope = formula.scale_span * (shifted > 0 ? T(1) : decay) / (1 + decay);
         }
         gap = gap_from(gap);
-        inverse_spread = 1 / (is_students_t ? shape : fabs(gap)), inverse_exponent = 2 / shape, inverse_scale = 1 / scale;
+        inverse_spread = 1 / (is_students_t ? shape : fabs(gap));
+        inverse_exponent = 2 / shape, inverse_scale = 1 / scale;
     }
 
     // The logarithm of the normalising constant at a scale of 1, or its derivative by the shape.
@@ -76,7 +77,8 @@ struct Column {
             return rounded(exact_loss(x, shape, gap, scale, needs_shape));
         }
         // One exponential gives both e^t and e^m, which differ by the factor 1 + u.
-        T power = exp(exponent), exp_t = shape < 1 ? power : power * (1 + u), exp_m = shape < 1 ? power / (1 + u) : power;
+        T power = exp(exponent);
+        T exp_t = shape < 1 ? power : power * (1 + u), exp_m = shape < 1 ? power / (1 + u) : power;
         T at_t = fabs(t) < 1 ? L * series(t) : (exp_t - 1) * inverse_exponent, by_x = r * exp_m * inverse_scale;
         T integral = needs_shape ? alpha_integral(L, t, m, exp_t, exp_m, at_t) : T(0);
         return {fabs(gap) * at_t / 2, by_x, fabs(gap) * integral / 4, -r * by_x};
@@ -86,7 +88,8 @@ struct Column {
     __device__ T alpha_integral(T L, T t, T m, T exp_t, T exp_m, T at_t) const {
         Differences<T> near_zero = differences(t, m);
         if (L < 1) return L * L * L * near_zero.second;
-        T from_t = fabs(t) < 1 ? L * (L * near_zero.slope - near_zero.value) : (L * exp_t - at_t) * inverse_exponent - at_t;
+        T from_t = fabs(t) < 1 ? L * (L * near_zero.slope - near_zero.value)
+                               : (L * exp_t - at_t) * inverse_exponent - at_t;
         return from_t + (fabs(m) < 1 ? L * series(m) : 2 * (exp_m - 1) * copysign(inverse_spread, gap));
     }
 };

@@ -16,11 +16,13 @@ __device__ inline i64 mirrored(i64 place, i64 length) {
 
 // The block of lows is multiplied by `base`: as it is written, or in the transpose as it is read.
 extern "C" __global__ void filter(T* out, const T* x, i64 count, Divisor height, Divisor width, i64 image_stride,
-                                  i64 row_stride, bool is_along_rows, bool is_transposed, T base, const Filters filters) {
+                                  i64 row_stride, bool is_along_rows, bool is_transposed, T base,
+                                  const Filters filters) {
     i64 image = thread_index();
     if (image >= count) return;
     i64 column = width.split(image), row = height.split(image);
-    i64 length = is_along_rows ? width.value : height.value, own = is_along_rows ? column : row, lows = (length + 1) / 2;
+    i64 length = is_along_rows ? width.value : height.value, own = is_along_rows ? column : row;
+    i64 lows = (length + 1) / 2;
     i64 position = image * image_stride + row * row_stride + column, stride = is_along_rows ? 1 : row_stride;
     const T* line = x + position - own * stride;
     T low_factor = (is_along_rows ? 2 * row < height.value : 2 * column < width.value) ? base : T(1), total = 0;
@@ -45,7 +47,8 @@ extern "C" __global__ void filter(T* out, const T* x, i64 count, Divisor height,
         for (int offset = -REACH; offset <= REACH && !is_interior; ++offset) {
             if (mirrored(centre + offset, length) == own) tap += filters.taps[is_high][abs(offset)];
         }
-        if (tap != 0) total += tap * (is_high ? line[(lows + centre / 2) * stride] : low_factor * line[centre / 2 * stride]);
+        if (tap == 0) continue;
+        total += tap * (is_high ? line[(lows + centre / 2) * stride] : low_factor * line[centre / 2 * stride]);
     }
     out[position] = total;
 }

@@ -6,8 +6,8 @@ struct Update {
     __device__ T operator()(const T& old, T value) const { return adds ? plus(old, times(factor, value)) : value; }
 };
 
-extern "C" __global__ void write_elements(T* target, const Walk walk, bool is_packed, const Operand<T> source, i64 count,
-                                 Update update) {
+extern "C" __global__ void write_elements(T* target, const Walk walk, bool is_packed, const Operand<T> source,
+                                          i64 count, Update update) {
     i64 first = 4 * thread_index();
     if (first >= count) return;
     Pack<T> values = source.load(first, count);

@@ -54,7 +54,8 @@ template <class E>
 __device__ void fold_any(T* out, Wide* wide_out, const E* x, const Plan& plan, i32 fold, f64 divisor, i32 finish) {
     auto read = [=](i64 position, i64) { return fold == SQUARE_SUM ? square(Wide(x[position])) : Wide(x[position]); };
     auto combine = [=](Wide a, Wide b) {
-        return fold <= SQUARE_SUM ? plus(a, b) : fold == PRODUCT ? times(a, b) : fold == MAX ? larger(a, b) : smaller(a, b);
+        if (fold <= SQUARE_SUM) return plus(a, b);
+        return fold == PRODUCT ? times(a, b) : fold == MAX ? larger(a, b) : smaller(a, b);
     };
     auto exchange = [](Wide total, u32 bit) { return __shfl_xor_sync(ALL_LANES, total, bit); };
     i64 output;
@@ -88,7 +89,9 @@ struct Candidate {
 // `indices` holds what the inputs' indices were in the first.
 extern "C" __global__ void search(i64* out, T* values_out, const T* x, const i64* indices, const Plan plan,
                                   bool wants_largest) {
-    auto read = [=](i64 position, i64 index) { return Candidate{Wide(x[position]), indices ? indices[position] : index}; };
+    auto read = [=](i64 position, i64 index) {
+        return Candidate{Wide(x[position]), indices ? indices[position] : index};
+    };
     auto combine = [=](Candidate a, Candidate b) {
         if (a.index < 0 || b.index < 0) return a.index < 0 ? b : a;
         if (a.value == b.value || (is_nan(a.value) && is_nan(b.value))) return a.index < b.index ? a : b;

@@ -45,7 +45,9 @@ extern "C" __global__ void merge_near(u64* keys, i64* indices, i64 count, i64 sm
     __shared__ i64 near_indices[TILE];
     i64 start = i64(blockIdx.x) * TILE;
     int own = int(smaller(i64(TILE), count - start));
-    for (int k = threadIdx.x; k < own; k += blockDim.x) near_keys[k] = keys[start + k], near_indices[k] = indices[start + k];
+    for (int k = threadIdx.x; k < own; k += blockDim.x) {
+        near_keys[k] = keys[start + k], near_indices[k] = indices[start + k];
+    }
     __syncthreads();
     for (i64 size = smallest; size <= largest; size *= 2) {
         for (i64 distance = smaller(size, i64(TILE)) / 2; distance > 0; distance /= 2) {
@@ -55,5 +57,7 @@ extern "C" __global__ void merge_near(u64* keys, i64* indices, i64 count, i64 sm
             __syncthreads();
         }
     }
-    for (int k = threadIdx.x; k < own; k += blockDim.x) keys[start + k] = near_keys[k], indices[start + k] = near_indices[k];
+    for (int k = threadIdx.x; k < own; k += blockDim.x) {
+        keys[start + k] = near_keys[k], indices[start + k] = near_indices[k];
+    }
 }
