@@ -61,7 +61,9 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
         outcomes.push(outcome);
     }
 
-    if outcomes.iter().any(|outcome| outcome.figures.passed && outcome.figures.rss_growth_bytes.is_none()) {
+    if !options.scope.device.is_cpu() {
+        terminal.notice("On a device, the driver's count of its pool takes the place of the RSS meter.");
+    } else if outcomes.iter().any(|outcome| outcome.figures.passed && outcome.figures.rss_growth_bytes.is_none()) {
         terminal.notice("The RSS meter was skipped: this system does not report anonymous resident memory.");
     }
     terminal.notice(chart::write(&outcomes)?);
@@ -106,7 +108,7 @@ fn cells(LeakOutcome { figures, peak_bound, .. }: &LeakOutcome) -> [String; 8] {
         if_read(figures.heap_growth_bytes),
         if_read(figures.rss_growth_bytes),
         format!("{:.2}", mebibytes(figures.peak_bytes)),
-        format!("{:.0}", mebibytes(*peak_bound)),
+        ((100.0 * mebibytes(*peak_bound)).round() / 100.0).to_string(),
         if figures.passed { "ok" } else { "FAILED" }.to_owned(),
     ]
 }
