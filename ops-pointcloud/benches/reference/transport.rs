@@ -90,9 +90,10 @@ pub(crate) fn generated(case: &Case) -> Result<()> {
     let [x, y] = generate(case, "emd")?.map(|points| tape.input(points));
     let bounds = [case.stored("emd.lower")?.item()?, case.stored("emd.upper")?.item()?];
     require_certificate(case, &Emd::approximate().solve(x.clone(), y.clone())?.plans[0], bounds)?;
-    // The coordinates are exact in f32 and the solver works in f64, so a second run would be the same run.
-    if case.dtype() == DType::F64 {
-        case.expect("emd.upper", most_exact(case).solve(x, y)?.value.value(), Tolerance::OfLargest(1e-9))?;
+    // The coordinates are exact in f32 and the solver works in f64, so a second run would be the same run. On a
+    // device the certificate must do, since one multiprocessor would have to solve the whole pair.
+    if case.dtype() == DType::F64 && !case.device().is_cuda() {
+        case.expect("emd.upper", Emd::exact().solve(x, y)?.value.value(), Tolerance::OfLargest(1e-9))?;
     }
     Ok(())
 }
