@@ -66,9 +66,7 @@ pub fn run(workloads: &[&str]) -> Result<()> {
         if workloads.is_empty() || workloads.contains(workload) {
             let mut step = setup()?;
             let (ms, peak) = (median_ms(&mut step)?, heap::peak_of(step)?);
-            println!(
-                r#"{{"workload": "{workload}", "peer": "{peer}", "ms": {ms:.3}, "peak_bytes": {peak}}}"#
-            );
+            println!(r#"{{"workload": "{workload}", "peer": "{peer}", "ms": {ms:.3}, "peak_bytes": {peak}}}"#);
         }
     }
     Ok(())

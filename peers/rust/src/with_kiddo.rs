@@ -56,9 +56,7 @@ fn nearest(cloud: &[Point], own: &Tree, other: &Tree, order: Order) -> Vec<(u32,
         (index, query.execute().item)
     };
     match order {
-        Order::Given => {
-            (0..cloud.len() as u32).into_par_iter().map(|i| find((i, cloud[i as usize]))).collect()
-        }
+        Order::Given => (0..cloud.len() as u32).into_par_iter().map(|i| find((i, cloud[i as usize]))).collect(),
         Order::Tree => Vec::from_iter(own.iter()).into_par_iter().map(find).collect(),
     }
 }
@@ -67,8 +65,7 @@ fn nearest(cloud: &[Point], own: &Tree, other: &Tree, order: Order) -> Vec<(u32,
 fn loss_and_gradient(x: &[Point], y: &[Point], order: Order) -> Result<(f64, Vec<Point>)> {
     let (x_tree, y_tree) = rayon::join(|| Tree::new_from_slice(x), || Tree::new_from_slice(y));
     let (x_tree, y_tree) = (x_tree?, y_tree?);
-    let (there, back) =
-        rayon::join(|| nearest(x, &x_tree, &y_tree, order), || nearest(y, &y_tree, &x_tree, order));
+    let (there, back) = rayon::join(|| nearest(x, &x_tree, &y_tree, order), || nearest(y, &y_tree, &x_tree, order));
     let mut loss = 0.0;
     let mut gradient = vec![[0.0; 3]; x.len()];
     let mut add = |i: usize, j: usize, weight: f32| {
