@@ -148,7 +148,9 @@ impl Gradients {
 
     /// The Euclidean norm of all gradients together.
     pub fn norm(&self) -> Result<f64> {
-        self.0.values().try_fold(0.0, |norm: f64, gradient| Ok(norm.hypot(gradient.norm()?.item()?)))
+        // On a GPU all are queued before the first is read.
+        let norms = self.0.values().map(Tensor::norm).collect::<Result<Vec<_>>>()?;
+        norms.iter().try_fold(0.0, |total: f64, norm| Ok(total.hypot(norm.item()?)))
     }
 
     /// Scales by min(1, most/(norm + 10⁻⁶)), as PyTorch does. A norm that is not finite is an error.
