@@ -63,17 +63,38 @@ impl Block {
         self.layout.size()
     }
 
+    /// Frees the block, and gives its pages back to the system. Left to itself, glibc keeps up to 64 MiB for each thread.
+    pub(super) fn release(self) {
+        #[cfg(target_os = "linux")]
+        {
+            // SAFETY: the call takes no pointer.
+            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+            // SAFETY: the contents are never read again.
+            unsafe { self.advise(page, libc::MADV_DONTNEED) };
+        }
+    }
+
     /// One fault then maps 2 MiB instead of 4 KiB. Many distributions give huge pages only on request.
     #[cfg(target_os = "linux")]
     #[inline]
     fn ask_for_huge_pages(&self) {
         const HUGE_PAGE: usize = 2 << 20;
         if self.size() >= 2 * HUGE_PAGE {
-            let skipped = self.base.align_offset(HUGE_PAGE);
-            let length = (self.size() - skipped) / HUGE_PAGE * HUGE_PAGE;
-            // SAFETY: the range lies within this block, and the advice does not change its contents.
-            unsafe { libc::madvise(self.base.add(skipped).as_ptr().cast(), length, libc::MADV_HUGEPAGE) };
+            // SAFETY: this advice changes no contents.
+            unsafe { self.advise(HUGE_PAGE, libc::MADV_HUGEPAGE) };
         }
+    }
+
+    /// Advises the kernel on the whole pages within this block.
+    ///
+    /// # Safety
+    /// If the advice changes the contents, nothing may rely on them.
+    #[cfg(target_os = "linux")]
+    unsafe fn advise(&self, page: usize, advice: libc::c_int) {
+        let skipped = self.base.align_offset(page).min(self.size());
+        let length = (self.size() - skipped) / page * page;
+        // SAFETY: the range lies within this block.
+        unsafe { libc::madvise(self.base.add(skipped).as_ptr().cast(), length, advice) };
     }
 }
 

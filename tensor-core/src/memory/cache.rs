@@ -31,6 +31,7 @@ impl Cache {
             && let Some(oldest) = self.blocks.pop_front()
         {
             self.bytes -= oldest.size();
+            oldest.release();
         }
     }
 }
@@ -50,8 +51,8 @@ pub fn set_cache_limit(bytes: usize) {
 /// Gives all cached memory back to the system.
 pub fn empty_cache() {
     let mut cache = Cache::lock();
+    cache.shrink_to(0);
     cache.blocks = VecDeque::new();
-    cache.bytes = 0;
 }
 
 pub(super) fn cached_bytes() -> usize {
@@ -82,5 +83,8 @@ pub(super) fn offer(block: Block) {
         cache.bytes += block.size();
         cache.blocks.push_back(block);
         cache.shrink_to(limit);
+    } else {
+        drop(cache);
+        block.release();
     }
 }
