@@ -5,6 +5,7 @@ mod peers;
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
 
 use harness::protocol::{Message, Request, Timing};
 use serde::Serialize;
@@ -13,6 +14,9 @@ use tensor_core::{Context, Result, bail, ensure};
 use crate::targets::{Scope, Target};
 use crate::terminal::{Terminal, mebibytes};
 use peers::{PeerTiming, Peers};
+
+/// A longer round evens out the noise by itself.
+const TIME_FOR_ROUNDS: Duration = Duration::from_secs(45);
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -26,6 +30,7 @@ pub(crate) struct Options {
     #[arg(long)]
     peers: bool,
     /// Take this many turns with the peers, and keep each one's best median. It steadies the ratios on a busy machine.
+    /// No further turn starts once a workload has had 45 seconds.
     #[arg(long, default_value = "1", value_name = "N")]
     rounds: NonZeroUsize,
     #[command(flatten)]
@@ -60,9 +65,9 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
             let own = measure(target, name, &options.scope, &terminal).context(name)?;
             Ok(Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) })
         };
-        match round()
-            .and_then(|first| (1..options.rounds.get()).try_fold(first, |best, _| Ok(best.best_with(round()?))))
-        {
+        let start = Instant::now();
+        let mut further = (1..options.rounds.get()).take_while(|_| start.elapsed() < TIME_FOR_ROUNDS);
+        match round().and_then(|first| further.try_fold(first, |best, _| Ok(best.best_with(round()?)))) {
             Ok(row) => {
                 if options.json {
                     terminal.json(&row)
