@@ -72,6 +72,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 /// These are the builds of `cargo test` and of the other tasks, so whatever those have built is used again.
 fn add_programs(contents: &Path, packages: &Packages) -> Result<()> {
+    // This comes first, because building the tests replaces the running program's file.
+    strip(&env::current_exe()?, &contents.join("xtask"))?;
     let add = |kind: &str, artifact: &Artifact| {
         let name = format!("{}-{}", artifact.crate_name(), artifact.target.name);
         strip(&artifact.executable, &contents.join("programs").join(kind).join(name))
@@ -90,7 +92,7 @@ fn add_programs(contents: &Path, packages: &Packages) -> Result<()> {
             add("tests", &artifact)?;
         }
     }
-    strip(&env::current_exe()?, &contents.join("xtask"))
+    Ok(())
 }
 
 /// Files are numbered, since those of different folders may have one name.
