@@ -9,8 +9,15 @@ use crate::pass::Route;
 use crate::tape::{Role, with_switch};
 use crate::{Operand, Var};
 
+/// Being unnameable, this seals [`Arguments`].
+pub trait Sealed {}
+
+impl Sealed for Var<'_> {}
+impl<const N: usize> Sealed for [Var<'_>; N] {}
+impl Sealed for Vec<Var<'_>> {}
+
 /// The arguments of a differentiated function: a `Var`, an array of them or a `Vec` of them.
-pub trait Arguments<'t>: Sized {
+pub trait Arguments<'t>: Sized + Sealed {
     #[doc(hidden)]
     fn into_vars(self) -> Vec<Var<'t>>;
     /// Takes as many as `into_vars` gave.

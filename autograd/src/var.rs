@@ -106,7 +106,7 @@ impl<'t> Var<'t> {
 /// Always names the type, so that a loss is not taken for a float: `Var(14., dtype=f32)`.
 impl fmt::Display for Var<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.value.write_as("Var", f)
+        self.value.fmt_as("Var", f)
     }
 }
 

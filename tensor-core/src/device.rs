@@ -9,41 +9,32 @@ use crate::{Context, Error, Result, bail};
 /// A place for tensors, with its own memory ledger. Having one shows that it could be opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Device {
-    kind: DeviceKind,
+    kind: Kind,
     ordinal: u8,
 }
 
-/// The kind of processor behind a [`Device`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DeviceKind {
-    /// The host's processors.
+enum Kind {
     #[default]
     Cpu,
-    /// An NVIDIA GPU.
     Cuda,
 }
 
 impl Device {
     /// The host.
-    pub const CPU: Self = Self { kind: DeviceKind::Cpu, ordinal: 0 };
+    pub const CPU: Self = Self { kind: Kind::Cpu, ordinal: 0 };
 
     /// Opens an NVIDIA GPU, counted from 0. It is an error if there is no such GPU or no driver, or if the feature
     /// `cuda` is off.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         Gpu::open(ordinal).context(format_args!("cuda:{ordinal}"))?;
-        Ok(Self { kind: DeviceKind::Cuda, ordinal: ordinal as u8 })
-    }
-
-    /// The kind of processor.
-    pub fn kind(self) -> DeviceKind {
-        self.kind
+        Ok(Self { kind: Kind::Cuda, ordinal: ordinal as u8 })
     }
 
     /// Whether this is a GPU, by which an op chooses its kernel. Without the feature `cuda` it is a constant.
     #[inline]
     pub fn is_cuda(self) -> bool {
-        cfg!(feature = "cuda-unversioned") && self.kind == DeviceKind::Cuda
+        cfg!(feature = "cuda-unversioned") && self.kind == Kind::Cuda
     }
 
     /// Which device of its kind this is.
@@ -72,8 +63,8 @@ impl Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            DeviceKind::Cpu => f.pad("cpu"),
-            DeviceKind::Cuda => f.pad(&format!("cuda:{}", self.ordinal)),
+            Kind::Cpu => f.pad("cpu"),
+            Kind::Cuda => f.pad(&format!("cuda:{}", self.ordinal)),
         }
     }
 }

@@ -14,7 +14,7 @@ mod random;
 mod shape;
 mod tensor;
 
-pub use device::{Device, DeviceKind};
+pub use device::Device;
 pub use dtype::DType;
 pub use element::{Element, Float, Number};
 pub use error::{Context, Error, ErrorKind, Result};

@@ -204,7 +204,7 @@ fn deep_chain(steps: &mut Steps, runs_backward: bool) -> Result<()> {
 }
 
 fn kept_row(steps: &mut Steps) -> Result<()> {
-    let (mut ring, at_set_up) = (vec![None; RING_ROWS], Steps::resident_bytes());
+    let (mut ring, at_set_up) = (vec![None; RING_ROWS], autograd::check::resident_bytes());
     for step in steps {
         let tape = Tape::new();
         let x = tape.watch(Tensor::full([1024, 256], step.index as f64, DType::F32)?);
@@ -212,7 +212,7 @@ fn kept_row(steps: &mut Steps) -> Result<()> {
         ensure_all_near(&row, step.index as f64 + 1.0)?;
         ring[step.index % RING_ROWS] = Some(row);
     }
-    let rise = at_set_up.zip(Steps::resident_bytes()).map_or(0, |(before, after)| after.saturating_sub(before));
+    let rise = at_set_up.zip(autograd::check::resident_bytes()).map_or(0, |(before, after)| after.saturating_sub(before));
     ensure!(rise < 16 * MIB, Check, "RSS: it ended {rise} bytes above its level at set-up");
     Ok(())
 }

@@ -67,8 +67,8 @@ pub(super) fn take_peak() -> usize {
     PEAK.swap(LIVE.load(Relaxed).max(PEAK.load(Relaxed).min(1)), Relaxed)
 }
 
-/// Anonymous resident memory, on systems that report it in `/proc`.
-pub(super) fn resident_bytes() -> Option<usize> {
+/// The anonymous resident memory of this process, on systems that report it in `/proc`.
+pub fn resident_bytes() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;
     Some(line.trim().strip_suffix("kB")?.trim().parse::<usize>().ok()? * 1024)

@@ -20,7 +20,7 @@ use super::steps::{Progress, Steps};
 ///     for _ in steps {
 ///         let tape = Tape::new();
 ///         let gradients = tape.param(&weight)?.square()?.backward()?;
-///         weight.write()?.add_scaled(&gradients.of(&weight)?, -0.1)?;
+///         weight.add_scaled(&gradients.of(&weight)?, -0.1)?;
 ///     }
 ///     Ok(())
 /// })?;

@@ -9,6 +9,6 @@ mod steps;
 
 pub use allocation::{sweep_allocations, sweep_op_allocations};
 pub use gradient::{GradientCheck, scrambled};
-pub use heap::CountingAllocator;
+pub use heap::{CountingAllocator, resident_bytes};
 pub use leak::{Failure, LeakCheck, LeakReport, Meter, Reading};
 pub use steps::{Step, Steps};

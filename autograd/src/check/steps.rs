@@ -28,7 +28,7 @@ pub struct Step {
 }
 
 /// The least readings at the end of a stretch of steps. The ledger is exact, so its last reading serves.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 struct Floor {
     ledger: usize,
     heap: Option<usize>,
@@ -36,6 +36,7 @@ struct Floor {
     pool: Option<usize>,
 }
 
+#[derive(Debug)]
 enum Phase {
     WarmUp,
     /// Measured steps after `start` earlier ones, whose floor was `base`.
@@ -54,6 +55,7 @@ enum Phase {
 
 /// Yields the steps of a [`LeakCheck`] and reads the meters between them. The loop must take them all; there may be
 /// more than were asked for.
+#[derive(Debug)]
 pub struct Steps {
     check: LeakCheck,
     account: Account,
@@ -78,11 +80,6 @@ impl Steps {
             floor: Floor::default(),
             report,
         }
-    }
-
-    /// Anonymous resident memory now, on systems that report it.
-    pub fn resident_bytes() -> Option<usize> {
-        heap::resident_bytes()
     }
 
     pub(super) fn into_report(mut self) -> Result<LeakReport> {

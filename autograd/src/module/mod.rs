@@ -141,7 +141,6 @@ fn distinct(module: &(impl Module + ?Sized)) -> Vec<Param> {
 /// Sets each param from its index and old value, once all the new values exist.
 fn replace_all(params: Vec<Param>, new_value: impl Fn(usize, Tensor) -> Result<Tensor>) -> Result<()> {
     let values: Result<Vec<_>> =
-        params.iter().enumerate().map(|(index, param)| new_value(index, param.value())).collect();
-    params.iter().zip(values?).for_each(|(param, value)| *param.lock() = value);
-    Ok(())
+        params.iter().enumerate().map(|(index, param)| new_value(index, param.try_value()?)).collect();
+    params.iter().zip(values?).try_for_each(|(param, value)| param.lock().map(|mut own| *own = value))
 }

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use tensor_core::cuda::Argument;
@@ -35,6 +35,8 @@ struct Shared {
     is_buffer: bool,
     is_frozen: AtomicBool,
     value: RwLock<Tensor>,
+    /// The thread that has a [`ParamWriter`], or 0. Only that thread ever finds itself here.
+    writer: AtomicUsize,
 }
 
 impl Param {
@@ -61,32 +63,46 @@ impl Param {
             is_buffer,
             is_frozen: false.into(),
             value: value.into(),
+            writer: 0.into(),
         }))
     }
 
     /// The value now. Later updates do not change the tensor that this gives.
+    ///
+    /// # Panics
+    /// If this thread holds the param's [writer](Param::write), which it would otherwise wait for for ever.
+    #[track_caller]
     pub fn value(&self) -> Tensor {
-        self.0.value.read().unwrap_or_else(PoisonError::into_inner).clone()
+        match self.try_value() {
+            Ok(value) => value,
+            Err(error) => panic!("{error}"),
+        }
     }
 
     /// Replaces the value by one of the same shape, dtype and device.
     pub fn set(&self, value: Tensor) -> Result<()> {
         let value = value.compact()?;
-        let mut own = self.lock();
+        let mut own = self.lock()?;
         let (expected, got) = (Signature::of(&own), Signature::of(&value));
         ensure!(expected == got, Argument, "set: the param made at {} is {expected}, got {got}", self.origin());
         *own = value;
         Ok(())
     }
 
-    /// Locks the value for an update in place. It is copied first if anything shares it, so writing cannot fail.
+    /// Adds `factor · other` in place. With a gradient and a negative rate, this is a step of gradient descent.
+    pub fn add_scaled(&self, other: &Tensor, factor: f64) -> Result<()> {
+        self.lock()?.add_scaled(other, factor)
+    }
+
+    /// Locks the value for an optimiser's own kernel. It is copied first if anything shares it, so writing cannot fail.
     ///
-    /// Any other use of this param waits for the writer, also on this thread. To update several params all or
-    /// nothing, lock them all first, in ascending order.
+    /// Other threads wait for the writer, and this one must not use the param in any other way meanwhile. To update
+    /// several params all or nothing, lock them all first, in ascending order.
     pub fn write(&self) -> Result<ParamWriter<'_>> {
-        let mut value = self.lock();
+        let mut value = self.lock()?;
         value.make_unique()?;
-        Ok(ParamWriter(value))
+        self.0.writer.store(this_thread(), Relaxed);
+        Ok(ParamWriter { value, writer: &self.0.writer })
     }
 
     /// Sets whether the param is left out of training. A frozen param gets no gradient, and nothing is saved for one.
@@ -119,9 +135,31 @@ impl Param {
         WeakParam(Arc::downgrade(&self.0))
     }
 
-    pub(super) fn lock(&self) -> RwLockWriteGuard<'_, Tensor> {
-        self.0.value.write().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn try_value(&self) -> Result<Tensor> {
+        self.ensure_no_own_writer()?;
+        Ok(self.0.value.read().unwrap_or_else(PoisonError::into_inner).clone())
     }
+
+    pub(super) fn lock(&self) -> Result<RwLockWriteGuard<'_, Tensor>> {
+        self.ensure_no_own_writer()?;
+        Ok(self.0.value.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn ensure_no_own_writer(&self) -> Result<()> {
+        ensure!(
+            self.0.writer.load(Relaxed) != this_thread(),
+            Argument,
+            "this thread is still writing the param made at {}; read it through its `ParamWriter`, or drop that first",
+            self.origin()
+        );
+        Ok(())
+    }
+}
+
+/// A number that is not 0, and that no other running thread has.
+fn this_thread() -> usize {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| std::ptr::from_ref(mark).addr())
 }
 
 impl WeakParam {
@@ -133,24 +171,28 @@ impl WeakParam {
 
 /// A locked [`Param`], which reads as its tensor. Its elements can change, but not its shape or dtype.
 #[derive(Debug)]
-pub struct ParamWriter<'a>(RwLockWriteGuard<'a, Tensor>);
+pub struct ParamWriter<'a> {
+    value: RwLockWriteGuard<'a, Tensor>,
+    writer: &'a AtomicUsize,
+}
 
 impl ParamWriter<'_> {
     /// See [`Tensor::as_slice_mut`].
     pub fn as_slice_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        self.0.as_slice_mut()
+        self.value.as_slice_mut()
     }
+}
 
-    /// See [`Tensor::add_scaled`]. With a gradient and a negative rate, this is a step of gradient descent.
-    pub fn add_scaled(&mut self, other: &Tensor, factor: f64) -> Result<()> {
-        self.0.add_scaled(other, factor)
+impl Drop for ParamWriter<'_> {
+    fn drop(&mut self) {
+        self.writer.store(0, Relaxed);
     }
 }
 
 /// A CUDA kernel updates the param in place.
 impl<'a> From<&'a mut ParamWriter<'_>> for Argument<'a> {
     fn from(writer: &'a mut ParamWriter<'_>) -> Self {
-        Self::from(&mut *writer.0)
+        Self::from(&mut *writer.value)
     }
 }
 
@@ -158,7 +200,7 @@ impl Deref for ParamWriter<'_> {
     type Target = Tensor;
 
     fn deref(&self) -> &Tensor {
-        &self.0
+        &self.value
     }
 }
 
@@ -190,6 +232,7 @@ impl Hash for Param {
 
 impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Param({}, made at {})", Signature::of(&self.value()), self.origin())
+        let value = self.try_value().map_or("being written".to_owned(), |value| Signature::of(&value).to_string());
+        write!(f, "Param({value}, made at {})", self.origin())
     }
 }

@@ -1,7 +1,7 @@
 //! Running an op forward and recording it.
 
 use std::collections::HashSet;
-use std::mem;
+use std::{fmt, mem};
 
 use tensor_core::{Context, RandomStream, Result, Tensor, bail, ensure};
 
@@ -117,6 +117,12 @@ impl<'t> Forward<'t> {
         let distinct = self.captured.iter().filter(|read| seen.insert(read.param.id()));
         let leaves = distinct.map(|read| self.tape.leaf_edge(Role::Param(read.param.clone()), &read.value, None));
         self.edges.iter().cloned().chain(leaves).collect()
+    }
+}
+
+impl fmt::Debug for Forward<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Forward").field("needs_any", &self.needs_any).finish_non_exhaustive()
     }
 }
 

@@ -29,8 +29,7 @@ impl<'t> Var<'t> {
 
     /// What a mask over the leading axes selects, along one new first axis: NumPy's `x[mask]`.
     pub fn masked_select(self, mask: &Tensor) -> Result<Self> {
-        let rows = self.shape().masked_rows(mask.shape()).context("masked_select")?;
-        self.reshape(rows)?.index_select(0, &mask.true_indices().context("masked_select")?)
+        apply(MaskedSelect(mask.clone()), self)
     }
 
     /// The sorted values along `axis`, and their indices.
@@ -111,5 +110,23 @@ impl<const IS_SLICES: bool> AnyOrderOp for AddAt<IS_SLICES> {
     fn backward<'t>(places: Places, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let values = cx.needs(1).then(|| apply(Read::<IS_SLICES>(places), [dy.clone()])).transpose()?;
         Ok([Some(dy), values])
+    }
+}
+
+struct MaskedSelect(Tensor);
+
+impl AnyOrderOp for MaskedSelect {
+    const NAME: &str = "masked_select";
+    type In = One;
+    type Out = One;
+    type Saved = Tensor;
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Tensor)> {
+        Ok((x.masked_select(&self.0)?, self.0))
+    }
+
+    fn backward<'t>(mask: Tensor, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        let zeros = Tensor::zeros_on(dy.shape().replace_axis(0, &[mask.len()]), dy.dtype(), dy.device())?;
+        dy.tape().input(zeros).index_add(0, &mask.true_indices()?, dy)?.reshape(cx.input_shape(0)?)
     }
 }

@@ -1,8 +1,8 @@
 //! Joining `Var`s, and padding one.
 
-use tensor_core::{Axis, Context, Padding, Result, SliceItem, Tensor};
+use tensor_core::{Axis, Context, Padding, Result, Tensor};
 
-use crate::{AnyOrderOp, Backward, Forward, Many, One, Var, apply};
+use crate::{AnyOrderOp, Backward, Forward, Many, One, Saved, Var, apply};
 
 impl Var<'_> {
     /// Joins `Var`s along an axis that they have.
@@ -20,15 +20,7 @@ impl Var<'_> {
 
     /// Adds `[before, after]` elements to each of the last `sides.len()` axes, in the order of the axes.
     pub fn pad(self, sides: &[[usize; 2]], padding: Padding) -> Result<Self> {
-        let (_, interior) = self.shape().padded(sides).context("pad")?;
-        if let Padding::Constant(value) = padding {
-            return apply(PadConstant { sides: sides.to_vec(), value, interior }, self);
-        }
-        let mut axes = (self.rank() - sides.len()..).zip(sides).filter(|(_, sides)| **sides != [0, 0]);
-        axes.try_fold(self, |x, (axis, &sides)| {
-            let sources = padding.sources(x.shape()[axis], sides).context("pad")?;
-            x.index_select(axis, &sources)
-        })
+        apply(Pad { sides: sides.to_vec(), padding }, self)
     }
 }
 
@@ -50,23 +42,34 @@ impl AnyOrderOp for Cat {
     }
 }
 
-struct PadConstant {
+#[derive(Clone, Saved)]
+struct Pad {
     sides: Vec<[usize; 2]>,
-    value: f64,
-    interior: Vec<SliceItem>,
+    #[saved(skip)]
+    padding: Padding,
 }
 
-impl AnyOrderOp for PadConstant {
+impl AnyOrderOp for Pad {
     const NAME: &str = "pad";
     type In = One;
     type Out = One;
-    type Saved = Vec<SliceItem>;
+    type Saved = Self;
 
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Vec<SliceItem>)> {
-        Ok((x.pad(&self.sides, Padding::Constant(self.value))?, self.interior))
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
+        Ok((x.pad(&self.sides, self.padding)?, self))
     }
 
-    fn backward<'t>(interior: Vec<SliceItem>, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
-        dy.slice(interior)
+    /// Along each axis, an element gets the cotangents of all its copies. Padding the indices shows where those are.
+    fn backward<'t>(Self { sides, padding }: Self, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        let shape = cx.input_shape(0)?;
+        let mut axes = (shape.len() - sides.len()..).zip(sides).filter(|&(_, sides)| sides != [0, 0]);
+        axes.try_fold(dy, |dy, (axis, [before, after])| {
+            if let Padding::Constant(_) = padding {
+                return dy.narrow(axis, before..before + shape[axis]);
+            }
+            let sources = Tensor::from_fn([shape[axis]], |index| index as i64)?.pad(&[[before, after]], padding)?;
+            let zeros = Tensor::zeros_on(dy.shape().replace_axis(axis, &[shape[axis]]), dy.dtype(), dy.device())?;
+            dy.tape().input(zeros).index_add(axis, &sources, dy)
+        })
     }
 }

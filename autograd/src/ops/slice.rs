@@ -43,14 +43,14 @@ impl<'t> Var<'t> {
 
     /// Consecutive parts along `axis`, whose lengths must add up to the axis's.
     pub fn split(self, axis: impl Axis, lengths: &[usize]) -> Result<Vec<Self>> {
-        let ranges = self.shape().split_ranges(axis, lengths).context("split")?;
-        ranges.into_iter().map(|range| self.clone().narrow(axis, range)).collect()
+        let parts = self.value().split(axis, lengths)?;
+        self.cut_like(axis, parts)
     }
 
     /// At most `count` parts of equal length, the last perhaps shorter: 5 in 4 gives 2, 2 and 1.
     pub fn chunk(self, axis: impl Axis, count: usize) -> Result<Vec<Self>> {
-        let lengths = self.shape().chunk_lengths(axis, count).context("chunk")?;
-        self.split(axis, &lengths)
+        let parts = self.value().chunk(axis, count)?;
+        self.cut_like(axis, parts)
     }
 
     /// The main diagonals of the matrices in the last two axes.
@@ -61,6 +61,17 @@ impl<'t> Var<'t> {
     /// Square matrices that have the last axis on their diagonal and zeros elsewhere.
     pub fn diagonal_matrix(self) -> Result<Self> {
         apply(DiagonalMatrix, self)
+    }
+
+    /// Consecutive parts along `axis`, as long as those of the value.
+    fn cut_like(self, axis: impl Axis, parts: Vec<Tensor>) -> Result<Vec<Self>> {
+        let mut end = 0;
+        let cut = |part: Tensor| {
+            let start = end;
+            end += part.length(axis)?;
+            self.clone().narrow(axis, start..end)
+        };
+        parts.into_iter().map(cut).collect()
     }
 }
 

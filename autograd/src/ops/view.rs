@@ -1,5 +1,7 @@
 //! Ops that rearrange axes. The gradient of each is the opposite rearrangement.
 
+use std::iter;
+
 use tensor_core::{Axes, Axis, Context, Reduction, Result, Shape, Tensor};
 
 use crate::{AnyOrderOp, Backward, Forward, One, Var, apply};
@@ -12,8 +14,9 @@ impl Var<'_> {
 
     /// Joins the axes from `first` to `last`, both included, into one.
     pub fn flatten(self, first: impl Axis, last: impl Axis) -> Result<Self> {
-        let shape = self.shape().flattened(first, last).context("flatten")?;
-        self.reshape(shape)
+        // A scalar flattens like a vector of one element.
+        let rank = self.rank().max(1);
+        apply(Flatten(first.resolve(rank).context("flatten")?, last.resolve(rank).context("flatten")?), self)
     }
 
     /// Removes axes of length 1.
@@ -56,8 +59,7 @@ impl Var<'_> {
 
     /// Lays `counts[axis]` copies side by side along each axis. Further leading counts add axes.
     pub fn repeat(self, counts: impl Into<Shape>) -> Result<Self> {
-        let [spread, expanded, result] = self.shape().repetition(&counts.into()).context("repeat")?;
-        self.reshape(spread)?.expand(expanded)?.reshape(result)
+        apply(Repeat(counts.into()), self)
     }
 
     /// Reverses the order along the axes.
@@ -76,6 +78,23 @@ impl AnyOrderOp for Reshape {
 
     fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, ())> {
         Ok((x.reshape(self.0)?, ()))
+    }
+
+    fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        dy.reshape(cx.input_shape(0)?)
+    }
+}
+
+struct Flatten(usize, usize);
+
+impl AnyOrderOp for Flatten {
+    const NAME: &str = "flatten";
+    type In = One;
+    type Out = One;
+    type Saved = ();
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, ())> {
+        Ok((x.flatten(self.0, self.1)?, ()))
     }
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
@@ -116,6 +135,31 @@ impl AnyOrderOp for Expand {
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         dy.sum_to(cx.input_shape(0)?)
+    }
+}
+
+struct Repeat(Shape);
+
+impl AnyOrderOp for Repeat {
+    const NAME: &str = "repeat";
+    type In = One;
+    type Out = One;
+    type Saved = Shape;
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Shape)> {
+        Ok((x.repeat(&self.0)?, self.0))
+    }
+
+    /// Sums the copies, one axis at a time.
+    fn backward<'t>(counts: Shape, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        let shape = cx.input_shape(0)?;
+        let lengths = iter::repeat_n(1, counts.len() - shape.len()).chain(shape.iter().copied());
+        let mut repeated = counts.iter().zip(lengths).enumerate().filter(|&(_, (&count, _))| count != 1);
+        let summed = repeated.try_fold(dy, |dy, (axis, (&count, length))| {
+            let copies = dy.shape().replace_axis(axis, &[count, length]);
+            dy.reshape(copies)?.sum_over(axis)
+        });
+        summed?.reshape(&shape)
     }
 }
 

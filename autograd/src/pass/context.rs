@@ -246,3 +246,9 @@ impl<'t> Backward<'t> {
         Ok(Var::new(self.tape, value, link.map(|link| Edge::new(&self.tape.graph, link, None))))
     }
 }
+
+impl fmt::Debug for Backward<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Backward").field("is_recorded", &self.is_recorded()).finish_non_exhaustive()
+    }
+}

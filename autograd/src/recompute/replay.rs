@@ -12,7 +12,7 @@ use crate::{Backward, Forward, Gradients, Saved, Tape};
 ///
 /// [`Forward::capture`] makes it, the op saves it, and [`Backward::replay`] uses it. State that does not go through the
 /// tape is not in it; compare [`Fingerprint`](crate::Fingerprint)s to notice that.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Replay {
     reads: Vec<Read>,
     random: RandomStream,

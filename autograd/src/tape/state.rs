@@ -10,7 +10,7 @@ use super::{Role, Tape};
 use crate::{Param, ParamId, Var};
 
 /// A param as one call saw it.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Read {
     pub param: Param,
     pub value: Tensor,
@@ -66,7 +66,7 @@ impl Tape {
 
     fn read_entry(&self, param: &Param) -> Result<Read> {
         let read = match self.state.snapshot.as_ref().map(|snapshot| snapshot.borrow_mut().next(param)) {
-            None => Read { param: param.clone(), value: param.value(), wants_gradient: param.is_trainable() },
+            None => Read { param: param.clone(), value: param.try_value()?, wants_gradient: param.is_trainable() },
             Some(Some(read)) => read,
             Some(None) => bail!(
                 Tape,

@@ -70,7 +70,7 @@ fn a_module_moves_with_its_buffers_and_trains() -> Result<()> {
     let tape = Tape::new();
     let gradients = tape.param(&weight)?.square()?.sum()?.backward()?;
     assert_eq!(gradients.norm()?, 10.0);
-    weight.write()?.add_scaled(&(gradients.clone() + gradients)?.of(&weight)?, -0.125)?;
+    weight.add_scaled(&(gradients.clone() + gradients)?.of(&weight)?, -0.125)?;
     assert_values(Ok(weight.value()), &[1.5, 2.0]);
     let tape = Tape::new();
     assert_values(jacobian(Var::square, tape.watch(weight.value()))?.detach(), &[3.0, 0.0, 0.0, 4.0]);

@@ -58,12 +58,26 @@ fn params_go_to_and_from_a_flat_vector_and_a_copy_is_independent() -> Result<()>
 }
 
 #[test]
+fn a_param_that_this_thread_is_writing_is_refused_instead_of_awaited() -> Result<()> {
+    let (param, tape) = (Param::new(vector(&[4.0])), Tape::new());
+    let writer = param.write()?;
+    assert_error(param.set(vector(&[1.0])), ErrorKind::Argument, "still writing the param made at");
+    assert_error(tape.param(&param), ErrorKind::Argument, "modules.rs");
+    assert!(param.write().is_err() && format!("{param:?}").contains("being written"));
+    assert!(std::panic::catch_unwind(|| param.value()).is_err());
+    drop(writer);
+    param.add_scaled(&param.value(), -0.25)?;
+    assert_values(Ok(param.value()), &[3.0]);
+    Ok(())
+}
+
+#[test]
 fn tied_params_get_one_gradient_and_frozen_ones_none() -> Result<()> {
     let (model, tape) = (model(), Tape::new());
     model.blocks.set_frozen(true);
     let loss = ((tape.param(&model.head.weight)? * &model.inline.weight)? * &model.blocks[0].1.weight)?.sum()?;
     // A change between the passes does not reach the gradient.
-    model.head.weight.write()?.add_scaled(&vector(&[1.0]), 100.0)?;
+    model.head.weight.add_scaled(&vector(&[1.0]), 100.0)?;
     let gradients = loss.backward()?;
     assert_values(gradients.of(&model.head.weight), &[6.0, 12.0]);
     assert_error(gradients.of(&model.blocks[0].1.weight), ErrorKind::Gradient, "frozen");

@@ -8,7 +8,7 @@ pub mod math;
 mod matrix;
 pub mod parallel;
 pub mod simd;
-pub mod special;
+pub(crate) mod special;
 pub(crate) mod walk;
 
 pub use gemm::{Store, gemm};

@@ -1,6 +1,4 @@
-//! Special functions, in `f64` and one value at a time.
-
-pub use libm::{erf, lgamma};
+//! The special function that libm lacks, in `f64` and one value at a time.
 
 /// The Bernoulli numbers B₂, B₄, …, B₁₆.
 const BERNOULLI: [f64; 8] =
@@ -9,7 +7,7 @@ const BERNOULLI: [f64; 8] =
 /// ψ⁽ⁿ⁾(x), derivative n + 1 of ln Γ. Order 0 is the digamma function.
 ///
 /// At the poles, an odd order gives +∞. An even one gives −∞ at 0 and NaN at the negative integers.
-pub fn polygamma(order: u8, x: f64) -> f64 {
+pub(crate) fn polygamma(order: u8, x: f64) -> f64 {
     let (n, parity) = (f64::from(order), if order.is_multiple_of(2) { 1.0 } else { -1.0 });
     if x < 0.0 {
         let fraction = x - x.floor();

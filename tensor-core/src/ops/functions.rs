@@ -54,9 +54,9 @@ functions! {
     /// The arctangent.
     atan: with_float |x| x.atan(), "atan(x)";
     /// The error function.
-    erf: with_float |x| T::from_f64(special::erf(x.as_f64())), "erf(x)";
+    erf: with_float |x| T::from_f64(libm::erf(x.as_f64())), "erf(x)";
     /// ln |Γ(x)|.
-    ln_gamma: with_float |x| T::from_f64(special::lgamma(x.as_f64())), "lgamma(f64(x))";
+    ln_gamma: with_float |x| T::from_f64(libm::lgamma(x.as_f64())), "lgamma(f64(x))";
 }
 
 impl Tensor {

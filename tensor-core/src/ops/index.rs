@@ -96,8 +96,10 @@ impl Tensor {
 
     /// What a mask over the leading axes selects, along one new first axis: NumPy's `x[mask]`.
     pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
-        let rows = self.reshape(self.shape().masked_rows(mask.shape()).context("masked_select")?)?;
-        rows.index_select(0, &mask.true_indices().context("masked_select")?)
+        let (shape, covered) = (self.shape(), mask.shape());
+        ensure!(shape.starts_with(covered), Shape, "masked_select: the shape {shape} must start with the mask's, {covered}");
+        let rows: Shape = [mask.len()].iter().chain(&shape[mask.rank()..]).copied().collect();
+        self.reshape(rows)?.index_select(0, &mask.true_indices().context("masked_select")?)
     }
 
     /// This tensor as contiguous `i64`, once every element is known to lie in `0..length`.
@@ -122,14 +124,6 @@ impl Tensor {
             self.ensure_same_device(indices)?;
         }
         indices.checked_indices(self.shape()[axis])?.to_device(self.device())
-    }
-}
-
-impl Shape {
-    /// This shape with the axes that a mask covers joined into one, whose rows [`Tensor::masked_select`] picks.
-    pub fn masked_rows(&self, mask: &Shape) -> Result<Shape> {
-        ensure!(self.starts_with(mask), Shape, "the shape {self} must start with the mask's, {mask}");
-        Ok([mask.element_count()?].iter().chain(&self[mask.len()..]).copied().collect())
     }
 }
 

@@ -1,12 +1,12 @@
 //! Joining tensors along an axis, and cutting one up.
 
 use std::borrow::Borrow;
-use std::ops::Range;
+use std::mem;
 
 use crate::cpu::copy;
 use crate::cuda::kernels;
 use crate::shape::Layout;
-use crate::{Axis, Context, Element, Result, Shape, Tensor, bail, ensure, with_element};
+use crate::{Axis, Context, Element, Result, Tensor, bail, ensure, with_element};
 
 impl Tensor {
     /// Joins tensors along an axis that they have. All their other lengths must agree.
@@ -24,31 +24,20 @@ impl Tensor {
 
     /// Views of consecutive parts along `axis`, whose lengths must add up to the axis's.
     pub fn split(&self, axis: impl Axis, lengths: &[usize]) -> Result<Vec<Tensor>> {
-        let ranges = self.shape().split_ranges(axis, lengths).context("split")?;
-        ranges.into_iter().map(|range| self.narrow(axis, range)).collect()
+        let whole = self.length(axis).context("split")?;
+        let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
+        let shape = self.shape();
+        ensure!(total == whole, Shape, "split: the lengths {lengths:?} must add up to {whole}, in the shape {shape}");
+        let ranges = lengths.iter().scan(0, |end, length| Some(mem::replace(end, *end + length)..*end));
+        ranges.map(|range| self.narrow(axis, range)).collect()
     }
 
     /// Views of at most `count` parts of equal length, the last perhaps shorter: 5 in 4 gives 2, 2 and 1.
     pub fn chunk(&self, axis: impl Axis, count: usize) -> Result<Vec<Tensor>> {
-        self.split(axis, &self.shape().chunk_lengths(axis, count).context("chunk")?)
-    }
-}
-
-impl Shape {
-    /// The ranges of the parts that [`Tensor::split`] gives.
-    pub fn split_ranges(&self, axis: impl Axis, lengths: &[usize]) -> Result<Vec<Range<usize>>> {
-        let total = lengths.iter().fold(0usize, |total, &length| total.saturating_add(length));
-        let whole = self[axis.resolve(self.len())?];
-        ensure!(total == whole, Shape, "the lengths {lengths:?} must add up to {whole}, in the shape {self}");
-        Ok(lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect())
-    }
-
-    /// The lengths of the parts that [`Tensor::chunk`] gives.
-    pub fn chunk_lengths(&self, axis: impl Axis, count: usize) -> Result<Vec<usize>> {
-        ensure!(count > 0, Argument, "the number of chunks must be positive");
-        let whole = self[axis.resolve(self.len())?];
+        ensure!(count > 0, Argument, "chunk: the number of chunks must be positive");
+        let whole = self.length(axis).context("chunk")?;
         let length = whole.div_ceil(count).max(1);
-        Ok((0..whole.max(1)).step_by(length).map(|start| length.min(whole - start)).collect())
+        (0..whole.max(1)).step_by(length).map(|start| self.narrow(axis, start..whole.min(start + length))).collect()
     }
 }
 

@@ -16,7 +16,7 @@ pub enum Padding {
 
 impl Padding {
     /// For each element of a padded axis, the index that it copies. A constant border has none, which is an error.
-    pub fn sources(self, length: usize, [before, after]: [usize; 2]) -> Result<Tensor> {
+    fn sources(self, length: usize, [before, after]: [usize; 2]) -> Result<Tensor> {
         let (padded, last) = (before.saturating_add(length).saturating_add(after), length as i64 - 1);
         let offset = |index: usize| index as i64 - before as i64;
         match self {
@@ -55,7 +55,7 @@ impl Tensor {
 
 impl Shape {
     /// The shape that [`Tensor::pad`] gives, and the slice of it that holds the input.
-    pub fn padded(&self, sides: &[[usize; 2]]) -> Result<(Shape, Vec<SliceItem>)> {
+    fn padded(&self, sides: &[[usize; 2]]) -> Result<(Shape, Vec<SliceItem>)> {
         ensure!(sides.len() <= self.len(), Shape, "{} axes were padded, but the shape is {self}", sides.len());
         let all_sides =
             || std::iter::repeat_n([0, 0], self.len() - sides.len()).chain(sides.iter().copied()).zip(self.iter());

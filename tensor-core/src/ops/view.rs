@@ -129,8 +129,7 @@ fn diagonal_layout(layout: &Layout) -> Result<Layout> {
 
 impl Shape {
     /// The shape that [`Tensor::flatten`] gives.
-    pub fn flattened(&self, first: impl Axis, last: impl Axis) -> Result<Shape> {
-        self.element_count()?;
+    fn flattened(&self, first: impl Axis, last: impl Axis) -> Result<Shape> {
         // A scalar flattens like a vector of one element.
         let lengths: &[usize] = if self.is_empty() { &[1] } else { self };
         let (first, last) = (first.resolve(lengths.len())?, last.resolve(lengths.len())?);
@@ -140,7 +139,7 @@ impl Shape {
     }
 
     /// The three shapes that make up [`Tensor::repeat`]: one to reshape to, one to expand to, and the result's.
-    pub fn repetition(&self, counts: &[usize]) -> Result<[Shape; 3]> {
+    fn repetition(&self, counts: &[usize]) -> Result<[Shape; 3]> {
         ensure!(counts.len() >= self.len(), Shape, "the shape {self} needs a count for each axis, got {counts:?}");
         let lengths = std::iter::repeat_n(1, counts.len() - self.len()).chain(self.iter().copied());
         let pairs = || counts.iter().copied().zip(lengths.clone());

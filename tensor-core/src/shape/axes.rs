@@ -5,8 +5,11 @@ use std::ops::{Range, RangeFrom, RangeFull};
 use super::Shape;
 use crate::{Result, ensure};
 
-/// One axis. A negative number counts from the end, so −1 is the last.
-pub trait Axis: Copy {
+/// Being unnameable, this seals [`Axis`], whose results index shapes unchecked.
+pub trait Sealed {}
+
+/// One axis: an `i32`, `isize` or `usize`. A negative number counts from the end, so −1 is the last.
+pub trait Axis: Copy + Sealed {
     /// The axis as an index below `rank`.
     fn resolve(self, rank: usize) -> Result<usize>;
 }
@@ -81,6 +84,8 @@ impl Reduction {
 
 macro_rules! axis_types {
     ($($type:ty),+) => {$(
+        impl Sealed for $type {}
+
         impl Axis for $type {
             fn resolve(self, rank: usize) -> Result<usize> {
                 let (axis, rank) = (self as i128, rank as i128);

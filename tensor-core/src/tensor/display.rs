@@ -16,7 +16,7 @@ const MOST_SHOWN: usize = 100_000;
 
 impl Tensor {
     /// Writes `name(values, shape=…, dtype=…)`, for types that wrap a tensor and print like one.
-    pub fn write_as(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub fn fmt_as(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_abridged = self.len() > ABRIDGE_ABOVE;
         let shown = |&length: &usize| if is_abridged { length.min(2 * EDGE_ITEMS) } else { length };
         let mut text = format!("{name}(");
@@ -148,7 +148,7 @@ impl Printer<'_> {
 /// precision, as in `{:.3}`, limits the digits.
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.write_as("Tensor", f)
+        self.fmt_as("Tensor", f)
     }
 }
 

@@ -18,6 +18,7 @@ pub trait Stored: Plain {
 macro_rules! storage {
     ($($dtype:ident $type:ty),+) => {
         /// The elements of one or more tensors.
+        #[allow(missing_debug_implementations, reason = "it cannot be named outside")]
         pub enum Storage {
             $(
                 #[doc = concat!("`", stringify!($type), "` on the host.")]

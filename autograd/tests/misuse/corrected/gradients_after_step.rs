@@ -7,7 +7,7 @@ fn step(mut gradients: Gradients) -> Result<()> {
     gradients
         .drain_params()
         .iter()
-        .try_for_each(|(param, gradient)| param.write()?.add_scaled(gradient, -0.25))
+        .try_for_each(|(param, gradient)| param.add_scaled(gradient, -0.25))
 }
 
 pub(crate) fn main() -> Result<()> {

@@ -4,7 +4,7 @@ use autograd::{Gradients, Param, Result, Tape, Tensor};
 
 /// It takes the gradients by value, as every optimiser's `step` does.
 fn step(mut gradients: Gradients) -> Result<()> {
-    gradients.drain_params().iter().try_for_each(|(param, gradient)| param.write()?.add_scaled(gradient, -0.25))
+    gradients.drain_params().iter().try_for_each(|(param, gradient)| param.add_scaled(gradient, -0.25))
 }
 
 fn main() -> Result<()> {

@@ -101,7 +101,7 @@ fn memory_is_level_on_every_rank() -> Result<()> {
                 let x = tape.random().normal([8, 64], DType::F32)?;
                 let loss = mse(model.forward(tape.input(x.clone()))?, x)?;
                 optimizer.step(replica.average(loss.backward()?, 8)?)?;
-                resident[usize::from(step.index >= WARM_UP)] = Steps::resident_bytes();
+                resident[usize::from(step.index >= WARM_UP)] = autograd::check::resident_bytes();
             }
             Ok(())
         })?;
