@@ -163,7 +163,7 @@ fn differentiate<'t, A: Arguments<'t>>(
     let is_constant = !was_recording || !(has_history || route.depends_on_more(y.link()));
     let derivatives = with_switch(&tape.recording, !is_constant, || pull(&y, &copies.iter().collect::<Vec<_>>()))?;
     for link in copies.iter().filter(|copy| copy.leaf().is_some()).filter_map(Var::link) {
-        tape.graph.borrow_mut()[link.node].role = Role::Retired;
+        tape.graph.borrow_mut()[link.node()].role = Role::Retired;
     }
     Ok((if is_constant { y.stop_gradient() } else { y }, A::from_vars(derivatives)))
 }

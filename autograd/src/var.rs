@@ -68,7 +68,7 @@ impl<'t> Var<'t> {
 
     /// The name of a [watched](Tape::watch) `Var`, to ask for its gradient after the `Var` has been given away.
     pub fn leaf(&self) -> Option<Leaf> {
-        self.edge.as_ref()?.leaf
+        self.tape.graph.borrow().leaf(self.link()?.node())
     }
 
     /// The lengths of the axes.

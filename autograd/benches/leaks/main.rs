@@ -212,7 +212,8 @@ fn kept_row(steps: &mut Steps) -> Result<()> {
         ensure_all_near(&row, step.index as f64 + 1.0)?;
         ring[step.index % RING_ROWS] = Some(row);
     }
-    let rise = at_set_up.zip(autograd::check::resident_bytes()).map_or(0, |(before, after)| after.saturating_sub(before));
+    let rise =
+        at_set_up.zip(autograd::check::resident_bytes()).map_or(0, |(before, after)| after.saturating_sub(before));
     ensure!(rise < 16 * MIB, Check, "RSS: it ended {rise} bytes above its level at set-up");
     Ok(())
 }

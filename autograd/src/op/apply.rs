@@ -7,7 +7,7 @@ use tensor_core::{Context, RandomStream, Result, Tensor, bail, ensure};
 
 use super::record::Typed;
 use super::{Arity, Each, Op, Record, Saved};
-use crate::tape::{Edge, Link, Read, Role};
+use crate::tape::{Edge, Link, NodeId, Read, Role};
 use crate::{Tape, Var};
 
 /// What an op may ask during its forward pass.
@@ -25,7 +25,7 @@ pub struct Forward<'t> {
 macro_rules! enter_span {
     ($pass:literal, $op:expr) => {
         (tracing::level_filters::LevelFilter::current() >= tracing::Level::TRACE)
-            .then(|| tracing::trace_span!($pass, op = $op).entered())
+            .then(|| Box::new(tracing::trace_span!($pass, op = $op).entered()))
     };
 }
 pub(crate) use enter_span;
@@ -54,12 +54,12 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
     }
     let mut bytes = 0usize;
     saved.visit(&mut |tensor| bytes = bytes.saturating_add(tensor.storage_bytes()));
-    let node = cx.record(O::NAME, Box::new(Typed::<O>(saved)), values);
+    let node = cx.record(Box::new(Typed::<O>(saved)), values);
     tape.alarm.note(tape, bytes);
     let mut indices = 0..;
     Ok(O::Out::map(outputs, |value: Tensor| {
         let output = indices.next().filter(|_| value.dtype().is_float());
-        Var::new(tape, value, output.map(|output| Edge::new(&tape.graph, Link { node, output }, None)))
+        Var::new(tape, value, output.map(|output| Edge::new(&tape.graph, Link::new(node, output))))
     }))
 }
 
@@ -104,19 +104,23 @@ impl<'t> Forward<'t> {
             && outputs.iter().any(|output| output.dtype().is_float())
     }
 
-    #[inline]
-    fn record(&self, name: &'static str, record: Box<dyn Record>, outputs: &[Tensor]) -> usize {
-        let role = Role::Op { name, arity: self.edges.len(), record: Some(record) };
-        let with_params = (!self.captured.is_empty()).then(|| self.edges_with_params());
-        self.tape.graph.borrow_mut().insert(role, with_params.as_deref().unwrap_or(self.edges), outputs)
+    #[inline(always)]
+    fn record(&self, record: Box<dyn Record>, outputs: &[Tensor]) -> NodeId {
+        let role = Role::Op { arity: self.edges.len(), record: Some(record) };
+        if self.captured.is_empty() {
+            self.tape.graph.borrow_mut().insert(role, self.edges, outputs)
+        } else {
+            self.record_with_params(role, outputs)
+        }
     }
 
-    /// The edges of the inputs, and then a leaf for each distinct param that was captured.
-    fn edges_with_params(&self) -> Vec<Option<Edge>> {
+    /// After the op's own inputs, the node gets a leaf for each distinct param that was captured.
+    fn record_with_params(&self, role: Role, outputs: &[Tensor]) -> NodeId {
         let mut seen = HashSet::new();
         let distinct = self.captured.iter().filter(|read| seen.insert(read.param.id()));
-        let leaves = distinct.map(|read| self.tape.leaf_edge(Role::Param(read.param.clone()), &read.value, None));
-        self.edges.iter().cloned().chain(leaves).collect()
+        let leaves = distinct.map(|read| self.tape.leaf_edge(Role::Param(read.param.clone()), &read.value));
+        let edges: Vec<_> = self.edges.iter().cloned().chain(leaves).collect();
+        self.tape.graph.borrow_mut().insert(role, &edges, outputs)
     }
 }
 

@@ -104,8 +104,8 @@ impl<const N: usize> Arity for Fixed<N> {
     }
 
     #[inline]
-    fn map_maybe<T, U>(maybe: [Option<T>; N], mut function: impl FnMut(T) -> U) -> [Option<U>; N] {
-        maybe.map(|value| value.map(&mut function))
+    fn map_maybe<T, U>(mut maybe: [Option<T>; N], mut function: impl FnMut(T) -> U) -> [Option<U>; N] {
+        array::from_fn(|index| maybe[index].take().map(&mut function))
     }
 
     #[inline]

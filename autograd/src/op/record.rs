@@ -7,6 +7,8 @@ use crate::{Backward, Var};
 
 /// An op's saved state, together with the code that uses it.
 pub(crate) trait Record {
+    fn name(&self) -> &'static str;
+
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor));
 
     /// A copy for a pass that keeps the graph.
@@ -19,6 +21,10 @@ pub(crate) trait Record {
 pub(super) struct Typed<O: Op>(pub O::Saved);
 
 impl<O: Op> Record for Typed<O> {
+    fn name(&self) -> &'static str {
+        O::NAME
+    }
+
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.0.visit(visitor);
     }
@@ -49,6 +55,10 @@ pub(crate) struct NoSecondDerivative {
 }
 
 impl Record for NoSecondDerivative {
+    fn name(&self) -> &'static str {
+        self.op
+    }
+
     fn visit(&self, _: &mut dyn FnMut(&Tensor)) {}
 
     fn duplicate(&self) -> Box<dyn Record> {

@@ -39,7 +39,10 @@ macro_rules! functions {
         Ok(($function($x)?, saved))
     }};
     (@save output, $cx:ident, $x:ident, $function:path) => {
-        $function($x).map(|y| (y.clone(), saved_for($cx, 0, &y)))
+        $function($x).map(|y| {
+            let saved = saved_for($cx, 0, &y);
+            (y, saved)
+        })
     };
 }
 

@@ -28,7 +28,7 @@ fn saved_for(cx: &Forward, input: usize, tensor: &Tensor) -> Option<Tensor> {
 }
 
 /// The gradient of an input that was broadcast, if it is needed: `rule`, summed back to the input's shape.
-#[inline]
+#[inline(always)]
 fn unbroadcast<'t>(cx: &Backward<'t>, input: usize, rule: impl FnOnce() -> Result<Var<'t>>) -> Result<Option<Var<'t>>> {
     cx.needs(input).then(|| cx.unbroadcast(input, rule()?)).transpose()
 }

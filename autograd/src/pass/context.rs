@@ -7,7 +7,7 @@ use tensor_core::{Result, Shape, Tensor, bail, ensure};
 
 use super::engine::{Aftermath, Pass};
 use crate::op::{NoSecondDerivative, Record, first_with_nan};
-use crate::tape::{Edge, Link, Node, Role, Signature};
+use crate::tape::{Edge, Link, Node, NodeId, Role, Signature};
 use crate::{Param, ParamId, Tape, Var};
 
 /// What an op may ask and do during its backward pass.
@@ -16,7 +16,7 @@ pub struct Backward<'t> {
     pub(super) pass: Pass<'t>,
     pub(crate) detects_nan: bool,
     /// The node that is running.
-    node: usize,
+    node: NodeId,
     inputs: Vec<Input>,
     /// The params that the op captured and whose gradients are wanted.
     captured: HashMap<ParamId, Link>,
@@ -82,7 +82,7 @@ impl<'t> Backward<'t> {
     #[inline]
     pub fn output(&self, output: usize, saved: impl Into<Option<Tensor>>) -> Result<Var<'t>> {
         ensure!(output < self.tape.graph.borrow()[self.node].outputs.len(), Index, "the op has no output {output}");
-        self.revive(Some(Link { node: self.node, output }), saved.into())
+        self.revive(Some(Link::new(self.node, output)), saved.into())
     }
 
     /// Unwraps state that the forward pass saved by need. `None` is an error, since the op then saved too little.
@@ -121,16 +121,24 @@ impl<'t> Backward<'t> {
 
     pub(super) fn new(tape: &'t Tape, pass: Pass<'t>) -> Self {
         let detects_nan = tape.detects_nan.get();
-        Self { tape, pass, detects_nan, node: 0, inputs: Vec::new(), captured: HashMap::new(), barrier: None }
+        Self {
+            tape,
+            pass,
+            detects_nan,
+            node: NodeId::default(),
+            inputs: Vec::new(),
+            captured: HashMap::new(),
+            barrier: None,
+        }
     }
 
     /// Turns to `node`, and gives its op unless it is a leaf or none of its gradients is wanted.
-    pub(super) fn enter(&mut self, node: usize) -> Option<(&'static str, Box<dyn Record>)> {
+    pub(super) fn enter(&mut self, node: NodeId) -> Option<Box<dyn Record>> {
         (self.node, self.barrier) = (node, None);
         self.inputs.clear();
         self.captured.clear();
         let mut graph = self.tape.graph.borrow_mut();
-        let Node { role: Role::Op { name, arity, .. }, ref inputs, .. } = graph[node] else { return None };
+        let Node { role: Role::Op { arity, .. }, ref inputs, .. } = graph[node] else { return None };
         let ((own, captured), mut is_wanted) = (inputs.split_at(arity), false);
         for &link in own {
             let is_needed = link.is_some_and(|link| self.pass.wants(&graph, link));
@@ -138,7 +146,7 @@ impl<'t> Backward<'t> {
             is_wanted |= is_needed;
         }
         for &link in captured.iter().flatten().filter(|&&link| self.pass.wants(&graph, link)) {
-            if let Role::Param(param) = &graph[link.node].role {
+            if let Role::Param(param) = &graph[link.node()].role {
                 self.captured.insert(param.id(), link);
                 is_wanted = true;
             }
@@ -146,11 +154,11 @@ impl<'t> Backward<'t> {
         let record = graph[node].record().filter(|_| is_wanted)?.take()?;
         drop(graph);
         if self.pass.aftermath == Aftermath::End {
-            return Some((name, record));
+            return Some(record);
         }
         let copy = record.duplicate();
         *self.tape.graph.borrow_mut()[node].record()? = Some(record);
-        Some((name, copy))
+        Some(copy)
     }
 
     #[inline]
@@ -160,7 +168,7 @@ impl<'t> Backward<'t> {
 
     /// Makes it an error to differentiate the gradients that this op delivers.
     pub(crate) fn forbid_second_derivative(&mut self, barrier: NoSecondDerivative) {
-        let own = Edge::new(&self.tape.graph, Link { node: self.node, output: 0 }, None);
+        let own = Edge::new(&self.tape.graph, Link::new(self.node, 0));
         self.barrier = Some((barrier, vec![Some(own)]));
     }
 
@@ -207,7 +215,10 @@ impl<'t> Backward<'t> {
         if self.detects_nan || !self.tape.graph.borrow().signature(link).matches(&value) {
             self.find_fault(link, &value, receiver)?;
         }
-        let edge = if self.is_recorded() { edge } else { self.barrier_edge(&value) };
+        let edge = match self.barrier {
+            None => edge.filter(|_| self.is_recorded()),
+            Some(_) => self.barrier_edge(&value),
+        };
         self.pass.add(link, Var::new(tape, value, edge))
     }
 
@@ -221,12 +232,11 @@ impl<'t> Backward<'t> {
     }
 
     /// A node that depends on all that the running op and its cotangents depend on, and cannot be run.
-    #[inline]
     fn barrier_edge(&self, gradient: &Tensor) -> Option<Edge> {
         let (barrier, inputs) = self.barrier.as_ref()?;
-        let role = Role::Op { name: barrier.op, arity: inputs.len(), record: Some(Box::new(*barrier)) };
+        let role = Role::Op { arity: inputs.len(), record: Some(Box::new(*barrier)) };
         let node = self.tape.graph.borrow_mut().insert(role, inputs, slice::from_ref(gradient));
-        Some(Edge::new(&self.tape.graph, Link { node, output: 0 }, None))
+        Some(Edge::new(&self.tape.graph, Link::new(node, 0)))
     }
 
     #[inline]
@@ -243,7 +253,7 @@ impl<'t> Backward<'t> {
     fn revive(&self, link: Option<Link>, saved: Option<Tensor>) -> Result<Var<'t>> {
         let value = self.saved(saved)?;
         let link = link.filter(|_| self.is_recorded() && value.dtype().is_float());
-        Ok(Var::new(self.tape, value, link.map(|link| Edge::new(&self.tape.graph, link, None))))
+        Ok(Var::new(self.tape, value, link.map(|link| Edge::new(&self.tape.graph, link))))
     }
 }
 

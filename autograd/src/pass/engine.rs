@@ -11,7 +11,7 @@ use super::gradients::Owner;
 use super::queue::Queue;
 use super::{Backward, Gradients, Route};
 use crate::op::enter_span;
-use crate::tape::{Graph, Link, Role, Signature, with_switch};
+use crate::tape::{Graph, Link, NodeId, Role, Signature, with_switch};
 use crate::{Tape, Var};
 
 /// What becomes of the graph.
@@ -63,8 +63,8 @@ impl<'t> Pass<'t> {
         self.seed(output, cotangent)?;
         let mut found = vec![None; targets.len()];
         self.run(|node, cotangents| {
-            for (found, target) in found.iter_mut().zip(targets).filter(|(_, target)| target.node == node) {
-                found.clone_from(&cotangents[target.output]);
+            for (found, target) in found.iter_mut().zip(targets).filter(|(_, target)| target.node() == node) {
+                found.clone_from(&cotangents[target.output()]);
             }
         })?;
         Ok(found)
@@ -73,18 +73,19 @@ impl<'t> Pass<'t> {
     /// Whether a gradient along `link` is of any use.
     #[inline]
     pub(super) fn wants(&self, graph: &Graph, link: Link) -> bool {
-        !matches!(graph[link.node].role, Role::Retired) && self.route.as_ref().is_none_or(|route| route.includes(link))
+        !matches!(graph[link.node()].role, Role::Retired)
+            && self.route.as_ref().is_none_or(|route| route.includes(link))
     }
 
     /// The sum of the cotangents that `link` has received so far.
     #[inline(always)]
     pub(super) fn total(&mut self, link: Link) -> &mut Option<Var<'t>> {
         let graph = self.tape.graph.borrow();
-        let node = &graph[link.node];
+        let node = &graph[link.node()];
         match (&mut self.leaves, &node.role) {
             (Some(leaves), Role::Watched(leaf)) => leaves.entry(Owner::Watched(*leaf)).or_default(),
             (Some(leaves), Role::Param(param)) => leaves.entry(Owner::Param(param.clone())).or_default(),
-            _ => &mut self.queue.cotangents(link.node, node)[link.output],
+            _ => &mut self.queue.cotangents(link.node(), node)[link.output()],
         }
     }
 
@@ -111,7 +112,7 @@ impl<'t> Pass<'t> {
     }
 
     /// Empties the queue. `observe` sees each node's complete cotangents.
-    fn run(self, mut observe: impl FnMut(usize, &[Option<Var<'t>>])) -> Result<Self> {
+    fn run(self, mut observe: impl FnMut(NodeId, &[Option<Var<'t>>])) -> Result<Self> {
         let tape = self.tape;
         let mut cx = Backward::new(tape, self);
         // A rule may make NaNs that it then masks, so only the gradients that it delivers are checked.
@@ -119,7 +120,8 @@ impl<'t> Pass<'t> {
             let mut cotangents = Vec::new();
             while let Some(node) = cx.pass.queue.pop(&mut cotangents) {
                 observe(node, &cotangents);
-                if let Some((name, record)) = cx.enter(node) {
+                if let Some(record) = cx.enter(node) {
+                    let name = record.name();
                     let _span = enter_span!("backward", name);
                     record.run(&mut cotangents, &mut cx).context(format_args!("gradient of {name}"))?;
                 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use crate::Var;
-use crate::tape::Node;
+use crate::tape::{Node, NodeId};
 
 /// One for each output of a node.
 type Cotangents<'t> = Vec<Option<Var<'t>>>;
 
-/// A node's sequence number, and then its index.
-type Turn = (u64, usize);
+/// A node's sequence number, and then its slot.
+type Turn = (u64, NodeId);
 
 /// The newest node has a place of its own, so a chain of ops never touches the map or the allocator.
 #[derive(Default)]
@@ -23,9 +23,9 @@ pub(super) struct Queue<'t> {
 
 impl<'t> Queue<'t> {
     /// The cotangents that a node has received so far. It joins the queue if it has not yet.
-    #[inline]
-    pub(super) fn cotangents(&mut self, index: usize, node: &Node) -> &mut [Option<Var<'t>>] {
-        let (turn, count) = ((node.sequence, index), node.outputs.len());
+    #[inline(always)]
+    pub(super) fn cotangents(&mut self, id: NodeId, node: &Node) -> &mut [Option<Var<'t>>] {
+        let (turn, count) = ((node.sequence, id), node.outputs.len());
         if self.newest == Some(turn) {
             return &mut self.of_newest;
         }
@@ -39,16 +39,16 @@ impl<'t> Queue<'t> {
         &mut self.of_newest
     }
 
-    /// Takes out the newest node. It gives the index, and replaces `cotangents` with the node's.
-    #[inline]
-    pub(super) fn pop(&mut self, cotangents: &mut Cotangents<'t>) -> Option<usize> {
+    /// Takes out the newest node. It also replaces `cotangents` with the node's.
+    #[inline(always)]
+    pub(super) fn pop(&mut self, cotangents: &mut Cotangents<'t>) -> Option<NodeId> {
         cotangents.clear();
-        if let Some((_, index)) = self.newest.take() {
+        if let Some((_, id)) = self.newest.take() {
             mem::swap(cotangents, &mut self.of_newest);
-            return Some(index);
+            return Some(id);
         }
-        let ((_, index), received) = self.older.pop_last()?;
+        let ((_, id), received) = self.older.pop_last()?;
         *cotangents = received;
-        Some(index)
+        Some(id)
     }
 }

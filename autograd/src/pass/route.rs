@@ -3,14 +3,14 @@
 use std::collections::HashSet;
 
 use crate::ParamId;
-use crate::tape::{Graph, Link, Role};
+use crate::tape::{Graph, Link, NodeId, Role};
 
 /// The links that a pass must follow to reach its targets.
 #[derive(Default)]
 pub(crate) struct Route {
     targets: HashSet<Link>,
     /// The nodes that lead to a target.
-    through: HashSet<usize>,
+    through: HashSet<NodeId>,
     /// Whether a node on the route has an input that wants a gradient and is not on it.
     has_side_inputs: bool,
 }
@@ -18,19 +18,19 @@ pub(crate) struct Route {
 impl Route {
     pub(crate) fn to_links(graph: &Graph, root: Option<Link>, targets: &[Link]) -> Self {
         // Nodes point only at older ones, so nothing older than the targets leads to one.
-        let oldest = targets.iter().map(|link| graph[link.node].sequence).min().unwrap_or(u64::MAX);
+        let oldest = targets.iter().map(|link| graph[link.node()].sequence).min().unwrap_or(u64::MAX);
         Self::trace(graph, &ancestors(graph, root, oldest), targets.iter().copied().collect())
     }
 
     pub(super) fn to_params(graph: &Graph, root: Option<Link>, chosen: &HashSet<ParamId>) -> Self {
         let nodes = ancestors(graph, root, 0);
         let is_chosen =
-            |&&node: &&usize| matches!(&graph[node].role, Role::Param(param) if chosen.contains(&param.id()));
-        Self::trace(graph, &nodes, nodes.iter().filter(is_chosen).map(|&node| Link { node, output: 0 }).collect())
+            |&&node: &&NodeId| matches!(&graph[node].role, Role::Param(param) if chosen.contains(&param.id()));
+        Self::trace(graph, &nodes, nodes.iter().filter(is_chosen).map(|&node| Link::new(node, 0)).collect())
     }
 
     pub(super) fn includes(&self, link: Link) -> bool {
-        self.through.contains(&link.node) || self.targets.contains(&link)
+        self.through.contains(&link.node()) || self.targets.contains(&link)
     }
 
     /// Whether `root` depends on anything but the targets that wants a gradient.
@@ -38,7 +38,7 @@ impl Route {
         self.has_side_inputs || root.is_some_and(|root| !self.includes(root))
     }
 
-    fn trace(graph: &Graph, oldest_first: &[usize], targets: HashSet<Link>) -> Self {
+    fn trace(graph: &Graph, oldest_first: &[NodeId], targets: HashSet<Link>) -> Self {
         let mut route = Self { targets, ..Self::default() };
         for &node in oldest_first {
             let inputs = || graph[node].inputs.iter().flatten();
@@ -52,9 +52,9 @@ impl Route {
 }
 
 /// The nodes that `root` depends on, from the sequence number `oldest` on, in the order of recording.
-fn ancestors(graph: &Graph, root: Option<Link>, oldest: u64) -> Vec<usize> {
+fn ancestors(graph: &Graph, root: Option<Link>, oldest: u64) -> Vec<NodeId> {
     let (mut found, mut unvisited) = (HashSet::new(), Vec::from_iter(root));
-    while let Some(Link { node, .. }) = unvisited.pop() {
+    while let Some(node) = unvisited.pop().map(Link::node) {
         if graph[node].sequence >= oldest && found.insert(node) {
             unvisited.extend(graph[node].inputs.iter().flatten());
         }

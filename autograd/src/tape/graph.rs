@@ -4,6 +4,7 @@
 //! state; and no op's code or state is run or dropped while the graph is borrowed.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 use std::rc::Rc;
@@ -27,11 +28,35 @@ impl Leaf {
     }
 }
 
-/// One output of one node.
+/// The slot of a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(u32);
+
+/// One output of one node, as one word: the output plus one, above the slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Link {
-    pub node: usize,
-    pub output: usize,
+pub(crate) struct Link(NonZeroU64);
+
+impl Link {
+    #[inline]
+    pub(crate) fn new(node: NodeId, output: usize) -> Self {
+        let word = u64::from(narrow(output + 1)) << u32::BITS | u64::from(node.0);
+        Self(word.try_into().expect("the upper half is not 0"))
+    }
+
+    #[inline]
+    pub(crate) fn node(self) -> NodeId {
+        NodeId(self.0.get() as u32)
+    }
+
+    #[inline]
+    pub(crate) fn output(self) -> usize {
+        (self.0.get() >> u32::BITS) as usize - 1
+    }
+}
+
+#[inline]
+fn narrow(index: usize) -> u32 {
+    index.try_into().expect("memory runs out long before 2³² nodes or outputs")
 }
 
 /// What a value's gradient must look like.
@@ -48,7 +73,7 @@ impl Signature {
         Self { shape: value.shape().clone(), dtype: value.dtype(), device: value.device() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn matches(&self, value: &Tensor) -> bool {
         self.shape == *value.shape() && self.dtype == value.dtype() && self.device == value.device()
     }
@@ -68,7 +93,6 @@ pub(crate) enum Role {
     /// The first `arity` inputs are the op's own, and the rest are params that it captured. The record is gone once
     /// a final pass has used it.
     Op {
-        name: &'static str,
         arity: usize,
         record: Option<Box<dyn Record>>,
     },
@@ -95,38 +119,48 @@ impl Node {
 #[derive(Default)]
 pub(crate) struct Graph {
     slots: Vec<Option<Node>>,
-    vacant: Vec<usize>,
+    vacant: Vec<NodeId>,
     recorded: u64,
     /// Once set, edges no longer count, and the nodes go all at once.
     pub has_ended: bool,
+    /// Once the nodes have gone, the watched ones by slot, since their `Var`s still name their gradients.
+    former_leaves: HashMap<NodeId, Leaf>,
 }
 
 impl Graph {
     /// Adds a node that nothing holds yet. The caller makes an [`Edge`] to it.
-    #[inline]
-    pub(crate) fn insert(&mut self, role: Role, inputs: &[Option<Edge>], outputs: &[Tensor]) -> usize {
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            self.slots.resize_with(self.slots.len() + 1, || None);
-            self.slots.len() - 1
-        });
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, role: Role, inputs: &[Option<Edge>], outputs: &[Tensor]) -> NodeId {
+        let link = |input: &Option<Edge>| input.as_ref().map(Edge::link);
+        inputs.iter().filter_map(link).for_each(|input| self[input.node()].holders += 1);
         self.recorded += 1;
-        // The lists are filled in place, because moving them would cost as much as a small op.
-        let empty =
-            Node { holders: 0, sequence: self.recorded, role, inputs: SmallVec::new(), outputs: SmallVec::new() };
-        let node = self.slots[index].insert(empty);
-        outputs.iter().for_each(|output| node.outputs.push(Signature::of(output)));
-        for input in inputs {
-            node.inputs.push(input.as_ref().map(Edge::link));
-        }
-        for input in inputs.iter().flatten() {
-            self[input.link().node].holders += 1;
-        }
-        index
+        let (id, sequence) = (self.vacant.pop().unwrap_or_else(|| self.grow()), self.recorded);
+        // Most ops have an arity that is known here. Their node is then written in place, with no loop and no call.
+        let slot = &mut self.slots[id.0 as usize];
+        let inputs = match inputs {
+            [only] => SmallVec::from_buf_and_len([link(only), None], 1),
+            [first, second] => SmallVec::from_buf([link(first), link(second)]),
+            _ => inputs.iter().map(link).collect(),
+        };
+        let outputs = match outputs {
+            [only] => SmallVec::from_buf([Signature::of(only)]),
+            _ => outputs.iter().map(Signature::of).collect(),
+        };
+        // The slot is vacant, so there is nothing to drop.
+        mem::forget(slot.replace(Node { holders: 0, sequence, role, inputs, outputs }));
+        id
+    }
+
+    /// Adds a vacant slot.
+    #[inline]
+    fn grow(&mut self) -> NodeId {
+        self.slots.push(None);
+        NodeId(narrow(self.slots.len() - 1))
     }
 
     #[inline]
     pub(crate) fn signature(&self, link: Link) -> &Signature {
-        &self[link.node].outputs[link.output]
+        &self[link.node()].outputs[link.output()]
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -139,86 +173,100 @@ impl Graph {
 
     /// Ends the graph and frees every node, whoever still points at it.
     pub(crate) fn clear(graph: &RefCell<Self>) {
-        let nodes = mem::replace(&mut *graph.borrow_mut(), Self { has_ended: true, ..Self::default() });
-        drop(nodes);
+        let mut ended = graph.borrow_mut();
+        let slots = mem::take(&mut ended.slots);
+        (ended.vacant, ended.has_ended) = (Vec::new(), true);
+        for (index, node) in slots.iter().enumerate() {
+            if let &Some(Node { role: Role::Watched(leaf), .. }) = node {
+                ended.former_leaves.insert(NodeId(narrow(index)), leaf);
+            }
+        }
+        drop(ended);
+        drop(slots);
+    }
+
+    /// The name of a watched node, also after it has gone.
+    pub(crate) fn leaf(&self, id: NodeId) -> Option<Leaf> {
+        match self.slots.get(id.0 as usize) {
+            Some(&Some(Node { role: Role::Watched(leaf), .. })) => Some(leaf),
+            _ => self.former_leaves.get(&id).copied(),
+        }
     }
 
     /// Takes one holder from a node, and says whether that was the last.
     #[inline]
-    fn release(&mut self, index: usize) -> bool {
+    fn release(&mut self, id: NodeId) -> bool {
         if self.has_ended {
             return false;
         }
-        self[index].holders -= 1;
-        self[index].holders == 0
+        let holders = &mut self[id].holders;
+        *holders -= 1;
+        *holders == 0
     }
 
     /// Frees a node without holders, and all that only it held. It loops, since recursion would overflow on a long
     /// chain.
-    fn free_branch(graph: &RefCell<Self>, index: usize) {
-        let mut unheld = SmallVec::<[usize; 4]>::from_slice(&[index]);
-        while let Some(index) = unheld.pop() {
+    #[inline(never)]
+    fn free_branch(graph: &RefCell<Self>, id: NodeId) {
+        let mut unheld = SmallVec::<[NodeId; 4]>::from_slice(&[id]);
+        while let Some(id) = unheld.pop() {
             let mut nodes = graph.borrow_mut();
-            let freed = nodes.slots[index].take();
-            nodes.vacant.push(index);
+            let freed = nodes.slots[id.0 as usize].take();
+            nodes.vacant.push(id);
             let inputs = freed.iter().flat_map(|node| node.inputs.iter().flatten());
-            unheld.extend(inputs.map(|link| link.node).filter(|&input| nodes.release(input)));
+            unheld.extend(inputs.map(|link| link.node()).filter(|&input| nodes.release(input)));
             drop(nodes);
             drop(freed);
         }
     }
 }
 
-impl Index<usize> for Graph {
+impl Index<NodeId> for Graph {
     type Output = Node;
 
     #[inline]
-    fn index(&self, index: usize) -> &Node {
-        self.slots[index].as_ref().expect("a node lives while something points at it")
+    fn index(&self, id: NodeId) -> &Node {
+        self.slots[id.0 as usize].as_ref().expect("a node lives while something points at it")
     }
 }
 
-impl IndexMut<usize> for Graph {
+impl IndexMut<NodeId> for Graph {
     #[inline]
-    fn index_mut(&mut self, index: usize) -> &mut Node {
-        self.slots[index].as_mut().expect("a node lives while something points at it")
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        self.slots[id.0 as usize].as_mut().expect("a node lives while something points at it")
     }
 }
 
 /// A counted pointer at a node's output.
 ///
 /// It names no lifetime: if the type that frees a `Var`'s history borrowed the tape, the drop checker would reject
-/// harmless programs, such as a list that is declared before its tape.
+/// harmless programs, such as a list that is declared before its tape. It is two words, which travel in registers:
+/// moving anything larger about is much of the cost of a small op.
 pub(crate) struct Edge {
     graph: Rc<RefCell<Graph>>,
-    /// Half a word each, since the size of a `Var` shows in the cost of every op.
-    node: u32,
-    output: u32,
-    /// Still known when the node has gone.
-    pub leaf: Option<Leaf>,
+    link: Link,
 }
 
 impl Edge {
     #[inline(always)]
-    pub(crate) fn new(graph: &Rc<RefCell<Graph>>, link: Link, leaf: Option<Leaf>) -> Self {
+    pub(crate) fn new(graph: &Rc<RefCell<Graph>>, link: Link) -> Self {
         let mut nodes = graph.borrow_mut();
         if !nodes.has_ended {
-            nodes[link.node].holders += 1;
+            nodes[link.node()].holders += 1;
         }
-        let narrow = |index| u32::try_from(index).expect("memory runs out long before 2³² nodes or outputs");
-        Self { graph: Rc::clone(graph), node: narrow(link.node), output: narrow(link.output), leaf }
+        Self { graph: Rc::clone(graph), link }
     }
 
     #[inline]
     pub(crate) fn link(&self) -> Link {
-        Link { node: self.node as usize, output: self.output as usize }
+        self.link
     }
 }
 
 impl Clone for Edge {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(&self.graph, self.link(), self.leaf)
+        Self::new(&self.graph, self.link)
     }
 }
 
@@ -226,8 +274,8 @@ impl Drop for Edge {
     // Out of line, so that dropping a `Var` without history is one inlined test.
     #[inline(never)]
     fn drop(&mut self) {
-        if self.graph.borrow_mut().release(self.link().node) {
-            Graph::free_branch(&self.graph, self.link().node);
+        if self.graph.borrow_mut().release(self.link.node()) {
+            Graph::free_branch(&self.graph, self.link.node());
         }
     }
 }

@@ -12,7 +12,7 @@ use std::{fmt, slice};
 use tensor_core::{RandomStream, Result, Tensor, ensure};
 
 pub use graph::Leaf;
-pub(crate) use graph::{Edge, Graph, Link, Node, Role, Signature};
+pub(crate) use graph::{Edge, Graph, Link, Node, NodeId, Role, Signature};
 use report::GrowthAlarm;
 pub use report::{Report, Retained};
 pub(crate) use state::{Read, Snapshot, State};
@@ -103,8 +103,7 @@ impl Tape {
 
     /// A leaf that wants a gradient. Only floats have one, so for other dtypes this is [`Tape::input`].
     pub fn watch(&self, value: Tensor) -> Var<'_> {
-        let leaf = Leaf::fresh();
-        let edge = self.leaf_edge(Role::Watched(leaf), &value, Some(leaf));
+        let edge = self.leaf_edge(Role::Watched(Leaf::fresh()), &value);
         Var::new(self, value, edge)
     }
 
@@ -152,10 +151,10 @@ impl Tape {
     }
 
     /// A new node without inputs, if `value` can have a gradient now.
-    pub(crate) fn leaf_edge(&self, role: Role, value: &Tensor, leaf: Option<Leaf>) -> Option<Edge> {
+    pub(crate) fn leaf_edge(&self, role: Role, value: &Tensor) -> Option<Edge> {
         (self.is_recording() && value.dtype().is_float()).then(|| {
             let node = self.graph.borrow_mut().insert(role, &[], slice::from_ref(value));
-            Edge::new(&self.graph, Link { node, output: 0 }, leaf)
+            Edge::new(&self.graph, Link::new(node, 0))
         })
     }
 }

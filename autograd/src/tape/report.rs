@@ -42,8 +42,8 @@ impl Tape {
         nodes.sort_unstable_by_key(|node| node.sequence);
         let (mut seen, mut by_op) = (HashSet::new(), BTreeMap::new());
         for node in nodes {
-            let Role::Op { name, record: Some(record), .. } = &node.role else { continue };
-            let line = by_op.entry(*name).or_insert(Retained { op: name, nodes: 0, bytes: 0 });
+            let Role::Op { record: Some(record), .. } = &node.role else { continue };
+            let line = by_op.entry(record.name()).or_insert(Retained { op: record.name(), nodes: 0, bytes: 0 });
             line.nodes += 1;
             record.visit(&mut |saved| {
                 line.bytes += if seen.insert(saved.storage_id()) { saved.storage_bytes() } else { 0 }

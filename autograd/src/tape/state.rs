@@ -50,7 +50,7 @@ impl Tape {
     /// all uses of one param add up.
     pub fn param(&self, param: &Param) -> Result<Var<'_>> {
         let Read { param, value, wants_gradient } = self.read_entry(param)?;
-        let edge = if wants_gradient { self.leaf_edge(Role::Param(param), &value, None) } else { None };
+        let edge = if wants_gradient { self.leaf_edge(Role::Param(param), &value) } else { None };
         Ok(Var::new(self, value, edge))
     }
 

@@ -74,28 +74,36 @@ fn common_shape(inputs: &[Tensor]) -> Result<Shape> {
     Ok(shape)
 }
 
+/// For a few contiguous elements, alone or beside plain numbers, planning would cost more than the work.
 fn run<T: Element, U: Element, const N: usize>(mut inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     const { assert!(N > 0, "an elementwise function needs an input") };
-    let mut slices = [&[][..]; N];
-    for (index, input) in inputs.iter().enumerate() {
-        match input.plain_slice() {
-            Some(slice) if slice.len() <= TINY && (index == 0 || input.shape() == inputs[0].shape()) => {
-                slices[index] = slice
-            }
-            _ => return run_blocks(inputs, kernel),
-        }
+    let leader = inputs.iter().find(|input| input.rank() > 0).unwrap_or(&inputs[0]);
+    let len = leader.len();
+    if len > TINY {
+        return run_blocks(inputs, kernel);
     }
-    // For a few contiguous elements, planning would cost more than the work.
-    let len = slices[0].len();
-    let Some(reused) = inputs.iter().position(Tensor::can_become::<U>) else {
+    let (mut slices, mut spares, mut reused) = ([&[][..]; N], [None; N], None);
+    for (index, spare) in spares.iter_mut().enumerate() {
+        let input = &inputs[index];
+        slices[index] = match input.plain_slice() {
+            Some(slice) if std::ptr::eq(input, leader) || input.shape() == leader.shape() => {
+                reused = reused.or_else(|| input.can_become::<U>().then_some(index));
+                slice
+            }
+            Some(&[value]) if input.rank() == 0 => spare.insert([value; TINY]),
+            _ => return run_blocks(inputs, kernel),
+        };
+    }
+    let Some(reused) = reused else {
         let mut out = U::output_buffer(len)?;
         kernel(slices, &mut out);
-        return Ok(Tensor::from_parts(out, Layout::row_major(inputs[0].shape().clone())));
+        return Ok(Tensor::from_parts(out, Layout::row_major(leader.shape().clone())));
     };
     let results = &mut [U::default(); TINY][..len];
     kernel(slices, results);
-    inputs[reused].storage_mut()?.copy_from_slice(results);
-    Ok(inputs.into_iter().nth(reused).expect("the index is one of the inputs"))
+    inputs.swap(0, reused);
+    inputs[0].storage_mut()?.copy_from_slice(results);
+    Ok(inputs.into_iter().reduce(|first, _| first).expect("there is an input"))
 }
 
 #[inline(never)]

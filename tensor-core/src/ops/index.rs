@@ -97,7 +97,11 @@ impl Tensor {
     /// What a mask over the leading axes selects, along one new first axis: NumPy's `x[mask]`.
     pub fn masked_select(&self, mask: &Tensor) -> Result<Tensor> {
         let (shape, covered) = (self.shape(), mask.shape());
-        ensure!(shape.starts_with(covered), Shape, "masked_select: the shape {shape} must start with the mask's, {covered}");
+        ensure!(
+            shape.starts_with(covered),
+            Shape,
+            "masked_select: the shape {shape} must start with the mask's, {covered}"
+        );
         let rows: Shape = [mask.len()].iter().chain(&shape[mask.rank()..]).copied().collect();
         self.reshape(rows)?.index_select(0, &mask.true_indices().context("masked_select")?)
     }

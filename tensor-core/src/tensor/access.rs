@@ -5,7 +5,7 @@ use crate::cpu::copy;
 use crate::cpu::walk::Walk;
 use crate::cuda::{self, kernels};
 use crate::shape::Layout;
-use crate::{Context, Device, Element, Error, ErrorKind, Result, bail, ensure, with_element};
+use crate::{Context, DType, Device, Element, Error, ErrorKind, Result, ensure, with_element};
 
 impl Tensor {
     /// The only element, converted to `T` from any dtype as [`Tensor::to_dtype`] would. It waits for a GPU.
@@ -141,17 +141,23 @@ impl Tensor {
     /// The whole storage, which the layout's positions refer to.
     #[inline]
     pub(crate) fn storage<T: Element>(&self) -> Result<&[T]> {
-        match T::host(self.whole()) {
-            Some(data) => Ok(data),
-            None if self.dtype() == T::DTYPE => Err(self.device().lacks_kernel()),
-            None => bail!(DType, "the dtype must be {}, got {}; use `to_dtype`", T::DTYPE, self.dtype()),
+        T::host(self.whole()).ok_or_else(|| self.wrong_storage(T::DTYPE))
+    }
+
+    #[cold]
+    fn wrong_storage(&self, wanted: DType) -> Error {
+        if self.dtype() == wanted {
+            return self.device().lacks_kernel();
         }
+        Error::new(ErrorKind::DType, format!("the dtype must be {wanted}, got {}; use `to_dtype`", self.dtype()))
     }
 
     /// The whole storage of a tensor that is not shared.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn storage_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        self.storage::<T>()?;
+        if self.dtype() != T::DTYPE || self.is_cuda() {
+            return Err(self.wrong_storage(T::DTYPE));
+        }
         Ok(self.whole_mut().and_then(T::host_mut).expect("callers make the storage unique first"))
     }
 }

@@ -7,10 +7,10 @@ mod ndarray;
 mod serde;
 mod storage;
 
-use std::sync::Arc;
-
 use storage::Storage;
 pub(crate) use storage::Stored;
+// Without weak counts, finding that a tensor is not shared is a load and no locked instruction.
+use triomphe::Arc;
 
 use crate::cuda::DeviceStorage;
 use crate::memory::Buffer;
@@ -29,8 +29,11 @@ pub struct Tensor(Arc<Header>);
 /// All of a tensor lies behind one pointer, which travels in a register. That decides the cost of a small op.
 struct Header {
     layout: Layout,
-    /// That of the layout, which every elementwise op asks for.
+    /// These follow from the layout and the storage, but every op asks for them several times.
+    len: usize,
     is_row_major: bool,
+    dtype: DType,
+    device: Device,
     source: Source,
 }
 
@@ -66,7 +69,7 @@ impl Tensor {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.layout().len()
+        self.0.len
     }
 
     /// Whether an axis has length 0.
@@ -78,19 +81,19 @@ impl Tensor {
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        self.whole().dtype()
+        self.0.dtype
     }
 
     /// Where the elements live.
     #[inline]
     pub fn device(&self) -> Device {
-        self.whole().device()
+        self.0.device
     }
 
     /// Whether the elements live on a GPU. See [`Device::is_cuda`].
     #[inline]
     pub fn is_cuda(&self) -> bool {
-        self.as_device_storage().is_some()
+        self.device().is_cuda()
     }
 
     /// For each axis, the distance between neighbours in elements. It is 0 along a broadcast axis.
@@ -105,12 +108,11 @@ impl Tensor {
     }
 
     /// Whether another tensor uses this storage, so that a write would copy.
-    #[inline]
+    #[inline(always)]
     pub fn is_shared(&self) -> bool {
         // A constant on a GPU has no memory to write to.
-        Arc::strong_count(&self.0) > 1
-            || Arc::strong_count(&self.owner().0) > 1
-            || self.as_device_storage().is_some_and(|storage| storage.constant().is_some())
+        let is_constant = || self.as_device_storage().is_some_and(|storage| storage.constant().is_some());
+        !self.0.is_unique() || !self.owner().0.is_unique() || (self.is_cuda() && is_constant())
     }
 
     /// Equal for tensors that share their storage.
@@ -143,17 +145,19 @@ impl Tensor {
     /// `layout` must cover `buffer` exactly.
     #[inline(always)]
     pub(crate) fn from_parts<T: Element>(buffer: Buffer<T>, layout: Layout) -> Self {
-        Self::new(Source::Own(T::wrap(buffer)), layout)
+        Self::new(Source::Own(T::wrap(buffer)), layout, T::DTYPE, Device::CPU)
     }
 
     #[inline(always)]
-    fn new(source: Source, layout: Layout) -> Self {
-        Self(Arc::new(Header { is_row_major: layout.is_row_major(), layout, source }))
+    fn new(source: Source, layout: Layout, dtype: DType, device: Device) -> Self {
+        let (len, is_row_major) = (layout.len(), layout.is_row_major());
+        Self(Arc::new(Header { layout, len, is_row_major, dtype, device, source }))
     }
 
     /// `layout` must cover `storage` exactly.
     pub(crate) fn from_device_storage(storage: DeviceStorage, layout: Layout) -> Self {
-        Self::new(Source::Own(Storage::Cuda(storage)), layout)
+        let (dtype, device) = (storage.dtype, storage.device);
+        Self::new(Source::Own(Storage::Cuda(storage)), layout, dtype, device)
     }
 
     #[inline]
@@ -169,7 +173,7 @@ impl Tensor {
     /// Another view of this storage.
     #[inline]
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-        Self::new(Source::View(self.owner().clone()), layout)
+        Self::new(Source::View(self.owner().clone()), layout, self.dtype(), self.device())
     }
 
     /// The tensor that the storage was made for.
@@ -189,10 +193,11 @@ impl Tensor {
     /// `None` if the storage is shared.
     #[inline]
     fn whole_mut(&mut self) -> Option<&mut Storage> {
-        match &mut Arc::get_mut(&mut self.0)?.source {
-            Source::Own(storage) => Some(storage),
-            Source::View(owner) => owner.whole_mut(),
-        }
+        let source = match &mut Arc::get_mut(&mut self.0)?.source {
+            Source::View(owner) => &mut Arc::get_mut(&mut owner.0)?.source,
+            own => own,
+        };
+        if let Source::Own(storage) = source { Some(storage) } else { None }
     }
 
     /// Whether a result of type `U` and of this shape may be written over the whole storage.
@@ -202,12 +207,13 @@ impl Tensor {
     }
 
     /// [`Tensor::can_become`] for a dtype that is known at run time.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn can_hold(&self, dtype: DType) -> bool {
-        let covers_all = match self.0.source {
-            Source::Own(_) => true,
-            Source::View(_) => self.len() == self.whole().len() && self.layout().is_dense(),
-        };
-        covers_all && !self.is_shared() && self.dtype() == dtype
+        let covers_all = || matches!(self.0.source, Source::Own(_)) || self.is_view_of_all();
+        self.dtype() == dtype && !self.is_shared() && covers_all()
+    }
+
+    fn is_view_of_all(&self) -> bool {
+        self.len() == self.whole().len() && self.layout().is_dense()
     }
 }

@@ -2,7 +2,6 @@
 
 use crate::cuda::DeviceStorage;
 use crate::memory::{Buffer, Plain};
-use crate::{DType, Device};
 
 /// Ties an element type to its variant of [`Storage`]. Being unnameable, it also seals
 /// [`Element`](crate::Element).
@@ -29,19 +28,6 @@ macro_rules! storage {
         }
 
         impl Storage {
-            #[inline]
-            pub(crate) fn dtype(&self) -> DType {
-                match self {
-                    $(Self::$dtype(_) => DType::$dtype,)+
-                    Self::Cuda(storage) => storage.dtype,
-                }
-            }
-
-            #[inline]
-            pub(crate) fn device(&self) -> Device {
-                self.on_device().map_or(Device::CPU, |storage| storage.device)
-            }
-
             #[inline]
             pub(crate) fn on_device(&self) -> Option<&DeviceStorage> {
                 match self {
