@@ -1,6 +1,6 @@
 //! What candle and burn keep on the heap in the loops of the founding reports.
 //!
-//! `growth_bytes_per_step` is the mean growth after the warm-up, or null where there is no loop.
+//! `heap_bytes` is the live heap after each step, and is empty where there is no loop.
 //! `end_bytes` is what remains once the program has dropped every tensor and the model. Compare
 //! it with that of `plain-training`, which leaves about 1 MB in both libraries.
 
@@ -15,8 +15,7 @@ use crate::{Result, heap};
 
 /// The batch size and the width of every layer: one f32 activation is 256 KiB.
 pub const WIDTH: usize = 256;
-const WARM_UP: isize = 20;
-const STEPS: isize = 200;
+const STEPS: usize = 200;
 /// The usual size of a main thread's stack on Linux.
 const STACK_BYTES: usize = 8 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(60);
@@ -43,8 +42,9 @@ pub trait Library: Sized {
     fn backward(root: &Self::Tensor) -> Result<()>;
 }
 
-type Growth = Result<Option<isize>>;
-type Scenario = (&'static str, fn() -> Growth);
+/// The live heap after each step.
+type Readings = Result<Vec<isize>>;
+type Scenario = (&'static str, fn() -> Readings);
 
 fn scenarios<L: Library>() -> Vec<Scenario> {
     vec![
@@ -68,41 +68,43 @@ fn scenarios<L: Library>() -> Vec<Scenario> {
     ]
 }
 
-/// Repeats `step`, and returns the model with the growth per step.
-fn repeat<L: Library>(model: L, mut step: impl FnMut(L) -> Result<L>) -> Result<(L, isize)> {
-    let model = (0..WARM_UP).try_fold(model, |model, _| step(model))?;
-    let before = heap::live();
-    let model = (0..STEPS).try_fold(model, |model, _| step(model))?;
-    Ok((model, (heap::live() - before) / STEPS))
+/// Repeats `step`, and returns the model with the readings.
+fn repeat<L: Library>(mut model: L, mut step: impl FnMut(L) -> Result<L>) -> Result<(L, Vec<isize>)> {
+    let mut readings = Vec::with_capacity(STEPS);
+    for _ in 0..STEPS {
+        model = step(model)?;
+        readings.push(heap::live());
+    }
+    Ok((model, readings))
 }
 
-fn training<L: Library>(both: bool, mut keep: impl FnMut(L::Tensor) -> Result<()>) -> Growth {
-    let (_, growth) = repeat(L::new()?, |model| {
+fn training<L: Library>(both: bool, mut keep: impl FnMut(L::Tensor) -> Result<()>) -> Readings {
+    let (_, readings) = repeat(L::new()?, |model| {
         let loss = model.loss(both)?;
         let model = model.step(&loss)?;
         keep(loss)?;
         Ok(model)
     })?;
-    Ok(Some(growth))
+    Ok(readings)
 }
 
 /// Forward passes only.
-fn validation<L: Library>(model: L, mut keep: impl FnMut(L::Tensor) -> Result<()>) -> Growth {
-    let (_, growth) = repeat(model, |model| keep(model.loss(false)?).map(|()| model))?;
-    Ok(Some(growth))
+fn validation<L: Library>(model: L, mut keep: impl FnMut(L::Tensor) -> Result<()>) -> Readings {
+    let (_, readings) = repeat(model, |model| keep(model.loss(false)?).map(|()| model))?;
+    Ok(readings)
 }
 
-fn validation_detached<L: Library>() -> Growth {
+fn validation_detached<L: Library>() -> Readings {
     let mut keep = total::<L>();
     validation(L::new()?, |loss| keep(L::detach(loss)))
 }
 
 /// Shows whether one training step frees what the forward passes before it left behind.
-fn validation_then_step<L: Library>() -> Growth {
-    let (model, growth) = repeat(L::new()?, |model| model.loss(false).map(|_| model))?;
+fn validation_then_step<L: Library>() -> Readings {
+    let (model, readings) = repeat(L::new()?, |model| model.loss(false).map(|_| model))?;
     let loss = model.loss(false)?;
     model.step(&loss)?;
-    Ok(Some(growth))
+    Ok(readings)
 }
 
 /// Keeps the losses as a running total.
@@ -126,25 +128,25 @@ fn log<L: Library>() -> impl FnMut(L::Tensor) -> Result<()> {
     }
 }
 
-fn repeated_sum<L: Library>(terms: usize) -> Growth {
+fn repeated_sum<L: Library>(terms: usize) -> Readings {
     let x = L::leaf(200_000)?;
     let sum = (1..terms).try_fold(L::sum(&x)?, |sum, _| L::add(sum, L::sum(&x)?))?;
     L::backward(&sum)?;
-    Ok(None)
+    Ok(Vec::new())
 }
 
-fn broadcast<L: Library>() -> Growth {
+fn broadcast<L: Library>() -> Readings {
     let x = L::leaf(10_000)?;
     L::backward(&L::corner_of_outer_sum(&x)?)?;
-    Ok(None)
+    Ok(Vec::new())
 }
 
 /// Builds a chain of `ops` ops on one number, and hands its leaf and its end to `finish`.
-fn chain<L: Library>(ops: usize, finish: fn(&L::Tensor, L::Tensor) -> Result<()>) -> Growth {
+fn chain<L: Library>(ops: usize, finish: fn(&L::Tensor, L::Tensor) -> Result<()>) -> Readings {
     let leaf = L::leaf(1)?;
     let end = (1..ops).try_fold(L::sum(&leaf)?, |x, _| L::tanh(x))?;
     finish(&leaf, end)?;
-    Ok(None)
+    Ok(Vec::new())
 }
 
 /// A library may put off freeing the chain until the next backward pass.
@@ -176,8 +178,8 @@ pub fn run_one(name: &str, peer: &str) -> Result<()> {
     heap::start();
     let worker = thread::Builder::new().stack_size(STACK_BYTES);
     worker.spawn(move || sender.send(scenario()))?;
-    let growth = match receiver.recv_timeout(TIME_LIMIT) {
-        Ok(growth) => growth?,
+    let readings = match receiver.recv_timeout(TIME_LIMIT) {
+        Ok(readings) => readings?,
         Err(RecvTimeoutError::Disconnected) => return Err("the scenario panicked".into()),
         Err(RecvTimeoutError::Timeout) => {
             print_failure(name, peer, &format!("unfinished after {TIME_LIMIT:?}"));
@@ -185,10 +187,9 @@ pub fn run_one(name: &str, peer: &str) -> Result<()> {
         }
     };
     let (peak, end) = (heap::peak(), heap::live());
-    let growth = growth.map_or("null".into(), |bytes| bytes.to_string());
     println!(
         "{{\"scenario\": \"{name}\", \"peer\": \"{peer}\", \"outcome\": \"ok\", \
-         \"growth_bytes_per_step\": {growth}, \"peak_bytes\": {peak}, \"end_bytes\": {end}}}"
+         \"peak_bytes\": {peak}, \"end_bytes\": {end}, \"heap_bytes\": {readings:?}}}"
     );
     Ok(())
 }
