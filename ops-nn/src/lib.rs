@@ -17,18 +17,23 @@ mod spatial;
 #[cfg(feature = "safetensors")]
 mod storage;
 
-pub use activations::*;
-pub use attention::*;
+pub use activations::{
+    Activation, elu, gelu, gelu_tanh, leaky_relu, log_softmax, relu, silu, softmax, softplus, softplus_with,
+};
+pub use attention::{Attention, MultiHeadAttention};
 pub use autograd::{Error, Result};
 pub use init::Init;
-pub use layers::*;
-pub use losses::*;
-pub use metrics::*;
-pub use norms::*;
-pub use optimizers::*;
-pub use spatial::*;
+pub use layers::{Dropout, Embedding, Linear, LstmCell, Sequential, linear};
+pub use losses::{BceWithLogits, CrossEntropy, Dice, L1, Mse, Reduction, bce_with_logits, cross_entropy, l1, mse, nll};
+pub use metrics::{MetricLog, accuracy, hard_dice};
+pub use norms::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RunningStatistics};
+pub use optimizers::{Adagrad, Adam, AdamW, Lbfgs, Optimizer, OptimizerState, ParamGroup, Resumable, Sgd};
+pub use spatial::{
+    AvgPool, Conv, ConvOptions, Interpolation, MaxPool, Sides, Upsample, conv, conv_transpose, global_avg_pool,
+    global_max_pool, pixel_shuffle, pixel_unshuffle,
+};
 #[cfg(feature = "safetensors")]
-pub use storage::*;
+pub use storage::{Checkpoint, Mismatch, Weights};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/layers.md")]

@@ -31,7 +31,8 @@ pub fn step_decay(rate: f64, factor: f64, period: usize) -> Result<impl Fn(usize
 }
 
 /// Multiplies the rate by `factor` at each of the milestones.
-pub fn multi_step(rate: f64, factor: f64, milestones: Vec<usize>) -> impl Fn(usize) -> f64 {
+pub fn multi_step(rate: f64, factor: f64, milestones: impl Into<Vec<usize>>) -> impl Fn(usize) -> f64 {
+    let milestones = milestones.into();
     move |step| exponential(rate, factor)(milestones.iter().filter(|&&milestone| milestone <= step).count())
 }
 
@@ -69,10 +70,12 @@ fn cosine_at(rate: f64, lowest: f64, step: usize, steps: usize) -> f64 {
     lowest + (rate - lowest) * (1.0 + libm::cos(PI * step as f64 / steps as f64)) / 2.0
 }
 
-/// Lowers the rate when a loss has stopped falling. It has state, so save it as a value of the checkpoint.
+/// Lowers the rate when a loss has stopped falling. It has state, so save it as a value of the checkpoint,
+/// which then holds its options too.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[must_use]
 pub struct Plateau {
+    // Checkpoints hold these names. A new field needs `#[serde(default)]`.
     factor: f64,
     patience: usize,
     threshold: f64,
@@ -99,16 +102,24 @@ impl Plateau {
     }
 
     /// Notes a loss, and gives the rate that should follow `rate`. For a score that should rise, pass its negative.
-    #[must_use = "give the rate to the optimiser"]
-    pub fn observe(&mut self, loss: f64, rate: f64) -> f64 {
-        if loss.is_finite() && self.best.is_none_or(|best| loss < best - self.threshold * best.abs()) {
+    ///
+    /// A loss that is not finite counts as no better. An option outside its range is an error.
+    pub fn observe(&mut self, loss: f64, rate: f64) -> Result<f64> {
+        let Self { threshold, lowest_rate, .. } = *self;
+        ensure!(
+            [threshold, lowest_rate, rate].iter().all(|amount| amount.is_finite() && *amount >= 0.0),
+            Argument,
+            "plateau: the threshold, the lowest rate and the rate must be finite and not negative, got {threshold}, \
+             {lowest_rate} and {rate}"
+        );
+        if loss.is_finite() && self.best.is_none_or(|best| loss < best - threshold * best.abs()) {
             (self.best, self.stalls) = (Some(loss), 0);
         } else if self.stalls < self.patience {
             self.stalls += 1;
         } else {
             self.stalls = 0;
-            return (rate * self.factor).max(self.lowest_rate).min(rate);
+            return Ok((rate * self.factor).max(lowest_rate).min(rate));
         }
-        rate
+        Ok(rate)
     }
 }

@@ -2,7 +2,7 @@
 
 use autograd::{Layer, Module, Result, Tape, Var};
 use harness::{Case, Tolerance, Verdict};
-use ops_nn::{Attention, CrossEntropy, Dice, MultiHeadAttention, PointwiseLoss, Reduce};
+use ops_nn::{Attention, BceWithLogits, CrossEntropy, Dice, Mse, MultiHeadAttention, Reduction};
 use tensor_core::{DType, RandomStream, bail};
 
 type Function = for<'t> fn(&Case, Var<'t>) -> Result<Var<'t>>;
@@ -21,9 +21,9 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
         "softmax" => |case, x| ops_nn::softmax(x, case.option::<isize>("dim")?),
         "log_softmax" => |case, x| ops_nn::log_softmax(x, case.option::<isize>("dim")?),
         "cross_entropy" | "nll_loss" => class_loss,
-        "mse_loss" => |case, x| PointwiseLoss::Squared.forward(x, case.input("target"), reduce(case)?),
+        "mse_loss" => |case, x| Mse::new().reduction(reduction(case)?).forward(x, case.input("target")),
         "binary_cross_entropy_with_logits" => {
-            |case, x| PointwiseLoss::BceWithLogits.forward(x, case.input("target"), reduce(case)?)
+            |case, x| BceWithLogits::new().reduction(reduction(case)?).forward(x, case.input("target"))
         }
         "soft_dice" => |case, x| {
             let dice = Dice::new().smoothing(case.option("smoothing")?).divisor(case.option("divisor")?);
@@ -69,18 +69,18 @@ pub(crate) fn compare(
     Ok(Verdict::Passed)
 }
 
-fn reduce(case: &Case) -> Result<Reduce> {
+fn reduction(case: &Case) -> Result<Reduction> {
     match case.text("reduction") {
-        Some("mean") => Ok(Reduce::Mean),
-        Some("sum") => Ok(Reduce::Sum),
-        Some("none") => Ok(Reduce::None),
+        Some("mean") => Ok(Reduction::Mean),
+        Some("sum") => Ok(Reduction::Sum),
+        Some("none") => Ok(Reduction::None),
         other => bail!(Format, "the reduction {other:?} is not known"),
     }
 }
 
 fn class_loss<'t>(case: &Case, x: Var<'t>) -> Result<Var<'t>> {
     let mut loss = CrossEntropy::new()
-        .reduce(reduce(case)?)
+        .reduction(reduction(case)?)
         .ignore_index(case.option::<Option<_>>("ignore_index")?.unwrap_or(-100))
         .label_smoothing(case.option::<Option<_>>("label_smoothing")?.unwrap_or(0.0));
     if case.has("class_weight") {

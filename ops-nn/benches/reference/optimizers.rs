@@ -23,7 +23,7 @@ pub(crate) fn run(case: &Case) -> Result<Verdict> {
             Ok(adagrad.rate_decay(number("lr_decay")?).initial_sum(number("initial_accumulator_value")?))
         }),
         "multi_step_lr" => {
-            rates(case, schedule::multi_step(number("lr")?, number("gamma")?, case.option("milestones")?))
+            rates(case, schedule::multi_step(number("lr")?, number("gamma")?, case.option::<Vec<usize>>("milestones")?))
         }
         "cosine_lr" => rates(case, schedule::cosine(number("lr")?, number("eta_min")?, case.option("T_max")?)?),
         _ => Ok(Verdict::Unknown),

@@ -36,9 +36,9 @@ impl<const N: usize> Batches<N> {
         Self { seed: Some(seed), ..self }
     }
 
-    /// Leaves out the last batch of each epoch if it is smaller than the others.
-    pub fn drop_last(self) -> Self {
-        Self { drops_last: true, ..self }
+    /// Sets whether to leave out the last batch of each epoch if it is smaller than the others.
+    pub fn drop_last(self, drops_last: bool) -> Self {
+        Self { drops_last, ..self }
     }
 
     /// Gives only share `index` of `count` of each batch, for one [rank](crate::parallel) of a job.

@@ -1,8 +1,12 @@
 //! Numbered samples.
 
+use std::sync::Arc;
+
 use tensor_core::{Context, RandomStream, Result, Tensor, ensure};
 
 /// Samples of `N` tensors each, such as an image and its label.
+///
+/// To give one dataset to several [`Batches`](super::Batches), put it in an [`Arc`].
 pub trait Dataset<const N: usize>: Send + Sync {
     /// The number of samples.
     fn count(&self) -> usize;
@@ -39,6 +43,26 @@ pub trait Dataset<const N: usize>: Send + Sync {
         Mapped::<_, _, N> { inner: self, function }
     }
 }
+
+macro_rules! pointers {
+    ($($pointer:ty),+) => {$(
+        impl<D: Dataset<N> + ?Sized, const N: usize> Dataset<N> for $pointer {
+            fn count(&self) -> usize {
+                D::count(self)
+            }
+
+            fn sample(&self, index: usize, random: &mut RandomStream) -> Result<[Tensor; N]> {
+                D::sample(self, index, random)
+            }
+
+            fn batch(&self, indices: &[usize], random: &RandomStream) -> Result<[Tensor; N]> {
+                D::batch(self, indices, random)
+            }
+        }
+    )+};
+}
+
+pointers!(&D, Box<D>, Arc<D>);
 
 /// Samples that are all in memory, along the first axis of each tensor.
 #[derive(Clone, Debug)]

@@ -16,15 +16,16 @@ pub struct Prefetch<T>(Option<(Receiver<T>, JoinHandle<()>)>);
 /// Runs `items` on a thread of its own, at most `ahead` items ahead, which is from 1 to 1024.
 ///
 /// The items come in order, their tensors are charged to the caller's account, and a panic reaches the caller.
-pub fn prefetch<I>(mut items: I, ahead: usize) -> Result<Prefetch<I::Item>>
+pub fn prefetch<I>(items: I, ahead: usize) -> Result<Prefetch<I::Item>>
 where
-    I: Iterator<Item: Send> + Send + 'static,
+    I: IntoIterator<Item: Send + 'static, IntoIter: Send + 'static>,
 {
     ensure!(
         (1..=MOST_AHEAD).contains(&ahead),
         Argument,
         "prefetch: it runs 1 to {MOST_AHEAD} items ahead, got {ahead}"
     );
+    let mut items = items.into_iter();
     // The thread holds one more item while it waits for room.
     let ((sender, receiver), account) = (sync_channel(ahead - 1), Account::current());
     let mut load = move || _ = items.try_for_each(|item| sender.send(item));

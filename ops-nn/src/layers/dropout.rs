@@ -15,7 +15,7 @@ cuda::program! {
 const LANES: usize = 64;
 
 /// In training mode, zeroes values at random and multiplies the others by 1/(1 − p). Otherwise it does nothing.
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Copy, Debug, PartialEq, Module)]
 pub struct Dropout {
     probability: f64,
     drops_channels: bool,

@@ -28,9 +28,9 @@ pub struct LstmCell {
     /// 4·hidden × hidden.
     pub weight_hh: Param,
     /// 4·hidden values, added to the input's share of the gates.
-    pub bias_ih: Param,
+    pub bias_ih: Option<Param>,
     /// 4·hidden values, added to the hidden state's share.
-    pub bias_hh: Param,
+    pub bias_hh: Option<Param>,
 }
 
 impl LstmCell {
@@ -42,9 +42,15 @@ impl LstmCell {
         Ok(Self {
             weight_ih: Param::new(draw(&[gates, inputs])?),
             weight_hh: Param::new(draw(&[gates, hidden])?),
-            bias_ih: Param::new(draw(&[gates])?),
-            bias_hh: Param::new(draw(&[gates])?),
+            bias_ih: Some(Param::new(draw(&[gates])?)),
+            bias_hh: Some(Param::new(draw(&[gates])?)),
         })
+    }
+
+    /// Drops both biases.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias_ih: None, bias_hh: None, ..self }
     }
 
     /// The next hidden and cell state, from `x` and the last ones. `None` stands for zeros.
@@ -54,7 +60,9 @@ impl LstmCell {
 
     fn advance<'t>(&self, x: Var<'t>, state: Option<(Var<'t>, Var<'t>)>) -> Result<(Var<'t>, Var<'t>)> {
         let tape = x.tape();
-        let share = |x, weight, bias| linear(x, tape.param(weight)?, Some(tape.param(bias)?));
+        let share = |x, weight, bias: &Option<Param>| {
+            linear(x, tape.param(weight)?, bias.as_ref().map(|bias| tape.param(bias)).transpose()?)
+        };
         let from_input = share(x, &self.weight_ih, &self.bias_ih)?;
         let width = from_input.length(-1)? / 4;
         let shape = from_input.shape().replace_axis(from_input.rank() - 1, &[width]);

@@ -3,7 +3,7 @@
 use autograd::{Operand, Var};
 use tensor_core::{Context, DType, Result, Tensor, ensure};
 
-use super::{Reduce, target_for};
+use super::{Reduction, target_for};
 use crate::log_softmax;
 
 const IGNORED: i64 = -100;
@@ -29,7 +29,7 @@ pub struct CrossEntropy {
     class_weights: Option<Tensor>,
     ignore_index: i64,
     label_smoothing: f64,
-    reduce: Reduce,
+    reduction: Reduction,
 }
 
 impl Default for CrossEntropy {
@@ -41,7 +41,7 @@ impl Default for CrossEntropy {
 impl CrossEntropy {
     /// The mean, without weights or smoothing. The index −100 is ignored.
     pub fn new() -> Self {
-        Self { class_weights: None, ignore_index: IGNORED, label_smoothing: 0.0, reduce: Reduce::Mean }
+        Self { class_weights: None, ignore_index: IGNORED, label_smoothing: 0.0, reduction: Reduction::Mean }
     }
 
     /// Gives each class a weight. With indices, the mean then divides by the sum of the targets' weights.
@@ -60,8 +60,8 @@ impl CrossEntropy {
     }
 
     /// Sets how the positions are combined.
-    pub fn reduce(self, reduce: Reduce) -> Self {
-        Self { reduce, ..self }
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
     }
 
     /// The loss of logits.
@@ -103,10 +103,10 @@ impl CrossEntropy {
         } else {
             self.of_indices(log_probabilities, target.value(), weights)?
         };
-        match self.reduce {
-            Reduce::Mean => likelihoods.sum()? / -count,
-            Reduce::Sum => likelihoods.sum()? * -1,
-            Reduce::None => -likelihoods,
+        match self.reduction {
+            Reduction::Mean => likelihoods.sum()? / -count,
+            Reduction::Sum => likelihoods.sum()? * -1,
+            Reduction::None => -likelihoods,
         }
     }
 

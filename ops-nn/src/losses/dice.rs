@@ -9,7 +9,7 @@ use super::target_for;
 ///
 /// The prediction x and the target t are probabilities, batch × channels × spatial axes, and the sums run over the
 /// spatial axes. The prediction is not saved, unless the target wants a gradient.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Dice {
     smoothing: f64,
@@ -41,7 +41,7 @@ impl Dice {
     /// The loss.
     pub fn forward<'t>(&self, prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
         let run = || {
-            let (Self { smoothing, divisor }, rank) = (*self, prediction.rank());
+            let (&Self { smoothing, divisor }, rank) = (self, prediction.rank());
             ensure!(
                 rank >= 3,
                 Shape,

@@ -9,18 +9,18 @@ use tensor_core::{Result, ensure};
 
 pub use classes::{CrossEntropy, cross_entropy, nll};
 pub use dice::Dice;
-pub use pointwise::{PointwiseLoss, bce_with_logits, l1, mse};
+pub use pointwise::{BceWithLogits, L1, Mse, bce_with_logits, l1, mse};
 
 /// How a loss combines its terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Reduce {
+pub enum Reduction {
     /// Their mean, which is NaN if there are none.
     #[default]
     Mean,
     /// Their sum.
     Sum,
-    /// Not at all.
+    /// Not at all: the loss has one element for each term.
     None,
 }
 

@@ -10,7 +10,7 @@ use tensor_core::{Context, Element, Float, Result, Tensor, ensure, with_float, w
 
 use super::roster::Roster;
 use super::state::Reader;
-use super::{ParamGroup, State, ensure_amount};
+use super::{OptimizerState, ParamGroup, ensure_amount};
 
 /// Elements in one job. An update moves up to seven values for each.
 const JOB: usize = parallel::GRAIN / 4;
@@ -147,8 +147,8 @@ impl Descent {
         Ok(Update { settings, values, gradient, moments, kernel })
     }
 
-    pub(super) fn state(&self, kind: &str, moments: &[&str]) -> Result<State> {
-        let mut state = State::from([(format!("{kind}.rate"), Tensor::scalar(self.rate)?)]);
+    pub(super) fn state(&self, kind: &str, moments: &[&str]) -> Result<OptimizerState> {
+        let mut state = OptimizerState::from([(format!("{kind}.rate"), Tensor::scalar(self.rate)?)]);
         for member in self.roster.members.values() {
             if member.steps > 0 && member.param.upgrade().is_some() {
                 let key = |part: &str| format!("{kind}.{}.{part}", member.name);
@@ -159,7 +159,7 @@ impl Descent {
         Ok(state)
     }
 
-    pub(super) fn set_state(&mut self, kind: &str, moments: &[&str], state: &State) -> Result<()> {
+    pub(super) fn set_state(&mut self, kind: &str, moments: &[&str], state: &OptimizerState) -> Result<()> {
         let mut reader = Reader::new(kind, state)?;
         let rate = reader.take(&format!("{kind}.rate"), &[])?.item()?;
         ensure_amount("rate", rate)?;

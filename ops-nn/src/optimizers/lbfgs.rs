@@ -8,7 +8,7 @@ use tensor_core::{Context, DType, INFER, Result, Tensor, ensure};
 use super::line_search::{Sample, search};
 use super::roster::stranger;
 use super::state::Reader;
-use super::{Resumable, State, ensure_amount};
+use super::{OptimizerState, Resumable, ensure_amount};
 
 /// A quasi-Newton optimiser for smooth losses without noise. It evaluates the loss as often as its line search needs,
 /// so it takes a closure and is not an [`Optimizer`](super::Optimizer).
@@ -28,7 +28,7 @@ use super::{Resumable, State, ensure_amount};
 pub struct Lbfgs {
     params: Vec<WeakParam>,
     history_length: usize,
-    iterations: usize,
+    max_iterations: usize,
     tolerance: f64,
     steps: usize,
     history: History,
@@ -54,7 +54,7 @@ impl Lbfgs {
     /// Trains the params of `module`, which may be a tuple of modules.
     pub fn new(module: impl Module) -> Self {
         let params = module.params().iter().map(Param::downgrade).collect();
-        Self { params, history_length: 10, iterations: 20, tolerance: 1e-7, steps: 0, history: History::default() }
+        Self { params, history_length: 10, max_iterations: 20, tolerance: 1e-7, steps: 0, history: History::default() }
     }
 
     /// Sets how many pairs estimate the curvature. The default is 10.
@@ -63,8 +63,8 @@ impl Lbfgs {
     }
 
     /// Sets the most line searches in one step. The default is 20.
-    pub fn iterations(self, iterations: usize) -> Self {
-        Self { iterations, ..self }
+    pub fn max_iterations(self, max_iterations: usize) -> Self {
+        Self { max_iterations, ..self }
     }
 
     /// Ends a step once no element of the gradient is larger than this. The default is 10⁻⁷.
@@ -107,7 +107,7 @@ impl Lbfgs {
             "the loss and its gradient must be finite at the start, got {} and a norm of {size}",
             point.loss
         );
-        for _ in 0..self.iterations {
+        for _ in 0..self.max_iterations {
             if point.gradient.clone().abs()?.less_equal(self.tolerance)?.all()?.item()? {
                 break;
             }
@@ -179,15 +179,15 @@ impl History {
 }
 
 impl Resumable for Lbfgs {
-    fn state(&self) -> Result<State> {
-        let mut state = State::from([("lbfgs.steps".to_owned(), Tensor::scalar(self.steps as i64)?)]);
+    fn state(&self) -> Result<OptimizerState> {
+        let mut state = OptimizerState::from([("lbfgs.steps".to_owned(), Tensor::scalar(self.steps as i64)?)]);
         for (index, pair) in self.history_for(&self.trainable()).pairs.into_iter().enumerate() {
             state.extend(pair_names(index).into_iter().zip(pair));
         }
         Ok(state)
     }
 
-    fn set_state(&mut self, state: &State) -> Result<()> {
+    fn set_state(&mut self, state: &OptimizerState) -> Result<()> {
         let (params, mut pairs) = (self.trainable(), VecDeque::new());
         let device = params.first().map(|param| param.value().device()).unwrap_or_default();
         let mut read = || {

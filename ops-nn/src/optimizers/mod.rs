@@ -16,11 +16,12 @@ pub use adam::{Adam, AdamW};
 pub use lbfgs::Lbfgs;
 pub use roster::ParamGroup;
 pub use sgd::Sgd;
-pub use state::{Resumable, State};
+pub use state::{OptimizerState, Resumable};
 
 /// Updates params from their gradients.
 ///
-/// An optimiser does not keep its params alive, and drops its state for one that is gone.
+/// An optimiser does not keep its params alive, and drops its state for one that is gone. To write your own, take the
+/// gradients with [`Gradients::drain_params`] and update through [`Param::write`](autograd::Param::write).
 pub trait Optimizer: Resumable + Send {
     /// Consumes the gradients and updates their params in place. A param without a gradient is left alone.
     ///
@@ -45,14 +46,14 @@ macro_rules! first_order {
                 self
             }
 
-            /// Like [`Self::add`], for building.
+            /// Like [`Self::add_group`], for building.
             pub fn group(mut self, module: impl autograd::Module, group: super::ParamGroup) -> Self {
-                self.add(module, group);
+                self.add_group(module, group);
                 self
             }
 
             /// Trains the params of `module` with these options. One that the optimiser already has keeps its state.
-            pub fn add(&mut self, module: impl autograd::Module, group: super::ParamGroup) {
+            pub fn add_group(&mut self, module: impl autograd::Module, group: super::ParamGroup) {
                 self.descent.roster.add(&module, group);
             }
         }
@@ -72,11 +73,11 @@ macro_rules! first_order {
         }
 
         impl super::Resumable for $optimizer {
-            fn state(&self) -> Result<super::State> {
+            fn state(&self) -> Result<super::OptimizerState> {
                 self.descent.state($name, self.rule.moments())
             }
 
-            fn set_state(&mut self, state: &super::State) -> Result<()> {
+            fn set_state(&mut self, state: &super::OptimizerState) -> Result<()> {
                 tensor_core::Context::context(self.descent.set_state($name, self.rule.moments(), state), $name)
             }
         }

@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 
 use tensor_core::{Result, Tensor, bail, ensure};
 
-/// Named tensors. Each name starts with the kind of optimiser, as in `adam.rate` and `adam.fc.weight.mean`.
-pub type State = BTreeMap<String, Tensor>;
+/// What an optimiser has learnt, as named tensors. Each name starts with the kind of optimiser, as in `adam.rate` and `adam.fc.weight.mean`.
+pub type OptimizerState = BTreeMap<String, Tensor>;
 
 /// Something whose progress a checkpoint can save. Its options are not part of that: they stay in your code.
 pub trait Resumable {
     /// The state now. It shares its storage, so keeping it makes the next step copy.
-    fn state(&self) -> Result<State>;
+    fn state(&self) -> Result<OptimizerState>;
 
     /// Takes over a state that one of the same build gave. An error changes nothing.
-    fn set_state(&mut self, state: &State) -> Result<()>;
+    fn set_state(&mut self, state: &OptimizerState) -> Result<()>;
 }
 
-/// Takes the entries of a [`State`] one by one, so that any that nobody asked for show at the end.
-pub(super) struct Reader(State);
+/// Takes the entries of an [`OptimizerState`] one by one, so that any that nobody asked for show at the end.
+pub(super) struct Reader(OptimizerState);
 
 impl Reader {
     /// Checks that the state is of this kind.
-    pub(super) fn new(kind: &str, state: &State) -> Result<Self> {
+    pub(super) fn new(kind: &str, state: &OptimizerState) -> Result<Self> {
         let mut kinds = state.keys().filter_map(|name| name.split('.').next());
         if let Some(other) = kinds.find(|&other| other != kind) {
             bail!(Format, "the state is that of `{other}`")

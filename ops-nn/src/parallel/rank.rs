@@ -8,7 +8,7 @@ use autograd::Tape;
 use tensor_core::{Context, DType, Result, Tensor, bail, ensure};
 
 use super::buckets::{self, Exchange};
-use super::collective::{Collective, Reduction};
+use super::collective::{Collective, Combination};
 
 /// One of the threads or processes that train together. It stays on its thread.
 ///
@@ -76,7 +76,7 @@ impl Rank {
     pub fn mean(&self, own: f64, samples: usize) -> Result<f64> {
         self.together(Call::Mean, (), |collective, _| {
             let mut sums = if samples == 0 { [0.0; 2] } else { [own * samples as f64, samples as f64] };
-            collective.all_reduce(bytemuck::cast_slice_mut(&mut sums), Reduction::SumF64)?;
+            collective.all_reduce(bytemuck::cast_slice_mut(&mut sums), Combination::SumF64)?;
             Ok(sums[0] / sums[1])
         })
     }
@@ -117,7 +117,7 @@ impl Rank {
             subject.hash(&mut hasher);
             // The greatest of the complements is the complement of the least.
             let mut extremes = [call as i64, hasher.finish() as i64].map(|own| [own, !own]);
-            collective.all_reduce(bytemuck::cast_slice_mut(&mut extremes), Reduction::MaxI64)?;
+            collective.all_reduce(bytemuck::cast_slice_mut(&mut extremes), Combination::MaxI64)?;
             let [calls, subjects] = extremes.map(|[greatest, complement]| [greatest, !complement]);
             if let Some(other) = calls.into_iter().find(|&other| other != call as i64) {
                 let activity = match CALL_NAMES.get(other as usize) {
@@ -137,7 +137,7 @@ impl Rank {
     /// The finding of the lowest rank that has one, on every rank.
     pub(super) fn first_finding(&self, collective: &mut dyn Collective, own: Option<String>) -> Result<Option<String>> {
         let mut claim = [self.claim(own.is_some())];
-        collective.all_reduce(bytemuck::cast_slice_mut(&mut claim), Reduction::MaxI64)?;
+        collective.all_reduce(bytemuck::cast_slice_mut(&mut claim), Combination::MaxI64)?;
         let finding = |root| buckets::text_of(collective, root, &own.unwrap_or_default());
         self.claimant(claim[0]).map(finding).transpose()
     }

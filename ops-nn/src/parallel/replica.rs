@@ -6,7 +6,7 @@ use autograd::{Gradients, Module, Param};
 use tensor_core::{DType, Result, Tensor, bail};
 
 use super::buckets::{self, Exchange};
-use super::collective::{Collective, Reduction};
+use super::collective::{Collective, Combination};
 use super::rank::Call;
 use super::{Rank, manifest};
 
@@ -109,10 +109,10 @@ impl Replica<'_> {
         // The samples behind each place's offers, and last those of all ranks.
         let mut backing: Vec<i64> = offers.iter().map(|offer| offer.as_ref().map_or(0, |_| samples as i64)).collect();
         backing.push(samples as i64);
-        collective.all_reduce(bytemuck::cast_slice_mut(&mut backing), Reduction::SumI64)?;
+        collective.all_reduce(bytemuck::cast_slice_mut(&mut backing), Combination::SumI64)?;
         let mut claims: Vec<i64> = offers.iter().map(|offer| self.rank.claim(offer.is_some())).collect();
         if self.agreed.iter().flatten().any(|buffer| !buffer.dtype().is_float()) {
-            collective.all_reduce(bytemuck::cast_slice_mut(&mut claims), Reduction::MaxI64)?;
+            collective.all_reduce(bytemuck::cast_slice_mut(&mut claims), Combination::MaxI64)?;
         }
 
         let (total, mut places, mut terms) = (backing[offers.len()], Vec::new(), Vec::new());

@@ -35,7 +35,8 @@ pub enum Interpolation {
 /// assert_eq!(Upsample::by(2, Interpolation::Linear).forward(x)?.to_vec::<f32>()?, [0.0, 1.0, 3.0, 4.0]);
 /// # Ok::<(), autograd::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Copy, Debug, PartialEq, Module)]
+#[must_use]
 pub struct Upsample {
     #[module(skip)]
     target: Target,
@@ -43,7 +44,7 @@ pub struct Upsample {
     interpolation: Interpolation,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Target {
     Factor(Sides),
     Size(Sides),

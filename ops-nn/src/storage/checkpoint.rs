@@ -18,7 +18,7 @@ use tensor_core::files::safetensors::{self, Contents};
 use tensor_core::{Context, Error, ErrorKind, Result, bail, ensure};
 
 use super::Weights;
-use crate::{Resumable, State};
+use crate::{OptimizerState, Resumable};
 
 const VERSION_KEY: &str = "tapeworks.checkpoint";
 const VERSION: &str = "1";
@@ -44,7 +44,7 @@ const VERSION: &str = "1";
 #[must_use]
 pub struct Checkpoint {
     pub(super) weights: Weights,
-    optimizers: Vec<State>,
+    optimizers: Vec<OptimizerState>,
     values: BTreeMap<String, String>,
 }
 
@@ -146,7 +146,7 @@ impl Checkpoint {
         ensure!(version == VERSION, Format, "the checkpoint has version {version}, and this release reads {VERSION}");
         let count = metadata.get("optimizers").and_then(|count| count.parse::<u8>().ok());
         let Some(count) = count else { bail!(Format, "the checkpoint does not say how many optimisers it holds") };
-        self.optimizers.resize(count.into(), State::new());
+        self.optimizers.resize(count.into(), OptimizerState::new());
         for (name, tensor) in tensors {
             let place = match name.split_once('.') {
                 Some(("model", inner)) => Some((&mut self.weights.tensors, inner)),

@@ -92,10 +92,24 @@ fn multi_head_attention_honours_its_mask() -> Result<()> {
     let (tape, x) = (Tape::new(), normal(&[2, 4, 6], 1));
     let mask = tape.input(Tensor::from_fn([4], |key| key < 3)?);
     let masked = layer.forward_with(tape.input(x.clone()), &[mask])?;
-    let shortened = layer.attend(tape.input(x.clone()), tape.input(x.narrow(1, ..3)?), None)?;
+    let visible = tape.input(x.narrow(1, ..3)?);
+    let shortened = layer.attend(tape.input(x.clone()), visible.clone(), visible, None)?;
     assert_close(&numbers(masked.value()), &numbers(shortened.value()), 1e-13);
     let layer = layer.causal(true);
     GradientCheck::new()
         .with_params(&layer)
-        .run([x, normal(&[2, 5, 6], 2)], |[x, memory]| layer.attend(x, memory, None))
+        .run([x, normal(&[2, 5, 6], 2), normal(&[2, 5, 6], 3)], |[q, k, v]| layer.attend(q, k, v, None))
+}
+
+#[test]
+fn multi_head_attention_without_bias_is_linear_in_its_values() -> Result<()> {
+    let layer = MultiHeadAttention::new(6, 2, &mut RandomStream::new(0))?.without_bias();
+    layer.set_dtype(DType::F64)?;
+    let names: Vec<_> = layer.named_params().into_iter().map(|(name, _)| name).collect();
+    assert_eq!(names, ["in_proj_weight", "out_proj.weight"]);
+    let tape = Tape::new();
+    let x = tape.input(normal(&[2, 4, 6], 1));
+    let tripled = layer.attend(x.clone(), x.clone(), (&x * 3.0)?, None)?;
+    assert_close(&numbers(tripled.value()), &numbers((layer.forward(x)? * 3.0)?.value()), 1e-13);
+    Ok(())
 }

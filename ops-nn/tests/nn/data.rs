@@ -18,9 +18,10 @@ fn collect(batches: impl Iterator<Item = Result<[Tensor; 1]>>) -> Result<Vec<Vec
 
 #[test]
 fn every_epoch_has_each_sample_once() -> Result<()> {
-    let plain = Batches::new(counting(5)?, 2)?;
+    let shared: Arc<dyn Dataset<1>> = Arc::new(counting(5)?);
+    let plain = Batches::new(shared, 2)?;
     assert_eq!(collect(plain.epoch(1))?, [vec![0.0, 1.0], vec![2.0, 3.0], vec![4.0]]);
-    assert_eq!(collect(plain.drop_last().steps(1..3))?, [[2.0, 3.0], [0.0, 1.0]]);
+    assert_eq!(collect(plain.drop_last(true).steps(1..3))?, [[2.0, 3.0], [0.0, 1.0]]);
     let shuffled = Batches::new(counting(50)?, 8)?.shuffled(1);
     let (mut first, second) = (collect(shuffled.epoch(0))?.concat(), collect(shuffled.epoch(1))?.concat());
     assert!(first != second && first != collect(shuffled.shuffled(2).epoch(0))?.concat());
@@ -43,7 +44,7 @@ fn a_batch_depends_on_its_step_alone() -> Result<()> {
 fn bad_datasets_are_errors() -> Result<()> {
     assert_fails(TensorDataset::new([normal(&[3, 2], 0), normal(&[4], 0)]), &["[3, 2]", "[4]"]);
     assert_fails(Batches::new(counting(3)?, 0), &["size"]);
-    assert_fails(collect(Batches::new(counting(3)?, 4)?.drop_last().steps(0..1)), &["3 samples", "4"]);
+    assert_fails(collect(Batches::new(counting(3)?, 4)?.drop_last(true).steps(0..1)), &["3 samples", "4"]);
     assert_eq!(Batches::new(counting(0)?, 4)?.epoch(0).len(), 0);
     let ragged = counting(3)?.map(|[x], _| Ok([x.expand([x.item::<u8>()?.into()])?]));
     assert_fails(collect(Batches::new(ragged, usize::MAX)?.epoch(0)), &["batch 0", "sample 1", "[1]"]);

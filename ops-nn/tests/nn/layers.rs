@@ -100,3 +100,14 @@ fn an_lstm_cell_has_pytorchs_values() -> Result<()> {
         .with_params(&cell)
         .run(inputs, |[x, hidden, memory]| Var::stack(<[Var; 2]>::from(cell.forward(x, Some((hidden, memory)))?), 0))
 }
+
+#[test]
+fn an_lstm_cell_without_bias_is_one_with_biases_of_zero() -> Result<()> {
+    let (cell, tape) = (LstmCell::new(3, 2, &mut RandomStream::new(0))?, Tape::inference());
+    (&cell.bias_ih, &cell.bias_hh).set_from_flat(&Tensor::zeros([16], DType::F32)?)?;
+    let x = tape.input(normal(&[4, 3], 1).to_dtype(DType::F32)?);
+    let (want, cell) = (cell.forward(x.clone(), None)?.0, cell.without_bias());
+    assert_eq!(cell.params().len(), 2);
+    assert_eq!(numbers(cell.forward(x, None)?.0.value()), numbers(want.value()));
+    Ok(())
+}

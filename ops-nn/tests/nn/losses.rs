@@ -1,30 +1,36 @@
-use autograd::{Result, Tape, Tensor};
-use ops_nn::{CrossEntropy, Dice, PointwiseLoss, Reduce, bce_with_logits, cross_entropy, l1, mse, nll};
+use autograd::{Result, Tape, Tensor, Var};
+use ops_nn::{BceWithLogits, CrossEntropy, Dice, L1, Mse, Reduction, bce_with_logits, cross_entropy, l1, mse, nll};
 use tensor_core::DType;
 
 use crate::support::{assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients};
 
 type Formula = fn(f64, f64) -> f64;
 
-const REDUCTIONS: [Reduce; 3] = [Reduce::Mean, Reduce::Sum, Reduce::None];
+type Pointwise = for<'t> fn(Reduction, Var<'t>, Var<'t>) -> Result<Var<'t>>;
+
+pub(crate) const POINTWISE: [Pointwise; 3] = [
+    |reduction, x, target| Mse::new().reduction(reduction).forward(x, target),
+    |reduction, x, target| L1::new().reduction(reduction).forward(x, target),
+    |reduction, x, target| BceWithLogits::new().reduction(reduction).forward(x, target),
+];
+
+pub(crate) const REDUCTIONS: [Reduction; 3] = [Reduction::Mean, Reduction::Sum, Reduction::None];
 
 #[test]
 fn pointwise_losses_follow_their_formulas() -> Result<()> {
-    let formulas: [(_, Formula); 3] = [
-        (PointwiseLoss::Squared, |x, t| (x - t).powi(2)),
-        (PointwiseLoss::Absolute, |x, t| (x - t).abs()),
-        (PointwiseLoss::BceWithLogits, |x, t| x.exp().ln_1p() - x * t),
-    ];
+    let formulas: [Formula; 3] = [|x, t| (x - t).powi(2), |x, t| (x - t).abs(), |x, t| x.exp().ln_1p() - x * t];
     let inputs = [normal(&[5, 9], 1), normal(&[5, 9], 2).sigmoid()?];
-    for ((loss, formula), reduce) in formulas.into_iter().flat_map(|loss| REDUCTIONS.map(|reduce| (loss, reduce))) {
+    for ((loss, formula), reduction) in
+        POINTWISE.into_iter().zip(formulas).flat_map(|loss| REDUCTIONS.map(|reduction| (loss, reduction)))
+    {
         let terms = inputs[0].clone().zip_map(inputs[1].clone(), formula)?;
-        let want = match reduce {
-            Reduce::Mean => terms.mean()?,
-            Reduce::Sum => terms.sum()?,
+        let want = match reduction {
+            Reduction::Mean => terms.mean()?,
+            Reduction::Sum => terms.sum()?,
             _ => terms,
         };
-        assert_close(&value_and_gradients(&inputs, &|[x, t]| loss.forward(x, t, reduce))?[0], &numbers(&want), 1e-13);
-        check_op(2, inputs.clone(), &|[x, t]| loss.forward(x, t, reduce))?;
+        assert_close(&value_and_gradients(&inputs, &|[x, t]| loss(reduction, x, t))?[0], &numbers(&want), 1e-13);
+        check_op(2, inputs.clone(), &|[x, t]| loss(reduction, x, t))?;
     }
     Ok(())
 }
@@ -54,10 +60,10 @@ fn cross_entropy_with_every_option_has_pytorchs_values() -> Result<()> {
     for (target, want) in [(labels, 1.248751436784494), (soft, 1.2201392224752432)] {
         let loss = loss.clone().ignore_index(7);
         assert_close(&value_and_gradients(&x, &|[x]| loss.forward(x, &target))?[0], &[want], 1e-13);
-        for reduce in REDUCTIONS {
+        for reduction in REDUCTIONS {
             check_op(2, x.clone(), &|[x]| {
                 let target = if target.dtype().is_float() { target.to_dtype(x.dtype())? } else { target.clone() };
-                loss.clone().reduce(reduce).forward(x, target)
+                loss.clone().reduction(reduction).forward(x, target)
             })?;
         }
     }

@@ -151,12 +151,12 @@ fn rosenbrock<'t>(tape: &'t Tape, point: &Param) -> Result<Var<'t>> {
 fn lbfgs_solves_rosenbrock_and_resumes_exactly() -> Result<()> {
     let start = || Tensor::full([10], -1.2, DType::F64).map(Param::new);
     let (point, twin_point) = (start()?, start()?);
-    let (mut optimizer, mut twin) = (Lbfgs::new(&point).iterations(5), Lbfgs::new(&twin_point).iterations(200));
+    let (mut optimizer, mut twin) = (Lbfgs::new(&point).max_iterations(5), Lbfgs::new(&twin_point).max_iterations(200));
     optimizer.step(|tape| rosenbrock(tape, &point))?;
     twin_point.set(point.value())?;
     twin.set_state(&optimizer.state()?)?;
     let mut evaluations = 0;
-    let loss = optimizer.iterations(200).step(|tape| {
+    let loss = optimizer.max_iterations(200).step(|tape| {
         evaluations += 1;
         rosenbrock(tape, &point)
     })?;
@@ -176,7 +176,7 @@ fn lbfgs_backs_away_from_nan_and_undoes_a_failed_step() -> Result<()> {
     assert_fails(Lbfgs::new(&x).step(|tape| tape.param(&x)? * &other), &["lbfgs", "not given"]);
     let build = || {
         let point = Param::new(normal(&[10], 1));
-        Ok((Lbfgs::new(&point).iterations(2), [point]))
+        Ok((Lbfgs::new(&point).max_iterations(2), [point]))
     };
     sweep_allocations(
         build,
@@ -201,9 +201,13 @@ fn schedules_have_their_rates() -> Result<()> {
 
     let (mut plateau, mut rate) = (schedule::Plateau::new(0.5, 1)?.lowest_rate(0.3), 1.0);
     let rates = [5.0, 4.0, 3.9999, f64::NAN, 4.0, 3.0, 3.0, 3.0].map(|loss| {
-        rate = plateau.observe(loss, rate);
+        rate = plateau.observe(loss, rate).unwrap();
         rate
     });
     assert_eq!(rates, [1.0, 1.0, 1.0, 0.5, 0.5, 0.5, 0.5, 0.3]);
+    let saved = r#"{"factor":0.5,"patience":1,"threshold":0.0001,"lowest_rate":0.3,"best":3.0,"stalls":0}"#;
+    assert_eq!(serde_json::from_str::<schedule::Plateau>(saved).unwrap(), plateau);
+    assert_fails(plateau.observe(1.0, f64::NAN), &["plateau", "NaN"]);
+    assert_fails(plateau.threshold(-1.0).observe(1.0, 1.0), &["plateau", "threshold", "-1"]);
     Ok(())
 }

@@ -42,7 +42,7 @@ fn train(path: &Path, save_every: usize) -> Result<()> {
         let ([x, labels], tape) = (batch?, Tape::with_stream(random.fork()));
         let loss = cross_entropy(network.forward(tape.input(x))?, labels)?;
         optimizer.step(loss.backward()?)?;
-        optimizer.set_rate(plateau.observe(loss.item()?, optimizer.rate()));
+        optimizer.set_rate(plateau.observe(loss.item()?, optimizer.rate())?);
         if done.is_multiple_of(save_every) {
             let checkpoint = Checkpoint::of(model).with_optimizer(&optimizer)?.with_value("step", &done)?;
             checkpoint.with_value("plateau", &plateau)?.with_value("random", &random)?.save(path)?;

@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Result, Tensor};
 
-use super::PointwiseLoss;
-use crate::Reduce;
+use super::Term;
+use crate::Reduction;
 use crate::launch::{BLOCK, full_threads, threads_for};
 
-/// `kind` is a `PointwiseLoss`. The first two take the residual as x.
+/// `kind` is a `Term`. The first two take the residual as x.
 const TERM: &str = "__device__ inline T term(i32 kind, T x, T t) {
     return kind == 0 ? x * x : kind == 1 ? fabs(x) : x * (x > 0 ? 1 - t : -t) + log1p(exp(-fabs(x)));
 }";
@@ -25,8 +25,8 @@ cuda::formula! {
 /// The fewest terms that a thread sums.
 const RUN: usize = 8;
 
-pub(super) fn combine(kind: PointwiseLoss, x: Tensor, target: Option<Tensor>, reduce: Reduce) -> Result<Tensor> {
-    if reduce == Reduce::None {
+pub(super) fn combine(kind: Term, x: Tensor, target: Option<Tensor>, reduction: Reduction) -> Result<Tensor> {
+    if reduction == Reduction::None {
         let target = target.map_or_else(|| x.scalar_like(0.0), Ok)?;
         return TERMS.apply([x, target], [f64::from(kind as u8)]);
     }
@@ -39,7 +39,7 @@ pub(super) fn combine(kind: PointwiseLoss, x: Tensor, target: Option<Tensor>, re
     let (mut partials, mut loss) = (cuda::dirty([blocks], DType::F64, device)?, cuda::dirty([], x.dtype(), device)?);
     let arguments = (&mut partials, &x, target.as_ref(), count, kind as i32);
     SUM.kernel("sum_terms", &x)?.launch(Grid::new(blocks, threads), arguments)?;
-    let divisor = if reduce == Reduce::Mean { count } else { 1 };
+    let divisor = if reduction == Reduction::Mean { count } else { 1 };
     SUM.kernel("finish", &x)?.launch(Grid::new(1, threads_for(blocks)), (&mut loss, &partials, blocks, divisor))?;
     Ok(loss)
 }

@@ -6,52 +6,78 @@ use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, a
 use tensor_core::cpu::{math, parallel};
 use tensor_core::{Context, Float, Result, Tensor, with_float, with_simd};
 
-use super::{Reduce, target_for};
+use super::{Reduction, target_for};
 use crate::lanes;
 
-/// The mean of (prediction − target)².
+/// The mean of (prediction − target)². [`Mse`] has the options.
 pub fn mse<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
-    PointwiseLoss::Squared.forward(prediction, target, Reduce::Mean)
+    Mse::new().forward(prediction, target)
 }
 
-/// The mean of |prediction − target|.
+/// The mean of |prediction − target|. [`L1`] has the options.
 pub fn l1<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
-    PointwiseLoss::Absolute.forward(prediction, target, Reduce::Mean)
+    L1::new().forward(prediction, target)
 }
 
-/// The mean binary cross-entropy between the sigmoid of `logits` and the probabilities `target`.
+/// The mean binary cross-entropy between the sigmoid of `logits` and the probabilities `target`. [`BceWithLogits`] has
+/// the options.
 pub fn bce_with_logits<'t>(logits: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
-    PointwiseLoss::BceWithLogits.forward(logits, target, Reduce::Mean)
+    BceWithLogits::new().forward(logits, target)
 }
 
-/// The terms of [`mse`], [`l1`] and [`bce_with_logits`], for another [`Reduce`] than the mean.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum PointwiseLoss {
-    /// (x − t)².
-    Squared,
-    /// |x − t|, whose slope at 0 is 0.
-    Absolute,
-    /// ln(1 + eˣ) − x·t.
+macro_rules! losses {
+    ($($(#[$doc:meta])+ $loss:ident, $name:literal;)+) => {$(
+        $(#[$doc])+
+        #[derive(Clone, Debug, Default)]
+        #[must_use]
+        pub struct $loss {
+            reduction: Reduction,
+        }
+
+        impl $loss {
+            /// The mean of the terms.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            /// Sets how the terms are combined.
+            pub fn reduction(self, reduction: Reduction) -> Self {
+                Self { reduction }
+            }
+
+            /// The loss of `prediction` against a target of the same shape, or against one number.
+            pub fn forward<'t>(&self, prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
+                let target = target_for(&prediction, target);
+                target.and_then(|target| Term::$loss.loss(prediction, target, self.reduction)).context($name)
+            }
+        }
+    )+};
+}
+
+losses! {
+    /// [`mse`] with options. A term is (x − t)².
+    Mse, "mse";
+    /// [`l1`] with options. A term is |x − t|, whose slope at 0 is 0.
+    L1, "l1";
+    /// [`bce_with_logits`] with options. A term is ln(1 + eˣ) − x·t.
+    BceWithLogits, "bce_with_logits";
+}
+
+/// The CUDA kernels number these in order.
+#[derive(Clone, Copy)]
+enum Term {
+    Mse,
+    L1,
     BceWithLogits,
 }
 
-impl PointwiseLoss {
-    /// The loss of `prediction` against a target of the same shape, or against one number.
-    pub fn forward<'t>(self, prediction: Var<'t>, target: impl Operand<'t>, reduce: Reduce) -> Result<Var<'t>> {
-        let run = || {
-            let target = target_for(&prediction, target)?;
-            match self {
-                Self::Squared => apply(Penalty { is_squared: true, reduce }, (prediction - target)?),
-                Self::Absolute => apply(Penalty { is_squared: false, reduce }, (prediction - target)?),
-                Self::BceWithLogits => apply(Bce(reduce), [prediction, target]),
-            }
-        };
-        run().context(match self {
-            Self::Squared => "mse",
-            Self::Absolute => "l1",
-            Self::BceWithLogits => "bce_with_logits",
-        })
+impl Term {
+    fn loss<'t>(self, prediction: Var<'t>, target: Var<'t>, reduction: Reduction) -> Result<Var<'t>> {
+        match self {
+            Self::Mse => apply(Penalty { is_squared: true, reduction }, (prediction - target)?),
+            Self::L1 => apply(Penalty { is_squared: false, reduction }, (prediction - target)?),
+            Self::BceWithLogits => apply(Bce(reduction), [prediction, target]),
+        }
     }
 }
 
@@ -60,7 +86,7 @@ impl PointwiseLoss {
 struct Penalty {
     is_squared: bool,
     #[saved(skip)]
-    reduce: Reduce,
+    reduction: Reduction,
 }
 
 impl AnyOrderOp for Penalty {
@@ -72,28 +98,28 @@ impl AnyOrderOp for Penalty {
     fn forward(self, residual: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let saved = cx.needs(0).then(|| residual.clone());
         let loss = with_float!(residual.dtype(), T => if residual.is_cuda() {
-            let kind = if self.is_squared { PointwiseLoss::Squared } else { PointwiseLoss::Absolute };
-            cuda::combine(kind, residual, None, self.reduce)
+            let kind = if self.is_squared { Term::Mse } else { Term::L1 };
+            cuda::combine(kind, residual, None, self.reduction)
         } else {
             let term = move |[r]: [T; 1]| r.abs() * if self.is_squared { r.abs() } else { 1.0 };
-            combine([residual], self.reduce, term)
+            combine([residual], self.reduction, term)
         });
         Ok((loss?, (self, saved)))
     }
 
     fn backward<'t>((penalty, residual): Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         let residual = cx.input(0, residual)?;
-        let share = share(dy, penalty.reduce, &residual)?;
+        let share = share(dy, penalty.reduction, &residual)?;
         if penalty.is_squared { residual * (share * 2.0) } else { residual.stop_gradient().sign()? * share }
     }
 }
 
-struct Bce(Reduce);
+struct Bce(Reduction);
 
 #[derive(Clone, Saved)]
 struct BceSaved {
     #[saved(skip)]
-    reduce: Reduce,
+    reduction: Reduction,
     logits: Option<Tensor>,
     target: Option<Tensor>,
 }
@@ -106,12 +132,12 @@ impl AnyOrderOp for Bce {
 
     fn forward(self, [logits, target]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, BceSaved)> {
         let saved = BceSaved {
-            reduce: self.0,
+            reduction: self.0,
             logits: cx.needs_any().then(|| logits.clone()),
             target: cx.needs(0).then(|| target.clone()),
         };
         let loss = with_float!(logits.dtype(), T => if logits.is_cuda() {
-            cuda::combine(PointwiseLoss::BceWithLogits, logits, Some(target), self.0)
+            cuda::combine(Term::BceWithLogits, logits, Some(target), self.0)
         } else {
             combine([logits, target], self.0, #[inline(always)] |[x, t]: [T; 2]| {
                 x * (if x > 0.0 { 1.0 - t } else { -t }) + math::ln_1p(math::exp(-x.abs()))
@@ -123,7 +149,7 @@ impl AnyOrderOp for Bce {
     /// The slopes are σ(x) − t and −x.
     fn backward<'t>(saved: BceSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let logits = cx.input(0, saved.logits)?;
-        let share = share(dy, saved.reduce, &logits)?;
+        let share = share(dy, saved.reduction, &logits)?;
         let by_target = cx.needs(1).then(|| &logits * -share.clone()).transpose()?;
         let by_logits = cx.needs(0).then(|| (logits.sigmoid()? - cx.input(1, saved.target))? * share);
         Ok([by_logits.transpose()?, by_target])
@@ -133,10 +159,10 @@ impl AnyOrderOp for Bce {
 /// Reduces the terms of inputs of one shape. Sums are in `f64` and in a fixed order.
 fn combine<T: Float, const N: usize>(
     mut inputs: [Tensor; N],
-    reduce: Reduce,
+    reduction: Reduction,
     term: impl Fn([T; N]) -> T + Copy + Sync,
 ) -> Result<Tensor> {
-    if reduce == Reduce::None {
+    if reduction == Reduction::None {
         return Tensor::elementwise(inputs, term);
     }
     let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
@@ -148,11 +174,11 @@ fn combine<T: Float, const N: usize>(
         let parts = slices.map(|slice| &slice[start..len.min(start + parallel::GRAIN)]);
         Ok(with_simd!(_ => lanes::sum(parts, term)))
     })?;
-    let count = if reduce == Reduce::Mean { len as f64 } else { 1.0 };
+    let count = if reduction == Reduction::Mean { len as f64 } else { 1.0 };
     Tensor::scalar(T::from_f64(sums.iter().fold(0.0, |total, sum| total + sum) / count))
 }
 
 /// The cotangent of each term.
-fn share<'t>(dy: Var<'t>, reduce: Reduce, terms: &Var<'t>) -> Result<Var<'t>> {
-    if reduce == Reduce::Mean { dy / terms.value().len() as f64 } else { Ok(dy) }
+fn share<'t>(dy: Var<'t>, reduction: Reduction, terms: &Var<'t>) -> Result<Var<'t>> {
+    if reduction == Reduction::Mean { dy / terms.value().len() as f64 } else { Ok(dy) }
 }

@@ -13,14 +13,14 @@ pub(super) trait Collective {
     fn broadcast(&mut self, bytes: &mut [u8], root: usize) -> Result<()>;
 
     /// Combines the ranks' numbers place by place, and gives every rank the same result. `bytes` is aligned for them.
-    fn all_reduce(&mut self, bytes: &mut [u8], reduction: Reduction) -> Result<()>;
+    fn all_reduce(&mut self, bytes: &mut [u8], combination: Combination) -> Result<()>;
 
     /// Returns once every rank has called it.
     fn barrier(&mut self) -> Result<()>;
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Reduction {
+pub(super) enum Combination {
     SumF32,
     SumF64,
     SumI64,
@@ -29,19 +29,19 @@ pub(super) enum Reduction {
 
 /// A number that ranks can add up.
 pub(super) trait Summable: Number {
-    const SUM: Reduction;
+    const SUM: Combination;
 }
 
 impl Summable for f32 {
-    const SUM: Reduction = Reduction::SumF32;
+    const SUM: Combination = Combination::SumF32;
 }
 
 impl Summable for f64 {
-    const SUM: Reduction = Reduction::SumF64;
+    const SUM: Combination = Combination::SumF64;
 }
 
 impl Summable for i64 {
-    const SUM: Reduction = Reduction::SumI64;
+    const SUM: Combination = Combination::SumI64;
 }
 
 /// A copy of some bytes, aligned for any number. It keeps its memory, which is that of the largest bucket so far.

@@ -10,7 +10,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 use tensor_core::{Result, bail, ensure};
 
-use super::{Collective, Parcel, Reduction};
+use super::{Collective, Combination, Parcel};
 use crate::parallel::Rank;
 
 /// Starts MPI, runs `work` as this process's rank, and shuts MPI down. A program that `mpirun` did not start is one rank.
@@ -57,13 +57,13 @@ impl Collective for World {
         Ok(())
     }
 
-    fn all_reduce(&mut self, bytes: &mut [u8], reduction: Reduction) -> Result<()> {
+    fn all_reduce(&mut self, bytes: &mut [u8], combination: Combination) -> Result<()> {
         self.outgoing.fill(bytes)?;
-        match reduction {
-            Reduction::SumF32 => self.reduce::<f32>(bytes, SystemOperation::sum()),
-            Reduction::SumF64 => self.reduce::<f64>(bytes, SystemOperation::sum()),
-            Reduction::SumI64 => self.reduce::<i64>(bytes, SystemOperation::sum()),
-            Reduction::MaxI64 => self.reduce::<i64>(bytes, SystemOperation::max()),
+        match combination {
+            Combination::SumF32 => self.reduce::<f32>(bytes, SystemOperation::sum()),
+            Combination::SumF64 => self.reduce::<f64>(bytes, SystemOperation::sum()),
+            Combination::SumI64 => self.reduce::<i64>(bytes, SystemOperation::sum()),
+            Combination::MaxI64 => self.reduce::<i64>(bytes, SystemOperation::max()),
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use tensor_core::cpu::parallel;
 use tensor_core::memory::Account;
 use tensor_core::{Context, Error, ErrorKind, Result, ensure};
 
-use super::{Collective, Parcel, Reduction};
+use super::{Collective, Combination, Parcel};
 use crate::parallel::Rank;
 
 const MOST_RANKS: usize = 1024;
@@ -130,12 +130,12 @@ impl Collective for Seat {
         self.barrier()
     }
 
-    fn all_reduce(&mut self, bytes: &mut [u8], reduction: Reduction) -> Result<()> {
-        match reduction {
-            Reduction::SumF32 => self.reduce(bytes, |total: f32, value| total + value),
-            Reduction::SumF64 => self.reduce(bytes, |total: f64, value| total + value),
-            Reduction::SumI64 => self.reduce(bytes, i64::wrapping_add),
-            Reduction::MaxI64 => self.reduce(bytes, i64::max),
+    fn all_reduce(&mut self, bytes: &mut [u8], combination: Combination) -> Result<()> {
+        match combination {
+            Combination::SumF32 => self.reduce(bytes, |total: f32, value| total + value),
+            Combination::SumF64 => self.reduce(bytes, |total: f64, value| total + value),
+            Combination::SumI64 => self.reduce(bytes, i64::wrapping_add),
+            Combination::MaxI64 => self.reduce(bytes, i64::max),
         }
     }
 

@@ -12,7 +12,7 @@ cuda::program! {
 }
 
 /// The mean of each window, on one to three spatial axes: PyTorch's `AvgPool1d` to `AvgPool3d`. It saves nothing.
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Copy, Debug, PartialEq, Module)]
 #[must_use]
 pub struct AvgPool {
     #[module(skip)]

@@ -35,7 +35,7 @@ fn sides(shape: &Shape) -> Result<[usize; AXES]> {
 }
 
 /// The options that both kinds of pooling have.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Pooling {
     kernel: Sides,
     stride: Sides,

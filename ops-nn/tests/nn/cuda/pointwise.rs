@@ -1,10 +1,11 @@
 //! Activations, dropout and losses.
 
-use autograd::{Layer, Result, Tape, Tensor};
-use ops_nn::{Activation, CrossEntropy, Dice, Dropout, PointwiseLoss, Reduce, accuracy, cross_entropy, hard_dice};
+use autograd::{Layer, Operand, Result, Tape, Tensor};
+use ops_nn::{Activation, CrossEntropy, Dice, Dropout, accuracy, cross_entropy, hard_dice};
 use tensor_core::{DType, RandomStream};
 
 use super::{agree, input_gradient, layer_agrees, with_nan};
+use crate::losses::{POINTWISE, REDUCTIONS};
 use crate::support::{assert_fails, normal};
 
 #[test]
@@ -36,12 +37,12 @@ fn dropout_has_the_mask_of_the_cpu() -> Result<()> {
 #[test]
 fn pointwise_losses() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
-    for loss in [PointwiseLoss::Squared, PointwiseLoss::Absolute, PointwiseLoss::BceWithLogits] {
-        for reduce in [Reduce::Mean, Reduce::Sum, Reduce::None] {
+    for loss in POINTWISE {
+        for reduction in REDUCTIONS {
             for x in [(normal(&[3, 7, 101], 0) * 30.0)?, with_nan(&[2, 3])?, normal(&[0, 3], 0), normal(&[], 0)] {
-                agree(device, [x.clone(), normal(x.shape(), 1)], &|[x, target]| loss.forward(x, target, reduce))?;
+                agree(device, [x.clone(), normal(x.shape(), 1)], &|[x, target]| loss(reduction, x, target))?;
             }
-            agree(device, [normal(&[2, 3], 0)], &|[x]| loss.forward(x, 0.25, reduce))?;
+            agree(device, [normal(&[2, 3], 0)], &|[x]| loss(reduction, x.clone(), 0.25f64.into_var(&x)?))?;
         }
     }
     agree(device, [normal(&[2, 3, 9], 0), normal(&[2, 3, 9], 1)], &|[x, t]| {

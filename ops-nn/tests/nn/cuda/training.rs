@@ -143,7 +143,7 @@ fn lbfgs_resumes_and_tied_weights_load() -> Result<()> {
         mse(tape.param(x)?.exp()?, 2.0)
     }
     let (x, folder) = (Param::new(normal(&[3], 0).to_device(device)?), tempfile::tempdir()?);
-    let (mut first, mut second, path) = (Lbfgs::new(&x).iterations(2), Lbfgs::new(&x), folder.path().join("run"));
+    let (mut first, mut second, path) = (Lbfgs::new(&x).max_iterations(2), Lbfgs::new(&x), folder.path().join("run"));
     first.step(|tape| loss(tape, &x))?;
     Checkpoint::of([&x, &x]).with_optimizer(&first)?.save(&path)?;
     Checkpoint::read(&path)?.restore([&x, &x], &mut [&mut second])?;

@@ -28,7 +28,7 @@ use crate::spatial::window::{AXES, Sides, Window};
 /// assert_eq!(MaxPool::new(3).stride(2).padding(1).forward(x)?.to_vec::<f32>()?, [3.0, 4.0, 5.0]);
 /// # Ok::<(), autograd::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Module)]
+#[derive(Clone, Copy, Debug, PartialEq, Module)]
 #[must_use]
 pub struct MaxPool(#[module(skip)] Pooling);
 
