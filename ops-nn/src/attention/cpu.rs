@@ -53,12 +53,10 @@ struct Item<'a, T> {
     values: Rows<'a, T>,
 }
 
+/// The output is not empty, here and in [`backward`].
 pub(super) fn forward<T: Float>(problem: &Problem) -> Result<Solution> {
     let (length, width, last) = (problem.queries.length(-2)?, problem.values.length(-1)?, problem.queries.rank() - 1);
     let mut output = Tensor::zeros(problem.queries.shape().replace_axis(last, &[width]), T::DTYPE)?;
-    if output.is_empty() {
-        return Ok(Solution { log_sums: output.clone(), output });
-    }
     let mut log_sums = Tensor::zeros(problem.queries.shape().replace_axis(last, &[1]), T::DTYPE)?;
     let mut jobs = Vec::new();
     let items = output.as_slice_mut::<T>()?.chunks_mut(length * width).zip(log_sums.as_slice_mut()?.chunks_mut(length));
@@ -85,9 +83,6 @@ pub(super) fn backward<T: Float>(
 ) -> Result<[Option<Tensor>; 3]> {
     let zeros = |input: usize, like: &Tensor| needs[input].then(|| Tensor::zeros(like.shape(), T::DTYPE)).transpose();
     let mut gradients = [zeros(0, &problem.queries)?, zeros(1, &problem.keys)?, zeros(2, &problem.values)?];
-    if dy.is_empty() {
-        return Ok(gradients);
-    }
     let (count, mut parts) = (solution.log_sums.len() / dy.length(-2)?, Vec::new());
     for gradient in &mut gradients {
         let all = gradient.as_mut().map(Tensor::as_slice_mut::<T>).transpose()?.unwrap_or_default();

@@ -33,9 +33,6 @@ pub(super) fn backward(
     let (Problem { queries, keys, values, scale, .. }, (mask, sizes)) = (problem, describe(problem)?);
     let (kernel, offsets) = (ATTENTION.kernel("backward", dy)?, (dy * output)?.sum_over(-1)?.contiguous()?);
     let gradient = |input: usize, like: &Tensor| {
-        if dy.is_empty() {
-            return like.full_like(0.0);
-        }
         let (mut gradient, sizes) = (cuda::dirty(like.shape(), like.dtype(), like.device())?, ByValue(&sizes[..]));
         let arguments =
             (&mut gradient, input, queries, keys, values, dy, log_sums, &offsets, mask.as_ref(), sizes, *scale);

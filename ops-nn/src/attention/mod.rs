@@ -16,6 +16,9 @@ use visibility::Visibility;
 
 /// softmax(scale·q kᵀ)·v, without ever holding the matrix of scores.
 ///
+/// It has no second derivative: differentiating its gradients is an error. Hidden keys and values must be finite, since
+/// they may be multiplied by their weight of 0.
+///
 /// ```
 /// use autograd::Tape;
 /// use tensor_core::{DType, RandomStream};
@@ -78,7 +81,7 @@ struct Problem {
 #[derive(Clone, Saved)]
 struct Solution {
     output: Tensor,
-    /// ln Σ exp(score) for each query, or ∞ for one that sees no key.
+    /// ln Σ exp(score) for each query, or ∞ for one that sees no key. It is empty if the output is.
     log_sums: Tensor,
 }
 
@@ -91,15 +94,25 @@ impl Op for Attend {
 
     fn forward(self, inputs: [Tensor; 3], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let problem = Problem::new(&self.0, inputs)?;
-        let solution = with_float!(problem.queries.dtype(), T => match problem.queries.is_cuda() {
-            true => cuda::forward(&problem),
-            false => cpu::forward::<T>(&problem),
+        let Problem { queries, values, .. } = &problem;
+        let shape = queries.shape().replace_axis(queries.rank() - 1, &[values.length(-1)?]);
+        let solution = with_float!(queries.dtype(), T => if shape.contains(&0) {
+            let output = Tensor::zeros_on(shape, queries.dtype(), queries.device());
+            output.map(|output| Solution { log_sums: output.clone(), output })
+        } else if queries.is_cuda() {
+            cuda::forward(&problem)
+        } else {
+            cpu::forward::<T>(&problem)
         })?;
         Ok((solution.output.clone(), cx.needs_any().then_some((problem, solution))))
     }
 
     fn backward(saved: Self::Saved, dy: Tensor, cx: &mut Backward) -> Result<[Option<Tensor>; 3]> {
         let ((problem, solution), needs) = (cx.saved(saved)?, [0, 1, 2].map(|input| cx.needs(input)));
+        if dy.is_empty() {
+            let zeros = |input: usize, like: &Tensor| needs[input].then(|| like.full_like(0.0)).transpose();
+            return Ok([zeros(0, &problem.queries)?, zeros(1, &problem.keys)?, zeros(2, &problem.values)?]);
+        }
         if dy.is_cuda() {
             return cuda::backward(&problem, &solution, &dy.contiguous()?, needs);
         }

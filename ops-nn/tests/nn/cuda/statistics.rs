@@ -88,6 +88,10 @@ fn attention_across_tiles() -> Result<()> {
     for sizes in [[0, 3, 2, 2], [3, 0, 2, 2], [3, 3, 0, 2], [3, 3, 2, 0]] {
         check(sizes, &[2], false, None)?;
     }
+    let tape = Tape::new();
+    let empty = tape.watch(Tensor::zeros_on([1 << 38, 2, 0], DType::F32, device)?);
+    let y = Attention::new().forward(empty.clone(), empty.clone(), empty.clone())?;
+    assert_eq!(tape.backward_from([(y, empty.value().clone())])?.of(&empty)?.shape(), empty.shape());
     let inputs = [with_nan(&[2, 3, 2])?, normal(&[2, 4, 2], 1), normal(&[2, 4, 2], 2)];
     agree(device, inputs, &|[q, k, v]| Attention::new().forward(q, k, v))?;
     layer_agrees(device, &MultiHeadAttention::new(6, 2, &mut RandomStream::new(0))?.causal(true), normal(&[1, 4, 6], 0))
