@@ -189,6 +189,16 @@ fn an_empty_batch_gives_zero_gradients_and_moves_no_statistics() -> Result<()> {
 }
 
 #[test]
+fn a_row_of_one_value_has_no_gradient() -> Result<()> {
+    let (tape, norm, mut random) = (Tape::new(), LayerNorm::new([1])?, RandomStream::new(0));
+    norm.params()[0].set(Tensor::full([1], 3.7, DType::F32)?)?;
+    let x = tape.watch(random.normal([30, 1], DType::F32)?);
+    let gradients = tape.backward_from([(norm.forward(x.clone())?, random.normal([30, 1], DType::F32)?)])?;
+    assert_eq!(values(&gradients.of(&x)?)?, [0.0; 30]);
+    Ok(())
+}
+
+#[test]
 fn a_nan_spoils_its_own_group_and_no_other() -> Result<()> {
     let x = Tensor::from_vec(vec![1.0, f32::NAN, 2.0, 2.0], [1, 2, 2])?;
     for x in [channels_last(&x)?, x] {

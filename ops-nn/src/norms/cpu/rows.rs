@@ -92,8 +92,10 @@ fn write_input_gradient<T: Float>(dy: &mut [T], x: &[T], weight: &[T], [mean, sc
         |dy, x, weight| [dy * weight * (x - mean), dy * weight],
     );
     let (share, gain) = (scale / x.len() as f64, T::from_f64(scale));
-    let [centre, slope, constant] = centred_line::<T>(mean, -share * scale * scale * along_centred, -share * total);
+    let [centre, slope, constant] = centred_line::<T>(mean, -share * scale * scale * along_centred, 0.0);
+    // The mean goes before the gain, which is large for a flat row and would magnify the rounding of both terms.
+    let mean_gradient = T::from_f64(total / x.len() as f64);
     for ((dy, &x), &weight) in dy.iter_mut().zip(x).zip(weight) {
-        *dy = *dy * weight * gain + ((x - centre) * slope + constant);
+        *dy = (*dy * weight - mean_gradient) * gain + ((x - centre) * slope + constant);
     }
 }

@@ -30,9 +30,12 @@ extern "C" __global__ void backward(T* dx, const T* dy, const T* x, const Row* s
     auto weight_of = [&](i64 index) { return weight ? weight[index] : T(1); };
     f64 along_centred = team.sum([&](i64 index) { return f64(dy[index]) * weight_of(index) * (x[index] - row.mean); });
     f64 total = team.sum([&](i64 index) { return f64(dy[index]) * weight_of(index); });
-    CentredLine line = CentredLine::of_gradient(row.mean, row.scale, along_centred, total, f64(width));
+    CentredLine line = CentredLine::of_gradient(row.mean, row.scale, along_centred, 0, f64(width));
+    // The mean goes before the scale, which is large for a flat row and would magnify the rounding of both terms.
+    CentredLine direct = CentredLine::of(total / f64(width), row.scale, 0);
     team.for_each([&](i64 index) {
-        dx[team.line * width + index] = dy[index] * weight_of(index) * T(row.scale) + line(x[index]);
+        T centred = fma(dy[index], weight_of(index), -direct.centre);
+        dx[team.line * width + index] = centred * direct.slope + direct.constant + line(x[index]);
     });
 }
 

@@ -49,7 +49,10 @@ fn layer_norm() -> Result<()> {
     for x in [normal(&[3, 2, 7], 0), normal(&[37, 65], 0), offset, with_nan(&[3, 5])?, normal(&[0, 4], 0)] {
         check_norm(device, &LayerNorm::new(&x.shape()[1..])?, x)?;
     }
-    check_norm(device, &LayerNorm::new([1])?.without_affine().epsilon(1.0), normal(&[3, 1], 0))
+    check_norm(device, &LayerNorm::new([1])?.without_affine(), normal(&[30, 1], 0))?;
+    let scaled = LayerNorm::new([1])?;
+    Init::Constant(3.7).apply(&scaled.params()[0], &mut RandomStream::new(0))?;
+    layer_agrees(device, &scaled, normal(&[30, 1], 0))
 }
 
 #[test]
