@@ -1,6 +1,7 @@
 use autograd::{Result, Tape, Tensor, Var};
 use ops_nn::{BceWithLogits, CrossEntropy, Dice, L1, Mse, Reduction, bce_with_logits, cross_entropy, l1, mse, nll};
-use tensor_core::DType;
+use tensor_core::memory::Account;
+use tensor_core::{DType, Device};
 
 use crate::support::{assert_close, assert_fails, check_levels, check_op, normal, numbers, value_and_gradients};
 
@@ -47,6 +48,18 @@ fn mse_saves_only_the_residual() -> Result<()> {
     let tape = Tape::new();
     let _loss = mse(tape.watch(normal(&[100], 1)), normal(&[100], 2))?;
     assert_eq!(tape.report().bytes, 800);
+    Ok(())
+}
+
+#[test]
+fn a_sum_copies_nothing_if_the_channels_are_last() -> Result<()> {
+    let [x, target] = [1, 2].map(|seed| normal(&[2, 100, 100, 3], seed).move_axis(-1, 1).unwrap());
+    for (loss, residuals) in POINTWISE.into_iter().zip([1, 1, 0]) {
+        let (tape, account) = (Tape::new(), Account::new(Device::CPU));
+        let run = |x: Tensor| loss(Reduction::Sum, tape.watch(x), tape.input(target.clone()))?.item::<f64>();
+        assert_close(&[account.run(|| run(x.clone()))?], &[run(x.contiguous()?)?], 1e-13);
+        assert!(account.usage().peak < residuals * x.storage_bytes() + x.storage_bytes() / 2);
+    }
     Ok(())
 }
 

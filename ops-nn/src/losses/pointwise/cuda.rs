@@ -1,11 +1,9 @@
 //! The pointwise losses on a GPU.
 
-use std::cmp::Reverse;
-
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Result, Tensor};
 
-use super::Term;
+use super::{Term, memory_order};
 use crate::Reduction;
 use crate::launch::{BLOCK, full_threads, threads_for};
 
@@ -30,9 +28,7 @@ pub(super) fn combine(kind: Term, x: Tensor, target: Option<Tensor>, reduction: 
         let target = target.map_or_else(|| x.scalar_like(0.0), Ok)?;
         return TERMS.apply([x, target], [f64::from(kind as u8)]);
     }
-    // The terms are taken in the order in which x lies in memory.
-    let mut order: Vec<usize> = (0..x.rank()).collect();
-    order.sort_by_key(|&axis| Reverse(x.strides()[axis].unsigned_abs()));
+    let order = memory_order(&x);
     let (x, target) = (x.permute(order.clone())?, target.map(|target| target.permute(order)).transpose()?);
     let (count, device) = (x.len(), x.device());
     let (blocks, threads) = (count.div_ceil(RUN * BLOCK).min(full_threads(device)? / BLOCK), threads_for(count));

@@ -2,6 +2,8 @@
 
 mod cuda;
 
+use std::cmp::Reverse;
+
 use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
 use tensor_core::cpu::{math, parallel};
 use tensor_core::{Context, Float, Result, Tensor, with_float, with_simd};
@@ -166,7 +168,11 @@ fn combine<T: Float, const N: usize>(
         return Tensor::elementwise(inputs, term);
     }
     let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
+    let order = (!inputs[0].is_contiguous()).then(|| memory_order(&inputs[0]));
     for (slice, input) in slices.iter_mut().zip(&mut inputs) {
+        if let Some(order) = &order {
+            *input = input.permute(order.iter().copied())?;
+        }
         *input = input.contiguous()?;
         *slice = input.as_slice::<T>()?;
     }
@@ -176,6 +182,13 @@ fn combine<T: Float, const N: usize>(
     })?;
     let count = if reduction == Reduction::Mean { len as f64 } else { 1.0 };
     Tensor::scalar(T::from_f64(sums.iter().fold(0.0, |total, sum| total + sum) / count))
+}
+
+/// The axes from the widest stride to the narrowest. Summing in this order spares a copy if the channels are last.
+fn memory_order(x: &Tensor) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..x.rank()).collect();
+    order.sort_by_key(|&axis| Reverse(x.strides()[axis].unsigned_abs()));
+    order
 }
 
 /// The cotangent of each term.
