@@ -70,6 +70,7 @@ pub fn rotate_points(points: Tensor, about: Option<usize>, random: &mut RandomSt
         "rotate_points: the last axis must have length 3, got the shape {}",
         points.shape()
     );
+    ensure_float(&points).context("rotate_points")?;
     // A unit quaternion: by half the angle about an axis, or uniform on the sphere (Shoemake, 1992).
     let [x, y, z, w] = match about {
         Some(axis @ 0..3) => {
@@ -98,7 +99,7 @@ pub fn rotate_points(points: Tensor, about: Option<usize>, random: &mut RandomSt
 
 /// Multiplies all values by one factor from `factors`: the size of a cloud, or the contrast of an image.
 pub fn scale(x: Tensor, factors: RangeInclusive<f64>, random: &mut RandomStream) -> Result<Tensor> {
-    draw(&factors, random).and_then(|factor| x * factor).context("scale")
+    ensure_float(&x).and_then(|()| x * draw(&factors, random)?).context("scale")
 }
 
 /// Adds normal noise of this deviation to each value, limited to ±`most`, which may be infinite.
@@ -108,8 +109,14 @@ pub fn jitter(x: Tensor, deviation: f64, most: f64, random: &mut RandomStream) -
         Argument,
         "jitter: the deviation must be finite, and neither it nor the limit negative, got {deviation} and {most}"
     );
+    ensure_float(&x).context("jitter")?;
     let noise = random.normal_on(x.shape(), x.dtype(), x.device()).context("jitter")?;
     (noise * deviation)?.clamp(-most, most) + x
+}
+
+fn ensure_float(x: &Tensor) -> Result<()> {
+    ensure!(x.dtype().is_float(), DType, "the sample must be f32 or f64, got {}; convert it first", x.dtype());
+    Ok(())
 }
 
 fn draw(range: &RangeInclusive<f64>, random: &mut RandomStream) -> Result<f64> {

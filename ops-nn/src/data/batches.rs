@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tensor_core::memory::Buffer;
 use tensor_core::{Context, RandomStream, Result, Tensor, ensure};
 
 use super::Dataset;
@@ -78,7 +79,8 @@ impl<const N: usize> Batches<N> {
         let share = self.share(self.size.min(count - first));
         // An empty share takes its shapes from one sample.
         let places = if share.is_empty() { 0..1 } else { share.clone() };
-        let mut indices: Vec<usize> = places.map(|place| first + place).collect();
+        let mut indices = Buffer::<usize>::zeroed(places.len())?;
+        indices.iter_mut().zip(places).for_each(|(index, place)| *index = first + place);
         if self.seed.is_some() {
             let permutation = match order.take().filter(|(known, order)| *known == epoch && order.len() == count) {
                 Some((_, permutation)) => permutation,

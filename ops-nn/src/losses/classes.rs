@@ -112,6 +112,13 @@ impl CrossEntropy {
 
     /// The weighted log-likelihood of each position, and what their mean divides by.
     fn of_probabilities<'t>(&self, x: Var<'t>, target: Var<'t>, weights: Option<Tensor>) -> Result<(Var<'t>, Tensor)> {
+        // One number is far likelier to be meant as a class than as the probability of every class.
+        ensure!(
+            target.rank() > 0,
+            Shape,
+            "the target must be a tensor of class indices or of probabilities for the shape {}, got one float",
+            x.shape()
+        );
         let (mut target, smoothing) =
             (target_for(&x, target).context("a float target holds probabilities")?, self.label_smoothing);
         if smoothing > 0.0 {

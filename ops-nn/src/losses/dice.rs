@@ -49,9 +49,11 @@ impl Dice {
                 prediction.shape()
             );
             ensure!(
-                smoothing.is_finite() && smoothing >= 0.0 && divisor.is_none_or(|divisor| divisor > 0.0),
+                smoothing.is_finite()
+                    && smoothing >= 0.0
+                    && divisor.is_none_or(|divisor| divisor.is_finite() && divisor > 0.0),
                 Argument,
-                "the smoothing must be finite and not negative and the divisor positive, got {self:?}"
+                "the smoothing must be finite and not negative, and the divisor finite and positive, got {self:?}"
             );
             let target = target_for(&prediction, target)?;
             let count = prediction.length(0)? as f64 * divisor.unwrap_or(prediction.length(1)? as f64);

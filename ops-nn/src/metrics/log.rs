@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 use std::fs::{File, OpenOptions};
-use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
-use tensor_core::memory::Account;
+use tensor_core::memory::{Account, MIB};
 use tensor_core::{Context, Device, Result, bail, ensure};
+
+/// The longest line that is read, so that a foreign file without line ends is not held whole.
+const MOST_LINE_BYTES: usize = 16 * MIB;
 
 /// A `.csv` or `.jsonl` file with a row for each record: `step`, your columns, `live_bytes` and `peak_bytes`.
 ///
@@ -83,8 +86,10 @@ impl Table {
         let (mut reader, mut line, mut kept) = (BufReader::new(&self.file), String::new(), 0);
         for number in 1u64.. {
             line.clear();
+            let len = reader.by_ref().take(MOST_LINE_BYTES as u64).read_line(&mut line)?;
+            ensure!(len < MOST_LINE_BYTES, Limit, "line {number} reaches the limit of {MOST_LINE_BYTES} bytes");
             // A last line without its end was cut short. In the first line, that could as well be someone else's file.
-            if reader.read_line(&mut line)? == 0 || (number > 1 && !line.ends_with('\n')) {
+            if len == 0 || (number > 1 && !line.ends_with('\n')) {
                 break;
             }
             let row = line.trim_start_matches('\u{feff}').trim_end();

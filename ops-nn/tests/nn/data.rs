@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use autograd::{Result, Tensor};
 use ops_nn::data::{Batches, Dataset, TensorDataset, augment, prefetch};
-use tensor_core::memory::Account;
+use tensor_core::memory::{Account, Refusal};
 use tensor_core::{DType, Device, RandomStream};
 
 use crate::support::{assert_close, assert_fails, normal, numbers};
@@ -48,6 +48,10 @@ fn bad_datasets_are_errors() -> Result<()> {
     assert_eq!(Batches::new(counting(0)?, 4)?.epoch(0).len(), 0);
     let ragged = counting(3)?.map(|[x], _| Ok([x.expand([x.item::<u8>()?.into()])?]));
     assert_fails(collect(Batches::new(ragged, usize::MAX)?.epoch(0)), &["batch 0", "sample 1", "[1]"]);
+    let (endless, account) =
+        (TensorDataset::new([Tensor::zeros([1 << 40, 0], DType::F32)?])?, Account::new(Device::CPU));
+    account.refuse(Refusal::Only(1));
+    assert_fails(account.run(|| collect(Batches::new(endless, usize::MAX)?.epoch(0))), &["batch 0", "memory"]);
     assert_fails(prefetch(0..1, 0), &["prefetch", "0"]);
     Ok(())
 }
@@ -122,6 +126,10 @@ fn points_are_rotated_rigidly_and_evenly() -> Result<()> {
     assert!((2.0..=3.0).contains(&scaled[0]) && scaled[0] == scaled[8]);
     let noise = augment::jitter(Tensor::zeros([100], DType::F64)?, 1.0, 0.5, random)?;
     assert_eq!(noise.abs()?.max()?.item::<f64>()?, 0.5);
+    let integers = basis.to_dtype(DType::I64)?;
+    assert_fails(augment::rotate_points(integers.clone(), None, random), &["rotate_points", "f32 or f64", "i64"]);
+    assert_fails(augment::scale(integers.clone(), 2.0..=2.0, random), &["scale", "f32 or f64", "i64"]);
+    assert_fails(augment::jitter(integers, 1.0, 1.0, random), &["jitter", "f32 or f64", "i64"]);
     assert_fails(augment::rotate_points(basis, Some(3), random), &["rotate_points", "3"]);
     Ok(())
 }

@@ -126,11 +126,13 @@ fn bad_targets_are_errors() -> Result<()> {
     assert_fails(mse(x(), normal(&[2], 2)), &["mse", "[2, 1]", "[2]"]);
     assert_fails(l1(x(), Tensor::zeros([2, 1], DType::F32)), &["l1", "f32", "f64"]);
     assert_fails(cross_entropy(x(), labels(1)), &["cross_entropy", "1"]);
+    assert_fails(cross_entropy(x(), 1), &["cross_entropy", "class indices", "one float"]);
     assert_fails(nll(x(), labels(-1)), &["nll", "-1"]);
     assert_fails(cross_entropy(x(), normal(&[2], 2)), &["float target", "[2]"]);
     assert_fails(cross_entropy(x(), labels(0)?.unsqueeze(1)), &["[2]", "[2, 1]"]);
     assert_fails(CrossEntropy::new().label_smoothing(2.0).forward(x(), labels(0)), &["smoothing", "2"]);
     assert_fails(CrossEntropy::new().class_weights(normal(&[3], 0)).forward(x(), labels(0)), &["weights", "[3]"]);
+    assert_fails(Dice::new().divisor(f64::INFINITY).forward(x().unsqueeze(2)?, 0), &["dice", "divisor", "inf"]);
     assert_fails(Dice::new().forward(x(), 0), &["dice", "[2, 1]"]);
     Ok(())
 }

@@ -39,6 +39,9 @@ fn a_resumed_log_has_each_step_once() -> Result<()> {
         assert_fails(MetricLog::open(&path, ["accuracy"], 0), &[name, "line 1"]);
         assert_eq!(fs::read_to_string(&path)?, want);
     }
+    let foreign = folder.path().join("zeros.csv");
+    fs::File::create(&foreign)?.set_len(17 << 20)?;
+    assert_fails(MetricLog::open(&foreign, ["loss"], 0), &["zeros.csv", "line 1", "limit"]);
     assert_fails(MetricLog::open(folder.path().join("log.txt"), ["loss"], 0), &["log.txt", ".csv"]);
     assert_fails(MetricLog::open(folder.path().join("a.csv"), ["=1,2"], 0), &["=1,2"]);
     assert_fails(MetricLog::open(folder.path().join("a.csv"), ["step"], 0), &["twice"]);
