@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use autograd::{Gradients, Module, Param};
-use tensor_core::{DType, Result, Tensor, bail};
+use tensor_core::{DType, MAX_ELEMENTS, Result, Tensor, bail, ensure};
 
 use super::buckets::{self, Exchange};
 use super::collective::{Collective, Combination};
@@ -19,7 +19,7 @@ pub struct Replica<'r> {
     number: u64,
     /// Each param and buffer once, in the module's order.
     params: Vec<(String, Param)>,
-    /// For each buffer, the value on which the ranks last agreed. While this is held, a change needs new storage.
+    /// For each buffer, the value on which the ranks last agreed. While this is held, a write needs new storage.
     agreed: Vec<Option<Tensor>>,
 }
 
@@ -60,6 +60,7 @@ impl Replica<'_> {
                 manifest::compare(self.rank, collective, &self.params)?;
                 bail!(Argument, "the ranks are averaging different replicas; all must take them in the same order")
             }
+            ensure!(samples <= MAX_ELEMENTS, Limit, "a rank has {MAX_ELEMENTS} samples at most, got {samples}");
             let offers = self.offers(&mut gradients, samples)?;
             for (place, value) in self.combine(collective, offers, samples)? {
                 match (&self.params[place].1, &mut self.agreed[place]) {
@@ -83,7 +84,7 @@ impl Replica<'_> {
         let offer = |((_, param), agreed): (&(String, Param), &Option<Tensor>)| {
             let offer = match agreed {
                 None => gradients.remove(param),
-                Some(agreed) => Some(param.value()).filter(|value| value.storage_id() != agreed.storage_id()),
+                Some(agreed) => Some(param.value()).filter(|value| !is_same_view(value, agreed)),
             };
             offer.filter(|_| samples > 0)
         };
@@ -136,6 +137,11 @@ impl Replica<'_> {
         };
         places.into_iter().zip(sums).map(restore).collect()
     }
+}
+
+/// For tensors of one shape, of which `agreed` fills its storage.
+fn is_same_view(value: &Tensor, agreed: &Tensor) -> bool {
+    value.storage_id() == agreed.storage_id() && value.strides() == agreed.strides()
 }
 
 /// Lets go of `tensor`, so that the next op can write over the result.

@@ -38,7 +38,9 @@ pub fn mpi<R>(work: impl FnOnce(&Rank) -> Result<R>) -> Result<R> {
     outcome.unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-/// An error within MPI ends the job, which is MPI's default.
+/// The `mpi` crate drops return codes, so this relies on MPI's default handler, which ends the job on any error.
+///
+/// MPI counts in `i32`, which a bucket never reaches. The crate has no all-reduce in place, hence the outgoing copy.
 struct World {
     world: SimpleCommunicator,
     outgoing: Parcel,

@@ -1,6 +1,6 @@
 //! Several ranks give what one would, and stay equal.
 
-use autograd::{Layer, Module, Result, Tape, Tensor};
+use autograd::{Gradients, Layer, Module, Param, Result, Tape, Tensor};
 use ops_nn::data::{Batches, Dataset, TensorDataset, augment};
 use ops_nn::parallel::threads;
 use ops_nn::{Adam, BatchNorm, Conv, ConvOptions, Dropout, Linear, Optimizer, Sequential, Sgd, mse};
@@ -94,6 +94,21 @@ fn batch_norms_agree_and_track_the_mean_of_the_whole_batch() -> Result<()> {
     assert!(results.iter().all(|result| *result == results[0]));
     assert_close(&results[0][2], &alone[2], 1e-6);
     assert_eq!(results[0][4], [4.0]);
+    Ok(())
+}
+
+#[test]
+fn a_buffer_that_is_set_to_a_view_of_itself_has_changed() -> Result<()> {
+    let results = threads(2, |rank| {
+        let queue = Param::buffer(Tensor::from_slice(&[1.0, 2.0], [2])?);
+        let mut replica = rank.broadcast(&queue)?;
+        let mut reverse = || {
+            queue.set(queue.value().flip(0)?)?;
+            replica.average(Gradients::new(), 1).map(|_| numbers(&queue.value()))
+        };
+        Ok([reverse()?, reverse()?].concat())
+    })?;
+    assert_eq!(results, [[2.0, 1.0, 1.0, 2.0]; 2]);
     Ok(())
 }
 

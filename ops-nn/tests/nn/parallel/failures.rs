@@ -84,6 +84,15 @@ fn a_gradient_for_a_param_that_was_not_broadcast_is_an_error() {
 }
 
 #[test]
+fn samples_that_would_overflow_their_sum_are_an_error() {
+    let outcome = threads(2, |rank| {
+        let model = linear(2)?;
+        rank.broadcast(&model)?.average(gradients_of(&model)?, usize::MAX)
+    });
+    assert_fails(outcome, &["average", "samples at most", &usize::MAX.to_string()]);
+}
+
+#[test]
 fn ranks_that_are_out_of_step_do_not_hang() {
     assert_all_fail(&["mean", "barrier", "the same calls"], |rank, is_odd| match is_odd {
         true => rank.barrier(),
