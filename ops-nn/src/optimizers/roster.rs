@@ -1,6 +1,6 @@
 //! The params that an optimiser was given, with the options and the state of each.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use autograd::{Module, Param, ParamId, WeakParam};
 use tensor_core::{Error, ErrorKind, Result, Tensor};
@@ -62,18 +62,21 @@ pub(super) struct Member {
 #[derive(Debug, Default)]
 pub(super) struct Roster {
     pub members: BTreeMap<ParamId, Member>,
+    /// The members' names, each with the last number that a later namesake got.
+    names: HashMap<String, usize>,
 }
 
 impl Roster {
     pub(super) fn add(&mut self, module: &dyn Module, group: ParamGroup) {
-        let mut names: HashSet<String> = self.members.values().map(|member| member.name.clone()).collect();
         for (name, param) in module.named_params().into_iter().filter(|(_, param)| !param.is_buffer()) {
             let enrol = || {
-                let (mut unique, mut repeats) = (name.clone(), 1);
-                while !names.insert(unique.clone()) {
-                    repeats += 1;
+                let mut unique = name.clone();
+                while self.names.contains_key(&unique) {
+                    let repeats = self.names.entry(name.clone()).or_default();
+                    *repeats += 1;
                     unique = format!("{name}#{repeats}");
                 }
+                self.names.insert(unique.clone(), 1);
                 Member { param: param.downgrade(), name: unique, group, steps: 0, moments: Vec::new() }
             };
             self.members.entry(param.id()).or_insert_with(enrol).group = group;
@@ -82,6 +85,9 @@ impl Roster {
 
     pub(super) fn drop_dead(&mut self) {
         self.members.retain(|_, member| member.param.upgrade().is_some());
+        if self.members.len() < self.names.len() {
+            self.names = self.members.values().map(|member| (member.name.clone(), 1)).collect();
+        }
     }
 
     pub(super) fn member(&mut self, param: &Param) -> Result<&mut Member> {

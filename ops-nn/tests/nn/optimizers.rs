@@ -99,6 +99,19 @@ fn groups_ties_and_absent_gradients() -> Result<()> {
 }
 
 #[test]
+fn namesakes_are_numbered_and_a_dead_params_name_is_free_again() -> Result<()> {
+    let new = || Tensor::scalar(1.0f64).map(|value| [Param::new(value)]);
+    let (first, second, third, fourth) = (new()?, new()?, new()?, new()?);
+    let mut optimizer = Sgd::new(&first, 0.1).group(&second, ParamGroup::new()).group(&third, ParamGroup::new());
+    drop(second);
+    optimizer.step(pull(&third)?)?;
+    optimizer.add_group(&fourth, ParamGroup::new());
+    optimizer.step(pull(&fourth)?)?;
+    assert!(optimizer.state()?.keys().eq(["sgd.0#2.steps", "sgd.0#3.steps", "sgd.rate"]));
+    Ok(())
+}
+
+#[test]
 fn adagrad_decays_its_rate() -> Result<()> {
     let params = [Param::new(Tensor::scalar(3.0f64)?)];
     let mut optimizer = Adagrad::new(&params, 1.0).initial_sum(16.0).rate_decay(1.0).epsilon(0.0);
