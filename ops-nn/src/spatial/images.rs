@@ -5,7 +5,7 @@ use tensor_core::memory::Buffer;
 use tensor_core::ndarray::{ArrayView2, ArrayView5, Axis};
 use tensor_core::{Element, Error, ErrorKind, Float, Result, Shape, Tensor, ensure};
 
-use super::window::AXES;
+use super::window::{AXES, as_volume};
 
 /// Samples × depth × height × width × channels.
 pub(super) type Images<'a, T> = ArrayView5<'a, T>;
@@ -18,6 +18,13 @@ pub(super) fn spatial_rank(shape: &Shape) -> Result<usize> {
         "the input must be samples × channels × one to three spatial axes, got the shape {shape}"
     );
     Ok(shape.len() - 2)
+}
+
+/// The sides of a batch of this shape as those of a volume, or an error if one is 0.
+pub(super) fn spatial_sides(shape: &Shape) -> Result<[usize; AXES]> {
+    spatial_rank(shape)?;
+    ensure!(!shape[2..].contains(&0), Shape, "every side must be at least 1, got the shape {shape}");
+    Ok(as_volume(&shape[2..], 1))
 }
 
 /// The shape of a batch with the last `rank` of these sides, or an error if it is too large.

@@ -1,11 +1,11 @@
 //! Resizing by nearest or linear interpolation.
 
 use autograd::{Layer, Module, Var};
-use tensor_core::{Context, Result, Shape, cuda, ensure};
+use tensor_core::{Context, Result, Shape, cuda};
 
-use super::images::spatial_rank;
+use super::images::spatial_sides;
 use super::resample::{Blend, CudaRule, Rule, resample, texts};
-use super::window::{AXES, Sides, Window, as_volume};
+use super::window::{AXES, Sides, Window};
 
 cuda::program! {
     static UPSAMPLE: cuda::FLOATS = texts(include_str!("upsample.cu"));
@@ -62,9 +62,7 @@ impl Upsample {
     }
 
     fn outputs(&self, shape: &Shape) -> Result<[usize; AXES]> {
-        let rank = spatial_rank(shape)?;
-        let sides = as_volume(&shape[2..], 1);
-        ensure!(!sides.contains(&0), Shape, "every side must be at least 1, got the shape {shape}");
+        let (sides, rank) = (spatial_sides(shape)?, shape.len() - 2);
         match self.target {
             Target::Size(size) => size.resolve_unlimited("size", rank, 1),
             Target::Factor(factor) => {

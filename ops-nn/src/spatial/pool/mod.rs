@@ -9,8 +9,8 @@ use tensor_core::{Context, Result, Shape, ensure};
 pub use average::AvgPool;
 pub use max::MaxPool;
 
-use super::images::spatial_rank;
-use super::window::{AXES, Sides, Window, as_volume};
+use super::images::spatial_sides;
+use super::window::{AXES, Sides, Window};
 
 /// The mean of each channel over its spatial axes, as samples × channels.
 pub fn global_avg_pool(x: Var<'_>) -> Result<Var<'_>> {
@@ -24,14 +24,8 @@ pub fn global_max_pool(x: Var<'_>) -> Result<Var<'_>> {
 
 /// Samples × channels × pixels.
 fn pixels(x: Var<'_>) -> Result<Var<'_>> {
-    sides(x.shape())?;
+    spatial_sides(x.shape())?;
     x.flatten(2, -1)
-}
-
-fn sides(shape: &Shape) -> Result<[usize; AXES]> {
-    spatial_rank(shape)?;
-    ensure!(!shape[2..].contains(&0), Shape, "every side must be at least 1, got the shape {shape}");
-    Ok(as_volume(&shape[2..], 1))
 }
 
 /// The options that both kinds of pooling have.
@@ -51,7 +45,7 @@ impl Pooling {
 
     /// The windows on a batch of this shape. Each of them meets the input.
     fn windows(&self, shape: &Shape) -> Result<[Window; AXES]> {
-        let (sides, rank) = (sides(shape)?, shape.len() - 2);
+        let (sides, rank) = (spatial_sides(shape)?, shape.len() - 2);
         let (kernel, stride) = (self.kernel.resolve("kernel", rank, 1)?, self.stride.resolve("stride", rank, 1)?);
         let (padding, dilation) =
             (self.padding.resolve("padding", rank, 0)?, self.dilation.resolve("dilation", rank, 1)?);
