@@ -1,7 +1,8 @@
 //! Random changes to one sample.
 //!
 //! Those for images and volumes take an array and treat all its tensors alike, so that a label map stays aligned with
-//! its image. They work on the last axes, so the tensors may differ in their channels.
+//! its image. They work on the last axes, so the tensors may differ in their channels. The others take one tensor of
+//! floats.
 
 use std::f64::consts::{PI, TAU};
 use std::ops::RangeInclusive;

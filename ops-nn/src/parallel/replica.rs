@@ -51,7 +51,7 @@ impl Replica<'_> {
     /// - A buffer that has changed becomes the weighted mean over the ranks that changed it. One of integers takes the
     ///   value of the lowest such rank.
     /// - Gradients on a device are staged through the host. Those of watched `Var`s stay as they are.
-    /// - A gradient for a param that was not broadcast is an error.
+    /// - A gradient for a param that was not broadcast is an error, and so are more than 2⁴⁰ samples.
     pub fn average(&mut self, mut gradients: Gradients, samples: usize) -> Result<Gradients> {
         let values = self.params.iter().map(|(_, param)| param.value());
         let sizes: Vec<(usize, DType)> = values.map(|value| (value.len(), value.dtype())).collect();
