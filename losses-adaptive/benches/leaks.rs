@@ -3,7 +3,7 @@
 use autograd::check::Steps;
 use autograd::{Module, Param, Result, Tape, Tensor};
 use harness::{Scenario, device, sized};
-use losses_adaptive::{AdaptiveLoss, Channels, Options, dct};
+use losses_adaptive::{AdaptiveLoss, AdaptiveOptions, Channels, dct};
 use ops_nn::{Adagrad, Adam, AdamW, Optimizer, Sgd};
 use tensor_core::{DType, RandomStream, ensure};
 
@@ -35,7 +35,7 @@ fn volume_adaptive<O: Optimizer>(steps: &mut Steps, make_optimizer: fn(Vec<Param
     let sides @ [depth, width, height] = sized([48, 40, 32], [12, 10, 8]);
     let target = RandomStream::new(0).normal_on([1, depth, width, height, 1], DType::F32, device())?;
     let volume = Param::new(target.full_like(0.0)?);
-    let robust = AdaptiveLoss::volume(sides, Channels::Last(1), Options::new())?.to_device(device())?;
+    let robust = AdaptiveLoss::volume(sides, Channels::Last(1), AdaptiveOptions::new())?.to_device(device())?;
     let mut optimizer = make_optimizer((&volume, &robust).params());
     let (mut first, mut last) = (None, f64::NAN);
     for _ in steps {

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use autograd::{Module, Result, Tape, Tensor};
 use harness::{Case, Tolerance, Verdict};
 use losses_adaptive::{
-    AdaptiveLoss, Channels, ColorSpace, Options, Representation, Wavelet, dct, general_loss, inverse_dct,
-    log_partition, sample,
+    AdaptiveLoss, AdaptiveOptions, Channels, ColourSpace, ImageBasis, Wavelet, dct, general_loss, inverse_dct,
+    log_partition, sample_residuals,
 };
 use tensor_core::{DType, RandomStream, bail};
 
@@ -74,7 +74,7 @@ fn distribution(case: &Case) -> Result<()> {
     const DRAWS: usize = 40_000;
     let alpha = case.input("alpha")?.reshape([tensor_core::INFER, 1, 1])?;
     let scale = alpha.scalar_like(case.option::<Option<f64>>("scale")?.unwrap_or(1.0))?.expand([DRAWS])?;
-    let draws = sample(&alpha, &scale, &mut RandomStream::new(0))?;
+    let draws = sample_residuals(&alpha, &scale, &mut RandomStream::new(0))?;
     let is_below = draws.less_equal(case.input("x")?.unsqueeze(1)?)?;
     let shares = is_below.to_dtype(DType::F64)?.mean_over(2)?;
     case.expect("cdf", &shares, Tolerance::Mixed(2.5 / (DRAWS as f64).sqrt()))
@@ -98,8 +98,8 @@ fn adaptive(case: &Case, kind: &str) -> Result<()> {
     let robust = match (kind, &x.shape()[..]) {
         ("adaptive", &[_, columns]) => AdaptiveLoss::new([columns], options)?,
         ("image", &[_, height, width, channels]) => {
-            let (channels, color_space) = (Channels::Last(channels), color_space(case)?);
-            AdaptiveLoss::image([height, width], channels, color_space, representation(case)?, options)?
+            let (channels, colour_space) = (Channels::Last(channels), colour_space(case)?);
+            AdaptiveLoss::image([height, width], channels, colour_space, basis(case)?, options)?
         }
         ("volume", &[_, depth, width, height, channels]) => {
             AdaptiveLoss::volume([depth, width, height], Channels::Last(channels), options)?
@@ -133,19 +133,19 @@ fn adaptive(case: &Case, kind: &str) -> Result<()> {
         .try_for_each(|(name, latent)| case.expect(&format!("grad_{name}"), &gradients.of(latent)?, tolerance))
 }
 
-fn options(case: &Case) -> Result<Options> {
+fn options(case: &Case) -> Result<AdaptiveOptions> {
     let mut options = match case.text("family") {
-        Some("students_t") => Options::students_t(),
+        Some("students_t") => AdaptiveOptions::students_t(),
         None | Some("general") => {
             let (low, high): (Option<f64>, Option<f64>) = (case.option("alpha_lo")?, case.option("alpha_hi")?);
-            Options::new().alpha_between(low.unwrap_or(0.001), high.unwrap_or(1.999))
+            AdaptiveOptions::new().alpha_between(low.unwrap_or(0.001), high.unwrap_or(1.999))
         }
         Some(other) => bail!(Format, "the family `{other}` is unknown"),
     };
     let setters = [
-        ("alpha_init", Options::initial_alpha as fn(Options, f64) -> Options),
-        ("scale_lo", Options::scale_floor),
-        ("scale_init", Options::initial_scale),
+        ("alpha_init", AdaptiveOptions::initial_alpha as fn(AdaptiveOptions, f64) -> AdaptiveOptions),
+        ("scale_lo", AdaptiveOptions::scale_floor),
+        ("scale_init", AdaptiveOptions::initial_scale),
     ];
     for (key, set) in setters {
         options = case.option::<Option<f64>>(key)?.into_iter().fold(options, set);
@@ -153,23 +153,23 @@ fn options(case: &Case) -> Result<Options> {
     Ok(options.dtype(case.dtype()))
 }
 
-fn color_space(case: &Case) -> Result<ColorSpace> {
+fn colour_space(case: &Case) -> Result<ColourSpace> {
     match case.text("color_space") {
-        None | Some("YUV") => Ok(ColorSpace::Yuv),
-        Some("RGB") => Ok(ColorSpace::Rgb),
+        None | Some("YUV") => Ok(ColourSpace::Yuv),
+        Some("RGB") => Ok(ColourSpace::Rgb),
         Some(other) => bail!(Format, "the colour space `{other}` is unknown"),
     }
 }
 
-fn representation(case: &Case) -> Result<Representation> {
+fn basis(case: &Case) -> Result<ImageBasis> {
     let levels = case.option::<Option<usize>>("wavelet_num_levels")?.unwrap_or(5);
     let wavelet = match case.text("representation") {
-        Some("PIXEL") => return Ok(Representation::Pixels),
-        Some("DCT") => return Ok(Representation::Dct),
+        Some("PIXEL") => return Ok(ImageBasis::Pixels),
+        Some("DCT") => return Ok(ImageBasis::Dct),
         None | Some("CDF9/7") => Wavelet::cdf_9_7(levels),
         Some("LeGall5/3") => Wavelet::le_gall_5_3(levels),
         Some(other) => bail!(Format, "the representation `{other}` is unknown"),
     };
     let base = case.option::<Option<f64>>("wavelet_scale_base")?;
-    Ok(Representation::Wavelet(base.into_iter().fold(wavelet, Wavelet::scale_base)))
+    Ok(ImageBasis::Wavelet(base.into_iter().fold(wavelet, Wavelet::scale_base)))
 }

@@ -5,19 +5,19 @@ use std::process::ExitCode;
 
 use autograd::{Module, Result, Tape, Tensor};
 use harness::{Timer, Workload, device, sized};
-use losses_adaptive::{AdaptiveLoss, Channels, Options, dct};
+use losses_adaptive::{AdaptiveLoss, AdaptiveOptions, Channels, dct};
 use tensor_core::{DType, Device, RandomStream, ensure};
 
 fn main() -> ExitCode {
     let volume = |timer: &mut Timer, batch, sides: [usize; 3]| {
         let sides @ [depth, width, height] = shrunk(sides);
-        let robust = AdaptiveLoss::volume(sides, Channels::Last(1), Options::new())?;
+        let robust = AdaptiveLoss::volume(sides, Channels::Last(1), AdaptiveOptions::new())?;
         mean_loss(timer, &robust, &[batch, depth, width, height, 1])
     };
     let workloads = [
         Workload::new("adaptive", |timer| {
             let columns = sized(65536, 256);
-            mean_loss(timer, &AdaptiveLoss::new([columns], Options::new())?, &[64, columns])
+            mean_loss(timer, &AdaptiveLoss::new([columns], AdaptiveOptions::new())?, &[64, columns])
         }),
         Workload::new("adaptive-volume", move |timer| volume(timer, 2, [96, 112, 96])),
         Workload::new("adaptive-mni", move |timer| volume(timer, 1, [197, 233, 189])).only_by_name(),

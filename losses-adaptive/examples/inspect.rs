@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use autograd::{Context, Result, Tape};
 use clap::Parser;
-use losses_adaptive::{AdaptiveLoss, Channels, Options, SHARED};
+use losses_adaptive::{AdaptiveLoss, AdaptiveOptions, Channels, SHARED_AXIS};
 use serde::Serialize;
 use tensor_core::DType;
 
@@ -48,7 +48,11 @@ fn summarise(path: &Path) -> Result<Summary> {
         let shape = voxels.shape().to_vec();
         let batch = common::with_channels_last(voxels)?.unsqueeze(0)?;
         // All latents start equal, so one pair serves for every coefficient.
-        let robust = AdaptiveLoss::volume([SHARED; 3], Channels::Last(SHARED), Options::new().dtype(DType::F64))?;
+        let robust = AdaptiveLoss::volume(
+            [SHARED_AXIS; 3],
+            Channels::Last(SHARED_AXIS),
+            AdaptiveOptions::new().dtype(DType::F64),
+        )?;
         let sum = batch.sum()?.item()?;
         Ok(Summary { shape, sum, nll: robust.mean(Tape::inference().input(batch))?.item()? })
     };

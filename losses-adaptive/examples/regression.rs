@@ -1,7 +1,7 @@
 //! Recovers a line through 30% outliers, which pull least squares far off.
 
 use autograd::{Layer, Result, Tape, Tensor};
-use losses_adaptive::{AdaptiveLoss, Options};
+use losses_adaptive::{AdaptiveLoss, AdaptiveOptions};
 use ops_nn::{Adam, Linear, Optimizer, mse};
 use tensor_core::{DType, RandomStream};
 
@@ -15,7 +15,7 @@ fn main() -> Result<()> {
     let y = outliers.keep_where(&random.uniform(SHAPE, DType::F32)?.less(0.3)?, on_line)?;
 
     let (plain, line) = (Linear::new(1, 1, &mut random)?, Linear::new(1, 1, &mut random)?);
-    let robust = AdaptiveLoss::new([1], Options::new())?;
+    let robust = AdaptiveLoss::new([1], AdaptiveOptions::new())?;
     // The loss has params of its own, so the optimiser gets it too.
     let mut optimizer = Adam::new((&plain, &line, &robust), 0.02);
     for _ in 0..1000 {

@@ -12,7 +12,7 @@ use crate::fused::{RobustLoss, cuda};
 /// `alpha` and `scale` are numbers, tensors, params or `Var`s, and all three broadcast. α may be anything from −∞ to ∞:
 /// 2 gives half the squared error, 1 Charbonnier's loss, 0 Cauchy's, −2 Geman and McClure's, and −∞ Welsch's.
 ///
-/// ρ never rises as α falls, so α cannot be learned from it; use [`negative_log_likelihood`] for that. At α = 2 the
+/// ρ never rises as α falls, so α cannot be learned from it; use [`general_nll`] for that. At α = 2 the
 /// derivative by α is infinite, and the one at 2 − 2⁻⁵² is given in its place.
 ///
 /// ```
@@ -35,8 +35,8 @@ pub fn general_loss<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand
 ///
 /// # Errors
 /// Those of [`general_loss`], and a negative α, for which there is no such density.
-pub fn negative_log_likelihood<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand<'t>) -> Result<Var<'t>> {
-    evaluate(alpha.into_var(&x), scale.into_var(&x), x, true).context("negative_log_likelihood")
+pub fn general_nll<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand<'t>) -> Result<Var<'t>> {
+    evaluate(alpha.into_var(&x), scale.into_var(&x), x, true).context("general_nll")
 }
 
 /// ln Z(α) of each element, where Z(α) = ∫ exp(−ρ(x, α, 1)) dx.

@@ -10,11 +10,11 @@ mod prefetch;
 mod sample;
 mod wavelet;
 
-pub use adaptive::{AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED};
+pub use adaptive::{AdaptiveLoss, AdaptiveOptions, Channels, ColourSpace, ImageBasis, SHARED_AXIS};
 pub use autograd::{Error, Result};
 pub use dct::{dct, inverse_dct};
-pub use general::{general_loss, log_partition, negative_log_likelihood};
-pub use sample::sample;
+pub use general::{general_loss, general_nll, log_partition};
+pub use sample::sample_residuals;
 pub use wavelet::{Wavelet, wavelet_transform};
 
 #[cfg(doctest)]

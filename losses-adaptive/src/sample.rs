@@ -20,15 +20,15 @@ const JOB: usize = 1 << 10;
 /// use tensor_core::{RandomStream, Tensor};
 ///
 /// let (alpha, scale) = (Tensor::scalar(1.0f32)?, Tensor::scalar(0.5f32)?.expand([1000])?);
-/// assert_eq!(losses_adaptive::sample(&alpha, &scale, &mut RandomStream::new(0))?.shape(), [1000]);
+/// assert_eq!(losses_adaptive::sample_residuals(&alpha, &scale, &mut RandomStream::new(0))?.shape(), [1000]);
 /// # Ok::<(), tensor_core::Error>(())
 /// ```
 ///
 /// # Errors
-/// Those of [`negative_log_likelihood`](crate::negative_log_likelihood). An error does not move the stream.
-pub fn sample(alpha: &Tensor, scale: &Tensor, random: &mut RandomStream) -> Result<Tensor> {
+/// Those of [`general_nll`](crate::general_nll). An error does not move the stream.
+pub fn sample_residuals(alpha: &Tensor, scale: &Tensor, random: &mut RandomStream) -> Result<Tensor> {
     let mut moved = random.clone();
-    let draws = sample_with(alpha, scale, &moved.fork()).context("sample")?;
+    let draws = sample_with(alpha, scale, &moved.fork()).context("sample_residuals")?;
     *random = moved;
     Ok(draws)
 }

@@ -7,7 +7,7 @@ use autograd::check::Steps;
 use autograd::{Gradients, Layer, Module, Result, Tape, Tensor};
 use harness::{Scenario, device, sized};
 use ops_nn::{Activation, Conv, ConvOptions, Sequential, Sgd};
-use ops_reversible::{Additive, Sequence};
+use ops_reversible::{AdditiveCoupling, ReversibleSequence};
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Account;
 use tensor_core::{DType, RandomStream, ensure};
@@ -38,7 +38,7 @@ fn unused_output(steps: &mut Steps) -> Result<()> {
     let mut random = RandomStream::new(0);
     let model = TwoHeads::new(&mut random)?.to_device(device())?;
     let (mut optimizer, mut total) = (Sgd::new(&model, 1e-4), Gradients::new());
-    let values = |head: &Sequence| head.to_flat()?.to_vec::<f32>();
+    let values = |head: &ReversibleSequence| head.to_flat()?.to_vec::<f32>();
     let before = [values(&model.rev1)?, values(&model.rev2)?];
     for _ in steps {
         let tape = Tape::new();
@@ -65,7 +65,7 @@ fn reversible_depth(steps: &mut Steps) -> Result<()> {
     Ok(())
 }
 
-fn blocks(count: usize) -> Result<Sequence> {
+fn blocks(count: usize) -> Result<ReversibleSequence> {
     let mut random = RandomStream::new(1);
     let mut inner = || -> Result<Sequential> {
         let conv = Conv::new(4, 4, [3, 3], ConvOptions::new().padding(1), &mut random)?;
@@ -73,17 +73,17 @@ fn blocks(count: usize) -> Result<Sequence> {
         conv.weight.set((conv.weight.value() * 0.1)?)?;
         Ok(Sequential::new().then(Activation::Relu).then(conv))
     };
-    (0..count).map(|_| Ok(Additive::new(inner()?, inner()?))).collect()
+    (0..count).map(|_| Ok(AdditiveCoupling::new(inner()?, inner()?))).collect()
 }
 
 /// The peak of one step, less the params' gradients. One thread runs it, so that the scratch is the same each time.
-fn working_memory(model: &Sequence, x: &Tensor) -> Result<usize> {
+fn working_memory(model: &ReversibleSequence, x: &Tensor) -> Result<usize> {
     let (account, tape) = (Account::new(device()), Tape::new());
     let step = || model.forward(tape.input(x.clone()))?.mean()?.backward();
     let gradients = account.run(|| parallel::with_threads(1, step))?;
     // The last bias is added to one channel in eight of the output, and to nothing else.
     let of_last_bias = gradients.params().last().map(|(_, gradient)| gradient.to_vec::<f32>()).transpose()?;
     let is_right = of_last_bias.is_some_and(|values| values.iter().all(|value| (value - 0.125).abs() < 1e-5));
-    ensure!(is_right && gradients.len() == 4 * model.len(), Check, "the gradients are wrong");
+    ensure!(is_right && gradients.len() == 4 * model.layers().len(), Check, "the gradients are wrong");
     Ok(account.usage().peak - model.param_count() * size_of::<f32>())
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use autograd::{Layer, Module, Result, Tape};
 use harness::{Timer, Workload, device, sized};
 use ops_nn::{Activation, Adam, Conv, ConvOptions, GroupNorm, Optimizer, Sequential};
-use ops_reversible::{Additive, Sequence};
+use ops_reversible::{AdditiveCoupling, ReversibleSequence};
 use tensor_core::{DType, RandomStream, ensure};
 use unet::{Design, UNet};
 
@@ -35,9 +35,10 @@ fn train(timer: &mut Timer, shape: &[usize], depth: usize) -> Result<()> {
         let conv = Conv::new(half, half, &kernel, ConvOptions::new().padding(1), &mut random)?.without_bias();
         Ok(Sequential::new().then(GroupNorm::new(half / 2, half)?).then(Activation::LeakyRelu(0.01)).then(conv))
     };
-    let model = (0..depth).map(|_| Ok(Additive::new(inner()?, inner()?))).collect::<Result<Sequence>>()?;
+    let model =
+        (0..depth).map(|_| Ok(AdditiveCoupling::new(inner()?, inner()?))).collect::<Result<ReversibleSequence>>()?;
     model.set_device(device())?;
-    let input_gradient = |model: &Sequence| -> Result<_> {
+    let input_gradient = |model: &ReversibleSequence| -> Result<_> {
         let tape = Tape::new();
         let x = tape.watch(x.clone());
         let mut gradients = model.forward(x.clone())?.square()?.mean()?.backward()?;

@@ -13,7 +13,7 @@ use autograd::{Module, Result, Tape, Tensor, Var};
 use clap::Parser;
 use indicatif::ProgressIterator;
 use ops_nn::{Activation, Adam, Init, Linear, Optimizer, Sequential};
-use ops_reversible::{Affine, Invertible, Sequence};
+use ops_reversible::{AffineCoupling, Invertible, ReversibleSequence};
 use plotters::prelude::*;
 use tensor_core::files::write_atomically;
 use tensor_core::{DType, RandomStream};
@@ -36,8 +36,8 @@ struct Arguments {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (Arguments { steps, picture }, random) = (Arguments::parse(), &mut RandomStream::new(0));
-    let flow: Sequence =
-        (0..COUPLINGS).map(|_| Ok(Affine::new(inner(random)?, inner(random)?))).collect::<Result<_>>()?;
+    let flow: ReversibleSequence =
+        (0..COUPLINGS).map(|_| Ok(AffineCoupling::new(inner(random)?, inner(random)?))).collect::<Result<_>>()?;
     let held_out = moons(20_000, random)?;
     let evaluate = || surprise(&flow, Tape::inference().input(held_out.clone()))?.item::<f64>();
     let before = evaluate()?;
@@ -70,7 +70,7 @@ fn inner(random: &mut RandomStream) -> Result<Sequential> {
 }
 
 /// The mean of −ln p(x), where p(x) = N(z; 0, 1)·|det ∂z/∂x| and z is the flow's output.
-fn surprise<'t>(flow: &Sequence, x: Var<'t>) -> Result<Var<'t>> {
+fn surprise<'t>(flow: &ReversibleSequence, x: Var<'t>) -> Result<Var<'t>> {
     let (z, log_determinant) = flow.forward_with_log_determinant(x, &[])?;
     (z.square()?.sum_over(1)? * 0.5 - log_determinant)?.mean()? + TAU.ln()
 }

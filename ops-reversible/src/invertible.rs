@@ -8,7 +8,8 @@ use tensor_core::{Result, bail, ensure};
 
 use crate::stage::Stage;
 
-/// A [`Layer`] whose input can be computed from its output, so that a [`Sequence`](crate::Sequence) need not keep it.
+/// A [`Layer`] whose input can be computed from its output, so that a
+/// [`ReversibleSequence`](crate::ReversibleSequence) need not keep it.
 ///
 /// The forward map is [`Layer::forward_with`], whose extras are the conditions. A log-determinant is ln |det J| of
 /// each sample's Jacobian J, with the shape `[N]`. Write all of them with differentiable ops.

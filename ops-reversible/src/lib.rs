@@ -8,8 +8,8 @@ mod state;
 
 pub use autograd::{Error, Result};
 pub use invertible::Invertible;
-pub use layers::{Additive, Affine, Permutation, Resample};
-pub use sequence::Sequence;
+pub use layers::{AdditiveCoupling, AffineCoupling, ChannelPermutation, InvertibleResample};
+pub use sequence::ReversibleSequence;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/reversible.md")]

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use autograd::{Layer, Module, Result, Tape, Tensor, Var, from_fn};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressIterator};
-use losses_adaptive::{AdaptiveLoss, Channels, Options};
+use losses_adaptive::{AdaptiveLoss, AdaptiveOptions, Channels};
 use ops_nn::{Adam, Conv, ConvOptions, Optimizer, ParamGroup, Sequential, relu};
 use picture::Panel;
 use scan::Scan;
@@ -48,7 +48,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     let random = RandomStream::new(arguments.seed);
     let scan = Scan::corrupt(clean, &mut random.derive(0))?;
     let patch = scan.clean.shape().to_array()?.map(|side| side.min(PATCH));
-    let robust = AdaptiveLoss::volume(patch, Channels::First(1), Options::new().initial_scale(scan::NOISE))?;
+    let robust = AdaptiveLoss::volume(patch, Channels::First(1), AdaptiveOptions::new().initial_scale(scan::NOISE))?;
 
     let trial = Trial { scan: &scan, patch, steps: arguments.steps, random: random.derive(1) };
     let by_mse = trial.denoise(&(), |residual| residual.square()?.mean())?;

@@ -6,15 +6,16 @@ use tensor_core::{Result, Shape, Tensor, bail, ensure};
 use crate::{Wavelet, dct, wavelet_transform};
 
 /// In place of a length: the axis may have any length, and the same latents serve all along it.
-pub const SHARED: usize = usize::MAX;
+pub const SHARED_AXIS: usize = usize::MAX;
 
 /// From RGB to YUV, row by row.
 const YUV: [f64; 9] = [0.299, 0.587, 0.114, -0.14714119, -0.28886916, 0.43601035, 0.61497538, -0.51496512, -0.10001026];
 /// Gives that matrix the determinant 1, so that likelihoods in the two spaces can be compared.
 const YUV_GAIN: f64 = 1.580227820074;
 
-/// Where the channels of an image or a volume are, and how many there are. The count may be [`SHARED`].
+/// Where the channels of an image or a volume are, and how many there are. The count may be [`SHARED_AXIS`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Channels {
     /// Right after the batch axis, as convolutions have them.
     First(usize),
@@ -25,7 +26,7 @@ pub enum Channels {
 /// The colours in which an image loss sees its residuals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum ColorSpace {
+pub enum ColourSpace {
     /// The channels as they come, however many there are.
     Rgb,
     /// Brightness and two colour differences, from three RGB channels.
@@ -36,7 +37,7 @@ pub enum ColorSpace {
 /// The basis in which an image loss sees each channel. The default is the default [`Wavelet`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Representation {
+pub enum ImageBasis {
     /// The pixels themselves.
     Pixels,
     /// The [`dct`] of the whole image.
@@ -45,7 +46,7 @@ pub enum Representation {
     Wavelet(Wavelet),
 }
 
-impl Default for Representation {
+impl Default for ImageBasis {
     fn default() -> Self {
         Self::Wavelet(Wavelet::default())
     }
@@ -57,25 +58,20 @@ pub(super) struct Domain {
     lengths: Vec<usize>,
     /// Only images and volumes have channels.
     channels: Option<Channels>,
-    color_space: ColorSpace,
-    representation: Representation,
+    colour_space: ColourSpace,
+    basis: ImageBasis,
 }
 
 impl Domain {
     pub(super) fn plain(lengths: &[usize]) -> Self {
-        Self {
-            lengths: lengths.to_vec(),
-            channels: None,
-            color_space: ColorSpace::Rgb,
-            representation: Representation::Pixels,
-        }
+        Self { lengths: lengths.to_vec(), channels: None, colour_space: ColourSpace::Rgb, basis: ImageBasis::Pixels }
     }
 
     pub(super) fn spatial(
         sides: &[usize],
         channels: Channels,
-        color_space: ColorSpace,
-        representation: Representation,
+        colour_space: ColourSpace,
+        basis: ImageBasis,
     ) -> Result<Self> {
         ensure!(!sides.contains(&0), Shape, "no side may be empty, got [{}]", describe(sides));
         let (lengths, count) = match channels {
@@ -83,14 +79,14 @@ impl Domain {
             Channels::Last(count) => ([sides, &[count]].concat(), count),
         };
         ensure!(
-            color_space == ColorSpace::Rgb || count == 3 || count == SHARED,
+            colour_space == ColourSpace::Rgb || count == 3 || count == SHARED_AXIS,
             Argument,
-            "YUV needs 3 channels, got {count}; `ColorSpace::Rgb` takes any number"
+            "YUV needs 3 channels, got {count}; `ColourSpace::Rgb` takes any number"
         );
-        if let (Representation::Wavelet(wavelet), &[height, width]) = (representation, sides) {
+        if let (ImageBasis::Wavelet(wavelet), &[height, width]) = (basis, sides) {
             wavelet.ensure_fits([height, width])?;
         }
-        Ok(Self { lengths, channels: Some(channels), color_space, representation })
+        Ok(Self { lengths, channels: Some(channels), colour_space, basis })
     }
 
     pub(super) fn name(&self) -> &'static str {
@@ -102,12 +98,12 @@ impl Domain {
     }
 
     pub(super) fn latent_shape(&self) -> Shape {
-        self.lengths.iter().map(|&length| if length == SHARED { 1 } else { length }).collect()
+        self.lengths.iter().map(|&length| if length == SHARED_AXIS { 1 } else { length }).collect()
     }
 
     /// Whether each coefficient depends on one place of the residual alone.
     pub(super) fn is_local(&self) -> bool {
-        self.representation == Representation::Pixels
+        self.basis == ImageBasis::Pixels
     }
 
     pub(super) fn coefficients<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
@@ -117,14 +113,14 @@ impl Domain {
             Some(Channels::First(_)) => (1, 2..x.rank()),
             Some(Channels::Last(_)) => (x.rank() - 1, 1..x.rank() - 1),
         };
-        let x = match self.color_space {
-            ColorSpace::Rgb => x,
-            ColorSpace::Yuv => to_yuv(x.move_axis(channel_axis, 1)?)?.move_axis(1, channel_axis)?,
+        let x = match self.colour_space {
+            ColourSpace::Rgb => x,
+            ColourSpace::Yuv => to_yuv(x.move_axis(channel_axis, 1)?)?.move_axis(1, channel_axis)?,
         };
-        match self.representation {
-            Representation::Pixels => Ok(x),
-            Representation::Dct => dct(x, sides),
-            Representation::Wavelet(wavelet) => {
+        match self.basis {
+            ImageBasis::Pixels => Ok(x),
+            ImageBasis::Dct => dct(x, sides),
+            ImageBasis::Wavelet(wavelet) => {
                 wavelet_transform(x.move_axis(channel_axis, 1)?, wavelet)?.move_axis(1, channel_axis)
             }
         }
@@ -133,13 +129,13 @@ impl Domain {
     fn ensure_fits(&self, shape: &Shape) -> Result<()> {
         let fits = |lengths: &[usize]| {
             shape.len() == lengths.len() + 1
-                && lengths.iter().zip(&shape[1..]).all(|(&want, &got)| want == SHARED || want == got)
+                && lengths.iter().zip(&shape[1..]).all(|(&want, &got)| want == SHARED_AXIS || want == got)
         };
         if fits(&self.lengths) {
             return Ok(());
         }
         let rule =
-            format!("the residuals must have the shape [{}]", describe(&[&[SHARED], &self.lengths[..]].concat()));
+            format!("the residuals must have the shape [{}]", describe(&[&[SHARED_AXIS], &self.lengths[..]].concat()));
         let mut moved = self.lengths.clone();
         let (count, place, other_place, other) = match self.channels {
             None => bail!(Shape, "{rule}, with the batch first, got {shape}"),
@@ -171,6 +167,6 @@ fn to_yuv(x: Var<'_>) -> Result<Var<'_>> {
 }
 
 fn describe(lengths: &[usize]) -> String {
-    let word = |&length: &usize| if length == SHARED { "any".to_owned() } else { length.to_string() };
+    let word = |&length: &usize| if length == SHARED_AXIS { "any".to_owned() } else { length.to_string() };
     lengths.iter().map(word).collect::<Vec<_>>().join(", ")
 }

@@ -4,13 +4,13 @@ mod domain;
 mod options;
 
 use autograd::{Layer, Module, Param, Var, apply};
-use tensor_core::{Context, DType, Device, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Device, Result, Shape, Tensor, bail, ensure};
 
 use crate::family::{Family, Formula};
 use crate::fused::{RobustLoss, cuda};
 use domain::Domain;
-pub use domain::{Channels, ColorSpace, Representation, SHARED};
-pub use options::Options;
+pub use domain::{Channels, ColourSpace, ImageBasis, SHARED_AXIS};
+pub use options::AdaptiveOptions;
 use options::Plan;
 
 /// The negative log-likelihood of residuals under a distribution whose shape and scale are learned with the model.
@@ -20,10 +20,10 @@ use options::Plan;
 ///
 /// ```
 /// use autograd::{Module, Tape};
-/// use losses_adaptive::{AdaptiveLoss, Channels, Options};
+/// use losses_adaptive::{AdaptiveLoss, Channels, AdaptiveOptions};
 /// use tensor_core::{DType, RandomStream};
 ///
-/// let robust = AdaptiveLoss::volume([8, 9, 7], Channels::First(1), Options::new())?;
+/// let robust = AdaptiveLoss::volume([8, 9, 7], Channels::First(1), AdaptiveOptions::new())?;
 /// let tape = Tape::new();
 /// let residual = tape.watch(RandomStream::new(0).normal([2, 1, 8, 9, 7], DType::F32)?);
 /// let gradients = robust.mean(residual)?.backward()?;
@@ -46,15 +46,15 @@ pub struct AdaptiveLoss {
 }
 
 impl AdaptiveLoss {
-    /// A loss for batches of samples of this shape. An axis of length [`SHARED`] takes any length.
+    /// A loss for batches of samples of this shape. An axis of length [`SHARED_AXIS`] takes any length.
     ///
-    /// So `[80]` takes `[N, 80]`, and `[80, SHARED]` takes `[N, 80, T]` with the same 80 pairs of latents.
+    /// So `[80]` takes `[N, 80]`, and `[80, SHARED_AXIS]` takes `[N, 80, T]` with the same 80 pairs of latents.
     ///
     /// # Errors
     /// If the options break one of their rules.
     #[track_caller]
-    pub fn new<const RANK: usize>(sample: [usize; RANK], options: Options) -> Result<Self> {
-        Self::over(Domain::plain(&sample), options).context("adaptive loss")
+    pub fn new(sample: impl Into<Shape>, options: AdaptiveOptions) -> Result<Self> {
+        Self::over(Domain::plain(&sample.into()), options).context("adaptive loss")
     }
 
     /// A loss for batches of images with these sides, after a change of colours and of basis.
@@ -66,11 +66,11 @@ impl AdaptiveLoss {
     pub fn image(
         sides: [usize; 2],
         channels: Channels,
-        color_space: ColorSpace,
-        representation: Representation,
-        options: Options,
+        colour_space: ColourSpace,
+        basis: ImageBasis,
+        options: AdaptiveOptions,
     ) -> Result<Self> {
-        let domain = Domain::spatial(&sides, channels, color_space, representation).context("image loss")?;
+        let domain = Domain::spatial(&sides, channels, colour_space, basis).context("image loss")?;
         Self::over(domain, options).context("image loss")
     }
 
@@ -79,13 +79,13 @@ impl AdaptiveLoss {
     /// # Errors
     /// If the options break one of their rules, or a side is empty.
     #[track_caller]
-    pub fn volume(sides: [usize; 3], channels: Channels, options: Options) -> Result<Self> {
-        let domain = Domain::spatial(&sides, channels, ColorSpace::Rgb, Representation::Dct).context("volume loss")?;
+    pub fn volume(sides: [usize; 3], channels: Channels, options: AdaptiveOptions) -> Result<Self> {
+        let domain = Domain::spatial(&sides, channels, ColourSpace::Rgb, ImageBasis::Dct).context("volume loss")?;
         Self::over(domain, options).context("volume loss")
     }
 
     #[track_caller]
-    fn over(domain: Domain, options: Options) -> Result<Self> {
+    fn over(domain: Domain, options: AdaptiveOptions) -> Result<Self> {
         let Plan { formula, shape_latent, scale_latent } = options.plan()?;
         let (shape, dtype) = (domain.latent_shape(), options.dtype);
         shape.element_count()?;
@@ -196,7 +196,11 @@ impl AdaptiveLoss {
             let Some(latent) = latent else { return Ok(tape.input(residuals.value().scalar_like(0.0)?)) };
             let latent = tape.param(latent)?;
             let own = latent.dtype();
-            ensure!(own == dtype, DType, "the latents are {own}, got residuals of {dtype}; set `Options::dtype`");
+            ensure!(
+                own == dtype,
+                DType,
+                "the latents are {own}, got residuals of {dtype}; set `AdaptiveOptions::dtype`"
+            );
             Ok(latent)
         };
         let (shape, scale) =

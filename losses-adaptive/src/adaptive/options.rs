@@ -10,11 +10,11 @@ use crate::family::{Family, Formula, Scale};
 /// `f32`. The values are checked when the loss is made.
 ///
 /// ```
-/// let options = losses_adaptive::Options::new().alpha_between(0.0, 3.0).initial_scale(0.05);
+/// let options = losses_adaptive::AdaptiveOptions::new().alpha_between(0.0, 3.0).initial_scale(0.05);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
-pub struct Options {
+pub struct AdaptiveOptions {
     is_students_t: bool,
     alpha_bounds: Option<[f64; 2]>,
     initial_alpha: Option<f64>,
@@ -30,7 +30,7 @@ pub(super) struct Plan {
     pub scale_latent: Option<f64>,
 }
 
-impl Default for Options {
+impl Default for AdaptiveOptions {
     fn default() -> Self {
         Self {
             is_students_t: false,
@@ -43,7 +43,7 @@ impl Default for Options {
     }
 }
 
-impl Options {
+impl AdaptiveOptions {
     /// The defaults, with Barron's general distribution.
     pub fn new() -> Self {
         Self::default()

@@ -3,7 +3,8 @@
 use autograd::check::GradientCheck;
 use autograd::{Module, Result, Tape, Tensor, Var};
 use losses_adaptive::{
-    AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED, Wavelet, general_loss, sample,
+    AdaptiveLoss, AdaptiveOptions, Channels, ColourSpace, ImageBasis, SHARED_AXIS, Wavelet, general_loss,
+    sample_residuals,
 };
 use ops_nn::{Adam, Optimizer};
 use tensor_core::cpu::{parallel, simd};
@@ -11,8 +12,9 @@ use tensor_core::{DType, RandomStream, s};
 
 use crate::{assert_close, normal, perturbed, values};
 
-fn families() -> [Options; 2] {
-    [Options::new().alpha_between(0.1, 3.0), Options::students_t()].map(|options| options.dtype(DType::F64))
+fn families() -> [AdaptiveOptions; 2] {
+    [AdaptiveOptions::new().alpha_between(0.1, 3.0), AdaptiveOptions::students_t()]
+        .map(|options| options.dtype(DType::F64))
 }
 
 /// A scalar loss, its gradient for `x`, and those for the latents.
@@ -51,8 +53,9 @@ fn every_layout_of_the_kernel_matches_the_definition() -> Result<()> {
         ([5, 1], [3, 5, 70]),
     ];
     for (sample, shape) in layouts {
-        let sample = sample.map(|length| if length == 1 { SHARED } else { length });
-        let (robust, x) = (perturbed(AdaptiveLoss::new(sample, Options::new().dtype(DType::F64))), normal(0, shape));
+        let sample = sample.map(|length| if length == 1 { SHARED_AXIS } else { length });
+        let (robust, x) =
+            (perturbed(AdaptiveLoss::new(sample, AdaptiveOptions::new().dtype(DType::F64))), normal(0, shape));
         let want = results(&robust, &x, |x| by_definition(&robust, x)?.sum())?;
         assert_all_close(&results(&robust, &x, |x| robust.sum(x))?, &want, 1e-9);
         // A product that nothing else holds is overwritten in place.
@@ -83,10 +86,10 @@ fn f32_matches_f64_on_every_instruction_set_and_any_number_of_threads() -> Resul
 #[test]
 fn gradients_hold_for_every_kind_of_loss() -> Result<()> {
     let weights = normal(1, [2, 1, 5, 4]).abs()?;
-    let wavelet = Representation::Wavelet(Wavelet::cdf_9_7(2).scale_base(0.7));
+    let wavelet = ImageBasis::Wavelet(Wavelet::cdf_9_7(2).scale_base(0.7));
     for options in families() {
-        let plain = perturbed(AdaptiveLoss::new([3, SHARED, 4], options));
-        let image = perturbed(AdaptiveLoss::image([5, 4], Channels::First(3), ColorSpace::Yuv, wavelet, options));
+        let plain = perturbed(AdaptiveLoss::new([3, SHARED_AXIS, 4], options));
+        let image = perturbed(AdaptiveLoss::image([5, 4], Channels::First(3), ColourSpace::Yuv, wavelet, options));
         let (check, x) = (GradientCheck::new().with_params(&plain), [normal(0, [2, 3, 5, 4])]);
         check.run(x.clone(), |[x]| plain.forward(x))?;
         check.run(x.clone(), |[x]| plain.mean(x))?;
@@ -95,7 +98,7 @@ fn gradients_hold_for_every_kind_of_loss() -> Result<()> {
         GradientCheck::new().with_params(&image).run(x, |[x]| image.forward(x))?;
         // With this many rows, the forward pass computes the gradients.
         check.run([normal(0, [2, 3, 9, 4])], |[x]| plain.weighted_mean(x, &weights.narrow(2, ..1)?))?;
-        let volume = perturbed(AdaptiveLoss::volume([3, SHARED, 2], Channels::Last(2), options));
+        let volume = perturbed(AdaptiveLoss::volume([3, SHARED_AXIS, 2], Channels::Last(2), options));
         GradientCheck::new().with_params(&volume).run([normal(0, [1, 3, 4, 2, 2])], |[x]| volume.sum(x))?;
     }
     Ok(())
@@ -107,7 +110,7 @@ fn masked_padding_changes_nothing_even_if_it_is_nan() -> Result<()> {
     let padded = Tensor::cat(&[x.clone(), Tensor::full([2, 3, 4], f64::NAN, DType::F64)?], 2)?;
     let mask = Tensor::from_fn([1, 1, 9], |place| place < 5)?;
     for options in families() {
-        let robust = perturbed(AdaptiveLoss::new([3, SHARED], options));
+        let robust = perturbed(AdaptiveLoss::new([3, SHARED_AXIS], options));
         let mut got = results(&robust, &padded, |x| robust.weighted_mean(x, &mask))?;
         assert_eq!(values(&got[1].slice(s![.., .., 5..])?), [0.0; 24]);
         got[1] = got[1].slice(s![.., .., ..5])?;
@@ -125,14 +128,12 @@ fn masked_padding_changes_nothing_even_if_it_is_nan() -> Result<()> {
 #[test]
 fn channels_first_and_last_agree() -> Result<()> {
     type Make<'a> = dyn Fn(Channels) -> Result<AdaptiveLoss> + 'a;
-    let (tape, options) = (Tape::inference(), Options::new().dtype(DType::F64));
-    let image = |representation| {
-        move |channels| AdaptiveLoss::image([18, 17], channels, ColorSpace::Yuv, representation, options)
-    };
+    let (tape, options) = (Tape::inference(), AdaptiveOptions::new().dtype(DType::F64));
+    let image = |basis| move |channels| AdaptiveLoss::image([18, 17], channels, ColourSpace::Yuv, basis, options);
     let volume = |channels| AdaptiveLoss::volume([4, 5, 6], channels, options);
     let kinds: [(&Make, &[usize]); 3] = [
-        (&image(Representation::default()), &[2, 3, 18, 17]),
-        (&image(Representation::Dct), &[2, 3, 18, 17]),
+        (&image(ImageBasis::default()), &[2, 3, 18, 17]),
+        (&image(ImageBasis::Dct), &[2, 3, 18, 17]),
         (&volume, &[2, 3, 4, 5, 6]),
     ];
     for (make, shape) in kinds {
@@ -160,12 +161,12 @@ fn rho_is_the_general_loss_and_trains_no_latent() -> Result<()> {
 #[test]
 fn it_starts_where_the_options_say_and_has_latents_only_for_what_it_learns() -> Result<()> {
     let names = |robust: &AdaptiveLoss| robust.named_params().into_iter().map(|(name, _)| name).collect::<Vec<_>>();
-    let cases: [(Options, [f64; 2], &[&str]); 5] = [
-        (Options::new(), [1.0, 1.0], &["latent_alpha", "latent_scale"]),
-        (Options::new().initial_alpha(1.7).initial_scale(0.05), [1.7, 0.05], &["latent_alpha", "latent_scale"]),
-        (Options::new().fixed_alpha(2.0), [2.0, 1.0], &["latent_scale"]),
-        (Options::new().fixed_alpha(0.0).fixed_scale(3.0), [0.0, 3.0], &[]),
-        (Options::students_t().fixed_scale(0.1), [1.0, 0.1], &["log_df"]),
+    let cases: [(AdaptiveOptions, [f64; 2], &[&str]); 5] = [
+        (AdaptiveOptions::new(), [1.0, 1.0], &["latent_alpha", "latent_scale"]),
+        (AdaptiveOptions::new().initial_alpha(1.7).initial_scale(0.05), [1.7, 0.05], &["latent_alpha", "latent_scale"]),
+        (AdaptiveOptions::new().fixed_alpha(2.0), [2.0, 1.0], &["latent_scale"]),
+        (AdaptiveOptions::new().fixed_alpha(0.0).fixed_scale(3.0), [0.0, 3.0], &[]),
+        (AdaptiveOptions::students_t().fixed_scale(0.1), [1.0, 0.1], &["log_df"]),
     ];
     for (options, start, latents) in cases {
         let robust = AdaptiveLoss::new([1], options.dtype(DType::F64))?;
@@ -179,7 +180,7 @@ fn it_starts_where_the_options_say_and_has_latents_only_for_what_it_learns() -> 
 
 #[test]
 fn students_t_is_right_for_huge_degrees_of_freedom_and_residuals() -> Result<()> {
-    let robust = AdaptiveLoss::new([1], Options::students_t())?;
+    let robust = AdaptiveLoss::new([1], AdaptiveOptions::students_t())?;
     let at = |log_df: f32, x: f32| {
         robust.params()[0].set(Tensor::from_vec(vec![log_df], [1])?)?;
         let results = results(&robust, &Tensor::from_vec(vec![x], [1, 1])?, |x| robust.sum(x))?;
@@ -198,8 +199,8 @@ fn students_t_is_right_for_huge_degrees_of_freedom_and_residuals() -> Result<()>
 #[test]
 fn it_recovers_the_distribution_that_drew_the_data() -> Result<()> {
     let (alpha, scale) = (Tensor::from_vec(vec![0.3f32, 1.4], [2])?, Tensor::from_vec(vec![2.0f32, 0.5], [2])?);
-    let x = sample(&alpha, &scale.expand([10_000, 2])?, &mut RandomStream::new(0))?;
-    let robust = AdaptiveLoss::new([2], Options::new())?;
+    let x = sample_residuals(&alpha, &scale.expand([10_000, 2])?, &mut RandomStream::new(0))?;
+    let robust = AdaptiveLoss::new([2], AdaptiveOptions::new())?;
     let mut optimizer = Adam::new(&robust, 0.1);
     for _ in 0..150 {
         optimizer.step(robust.mean(Tape::new().input(x.clone()))?.backward()?)?;
@@ -222,7 +223,7 @@ fn nan_spreads_through_its_own_channel_and_an_empty_batch_is_harmless() -> Resul
         assert!(results(&robust, &empty, |x| robust.sum(x))?.iter().flat_map(values).all(|value| value == 0.0));
         assert!(robust.mean(tape.input(empty))?.item::<f64>()?.is_nan());
     }
-    let robust = AdaptiveLoss::new([1], Options::new())?;
+    let robust = AdaptiveLoss::new([1], AdaptiveOptions::new())?;
     robust.params()[0].set(Tensor::full([1], f64::NAN, DType::F32)?)?;
     assert!(robust.sum(Tape::new().input(Tensor::ones([1, 1], DType::F32)?))?.item::<f64>()?.is_nan());
     Ok(())

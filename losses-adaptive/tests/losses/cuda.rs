@@ -3,8 +3,8 @@
 use autograd::check::{scrambled, sweep_op_allocations};
 use autograd::{ErrorKind, Module, Result, Tape, Tensor, Var};
 use losses_adaptive::{
-    AdaptiveLoss, Channels, Options, SHARED, Wavelet, dct, general_loss, inverse_dct, negative_log_likelihood, sample,
-    wavelet_transform,
+    AdaptiveLoss, AdaptiveOptions, Channels, SHARED_AXIS, Wavelet, dct, general_loss, general_nll, inverse_dct,
+    sample_residuals, wavelet_transform,
 };
 use tensor_core::{DType, Device, RandomStream, cuda, s};
 
@@ -38,8 +38,8 @@ fn compare(x: &Tensor, module: impl Module, function: impl for<'t> Fn(Var<'t>) -
 
 #[test]
 fn sums_and_weights() -> Result<()> {
-    for options in [Options::new(), Options::students_t()] {
-        let robust = perturbed(AdaptiveLoss::new([5, SHARED], options.dtype(DType::F64)));
+    for options in [AdaptiveOptions::new(), AdaptiveOptions::students_t()] {
+        let robust = perturbed(AdaptiveLoss::new([5, SHARED_AXIS], options.dtype(DType::F64)));
         // Few rows save the residuals, and many the gradients.
         for shape in [[2, 5, 3], [70, 5, 3], [0, 5, 3]] {
             let mut x = (normal(0, shape) * 3.0)?;
@@ -59,7 +59,7 @@ fn given_shapes_and_scales() -> Result<()> {
     compare(&x, (), |x| general_loss(x, -3.0, 0.5)?.mean())?;
     compare(&x, (), |x| {
         let (alpha, scale) = (x.clone().narrow(1, ..1)?.abs()?, x.clone().select(0, 0)?.sigmoid()?);
-        negative_log_likelihood(x, (alpha * 0.3)?, (scale + 1.0)?)
+        general_nll(x, (alpha * 0.3)?, (scale + 1.0)?)
     })
 }
 
@@ -82,7 +82,8 @@ fn transforms() -> Result<()> {
 fn samples_are_those_of_the_cpu() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
     let (alpha, scale) = (Tensor::from_vec(vec![0.0, 1.0, 2.0, 9.0], [4, 1])?, Tensor::full([20], 0.5, DType::F64)?);
-    let draw = |device| sample(&alpha.to_device(device)?, &scale.to_device(device)?, &mut RandomStream::new(3));
+    let draw =
+        |device| sample_residuals(&alpha.to_device(device)?, &scale.to_device(device)?, &mut RandomStream::new(3));
     assert_close(&draw(device)?, &draw(Device::CPU)?, 1e-10);
     Ok(())
 }
@@ -90,7 +91,7 @@ fn samples_are_those_of_the_cpu() -> Result<()> {
 #[test]
 fn failures_are_errors_and_nan_spreads() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
-    let robust = AdaptiveLoss::volume([3, 4, 2], Channels::Last(1), Options::new().dtype(DType::F64))?;
+    let robust = AdaptiveLoss::volume([3, 4, 2], Channels::Last(1), AdaptiveOptions::new().dtype(DType::F64))?;
     let (tape, x) = (Tape::new(), normal(0, [2, 3, 4, 2, 1]).to_device(device)?);
     assert_eq!(robust.mean(tape.input(x.clone())).unwrap_err().kind(), ErrorKind::Device);
     assert_eq!(general_loss(tape.input(x.clone()), 1.0, &x).unwrap_err().kind(), ErrorKind::Argument);

@@ -4,7 +4,7 @@ use std::f64::consts::{PI, SQRT_2};
 
 use autograd::check::GradientCheck;
 use autograd::{Result, Tape, Tensor};
-use losses_adaptive::{general_loss, log_partition, negative_log_likelihood, sample};
+use losses_adaptive::{general_loss, general_nll, log_partition, sample_residuals};
 use tensor_core::cpu::{parallel, simd};
 use tensor_core::{DType, RandomStream};
 
@@ -116,7 +116,7 @@ fn gradients_hold_under_any_broadcast() -> Result<()> {
     for [x, alpha, scale] in shapes {
         let (x, alpha, scale) = ((normal(1, x) * 2.0)?, (normal(2, alpha) * 2.0)?, (normal(3, scale).abs()? + 0.5)?);
         GradientCheck::new().run([x.clone(), alpha.clone(), scale.clone()], |[x, a, c]| general_loss(x, a, c))?;
-        GradientCheck::new().run([x, alpha.abs()?, scale], |[x, a, c]| negative_log_likelihood(x, a, c))?;
+        GradientCheck::new().run([x, alpha.abs()?, scale], |[x, a, c]| general_nll(x, a, c))?;
     }
     GradientCheck::new().run([(normal(4, [6]) * 2.0)?.abs()?], |[alpha]| log_partition(alpha))
 }
@@ -126,7 +126,7 @@ fn the_likelihood_integrates_to_one() -> Result<()> {
     // With x = sinh y, the trapezoid rule converges quickly even for heavy tails.
     let (tape, y) = (Tape::inference(), Tensor::linspace(-30.0, 30.0, 6001, DType::F64)?);
     for alpha in [0.0, 0.3, 1.0, 1.999, 2.0, 2.6, 9.0, INFINITY] {
-        let loss = negative_log_likelihood(tape.input(y.clone().map(f64::sinh)?), alpha, 0.7)?.detach()?;
+        let loss = general_nll(tape.input(y.clone().map(f64::sinh)?), alpha, 0.7)?.detach()?;
         let mass: f64 = loss.zip_map(y.clone(), |loss, y| 0.01 * y.cosh() * (-loss).exp())?.sum()?.item()?;
         assert!((mass - 1.0).abs() < 1e-9, "α = {alpha}: {mass}");
     }
@@ -154,7 +154,7 @@ fn empty_inputs_give_empty_losses_and_zero_gradients() -> Result<()> {
     let (rows, columns) = (Tensor::ones([0, 3], DType::F64)?, Tensor::ones([3], DType::F64)?);
     assert_eq!(with_slopes([&rows, &columns, &one], DType::F32)?, [vec![], vec![], vec![0.0; 3], vec![0.0]]);
     assert_eq!(with_slopes([&one, &none, &one], DType::F32)?, [vec![], vec![0.0], vec![], vec![0.0]]);
-    assert_eq!(sample(&none, &one, &mut RandomStream::new(0))?.shape(), [0]);
+    assert_eq!(sample_residuals(&none, &one, &mut RandomStream::new(0))?.shape(), [0]);
     Ok(())
 }
 
@@ -162,9 +162,9 @@ fn empty_inputs_give_empty_losses_and_zero_gradients() -> Result<()> {
 fn draws_follow_the_scale_and_the_stream_alone() -> Result<()> {
     let (alpha, scale) = (Tensor::scalar(2.0f32)?, Tensor::scalar(3.0f32)?.expand([20_000])?);
     let mut random = RandomStream::new(5);
-    let alone = parallel::with_threads(1, || sample(&alpha, &scale, &mut random.clone()))?;
-    assert_eq!(values(&sample(&alpha, &scale, &mut random)?), values(&alone));
-    assert_ne!(values(&sample(&alpha, &scale, &mut random)?), values(&alone));
+    let alone = parallel::with_threads(1, || sample_residuals(&alpha, &scale, &mut random.clone()))?;
+    assert_eq!(values(&sample_residuals(&alpha, &scale, &mut random)?), values(&alone));
+    assert_ne!(values(&sample_residuals(&alpha, &scale, &mut random)?), values(&alone));
     // At α = 2 the scale is the standard deviation, whose estimate has a standard error of 0.015 here.
     assert!((alone.std()?.item::<f64>()? - 3.0).abs() < 0.06);
     Ok(())

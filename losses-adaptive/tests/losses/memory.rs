@@ -3,8 +3,8 @@
 use autograd::check::{sweep_allocations, sweep_op_allocations};
 use autograd::{Result, Tape, Tensor};
 use losses_adaptive::{
-    AdaptiveLoss, Channels, ColorSpace, Options, Representation, SHARED, dct, log_partition, negative_log_likelihood,
-    sample,
+    AdaptiveLoss, AdaptiveOptions, Channels, ColourSpace, ImageBasis, SHARED_AXIS, dct, general_nll, log_partition,
+    sample_residuals,
 };
 use tensor_core::memory::Account;
 use tensor_core::{DType, Device, RandomStream};
@@ -15,7 +15,7 @@ use crate::normal;
 fn a_whole_brain_takes_little_beyond_its_inputs_and_gradients() -> Result<()> {
     let account = Account::new(Device::CPU);
     account.run(|| {
-        let robust = AdaptiveLoss::volume([197, 233, 189], Channels::Last(1), Options::new())?;
+        let robust = AdaptiveLoss::volume([197, 233, 189], Channels::Last(1), AdaptiveOptions::new())?;
         let x = Tensor::from_fn([1, 197, 233, 189, 1], |index| (index % 251) as f32 / 251.0)?;
         let (tape, volume) = (Tape::new(), x.storage_bytes());
         let loss = robust.mean(tape.watch(x.clone()))?;
@@ -31,10 +31,10 @@ fn a_whole_brain_takes_little_beyond_its_inputs_and_gradients() -> Result<()> {
 
 #[test]
 fn every_op_survives_running_out_of_memory() -> Result<()> {
-    let (options, positive) = (Options::new().dtype(DType::F64), normal(1, [3, 1]).abs()?);
+    let (options, positive) = (AdaptiveOptions::new().dtype(DType::F64), normal(1, [3, 1]).abs()?);
     let volume = AdaptiveLoss::volume([4, 3, 20], Channels::Last(1), options)?;
-    let image = AdaptiveLoss::image([17, 18], Channels::Last(3), ColorSpace::Yuv, Representation::default(), options)?;
-    let shared = AdaptiveLoss::new([SHARED], Options::students_t().dtype(DType::F64))?;
+    let image = AdaptiveLoss::image([17, 18], Channels::Last(3), ColourSpace::Yuv, ImageBasis::default(), options)?;
+    let shared = AdaptiveLoss::new([SHARED_AXIS], AdaptiveOptions::students_t().dtype(DType::F64))?;
     let counts = [
         sweep_op_allocations([normal(0, [2, 4, 3, 20, 1])], |[x]| volume.mean(x))?,
         sweep_op_allocations([normal(0, [1, 17, 18, 3])], |[x]| image.forward(x))?,
@@ -42,10 +42,10 @@ fn every_op_survives_running_out_of_memory() -> Result<()> {
         sweep_op_allocations([normal(0, [3, 50])], |[x]| shared.weighted_mean(x, &positive))?,
         sweep_op_allocations([normal(0, [700, 2])], |[x]| dct(x, 0))?,
         sweep_op_allocations([positive.clone()], |[alpha]| log_partition(alpha))?,
-        sweep_op_allocations([normal(0, [2, 3, 4]), positive.clone()], |[x, c]| negative_log_likelihood(x, 1.0, c))?,
+        sweep_op_allocations([normal(0, [2, 3, 4]), positive.clone()], |[x, c]| general_nll(x, 1.0, c))?,
         sweep_allocations(
             || Ok(RandomStream::new(0)),
-            |random| Ok(vec![sample(&positive, &positive.transpose(0, 1)?, random)?]),
+            |random| Ok(vec![sample_residuals(&positive, &positive.transpose(0, 1)?, random)?]),
             |_| Ok(Vec::new()),
         )?,
     ];

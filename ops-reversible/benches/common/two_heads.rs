@@ -2,14 +2,14 @@
 
 use autograd::{Gradients, Layer, Module, Result, Var};
 use ops_nn::{Conv, ConvOptions, Optimizer, Sgd, relu};
-use ops_reversible::{Additive, Sequence};
+use ops_reversible::{AdditiveCoupling, ReversibleSequence};
 use tensor_core::RandomStream;
 
 #[derive(Module)]
 pub(crate) struct TwoHeads {
     pub conv: Conv,
-    pub rev1: Sequence,
-    pub rev2: Sequence,
+    pub rev1: ReversibleSequence,
+    pub rev2: ReversibleSequence,
 }
 
 impl TwoHeads {
@@ -17,8 +17,9 @@ impl TwoHeads {
         let mut conv = |width| Conv::new(width, width, [1, 1], ConvOptions::new(), random);
         let trunk = conv(2)?;
         // The report's training diverges, which the drift check would stop.
-        let mut head =
-            || -> Result<_> { Ok(Sequence::new().then(Additive::new(conv(1)?, conv(1)?)).without_drift_check()) };
+        let mut head = || -> Result<_> {
+            Ok(ReversibleSequence::new().then(AdditiveCoupling::new(conv(1)?, conv(1)?)).without_drift_check())
+        };
         Ok(Self { conv: trunk, rev1: head()?, rev2: head()? })
     }
 

@@ -11,7 +11,7 @@ use autograd::{Gradients, Layer, Module, Param, Result, Tape, Tensor, Var};
 use harness::{Case, Tolerance, Verdict};
 use inner::Inner;
 use ops_nn::Sgd;
-use ops_reversible::{Additive, Sequence};
+use ops_reversible::{AdditiveCoupling, ReversibleSequence};
 use tensor_core::RandomStream;
 use two_heads::TwoHeads;
 
@@ -33,11 +33,11 @@ fn sequence(case: &Case, is_plain: bool) -> Result<()> {
     let (order, axis): (Vec<usize>, isize) = (case.option("order")?, case.option("split_dim")?);
     let block = |index: usize| -> Result<_> {
         let inner = |name| Inner::new(case, name, &format!("blocks.{index}.{name}"));
-        Ok(Arc::new(Additive::new(inner("f")?, inner("g")?).axis(axis)))
+        Ok(Arc::new(AdditiveCoupling::new(inner("f")?, inner("g")?).axis(axis)))
     };
     let blocks: Vec<_> = (0..=order.iter().copied().max().unwrap_or(0)).map(block).collect::<Result<_>>()?;
     let named = load(case, &blocks, |name| format!("blocks.{name}"))?;
-    let model = order.iter().map(|&index| Arc::clone(&blocks[index])).collect::<Sequence>().plain(is_plain);
+    let model = order.iter().map(|&index| Arc::clone(&blocks[index])).collect::<ReversibleSequence>().plain(is_plain);
 
     // The cases with batch norm or attention have a tighter tolerance.
     let is_tight = case.text("f").is_some_and(|layers| layers.contains("(batch") || layers.contains("attn"));

@@ -5,7 +5,7 @@
 
 use autograd::{Layer, Module, Result, Var};
 use ops_nn::{Activation, Conv, ConvOptions, GroupNorm, Interpolation, MaxPool, Sequential, Upsample};
-use ops_reversible::{Additive, Sequence};
+use ops_reversible::{AdditiveCoupling, ReversibleSequence};
 use tensor_core::RandomStream;
 
 pub(crate) struct Design {
@@ -66,13 +66,14 @@ impl Layer for UNet {
     }
 }
 
-fn sequence(design: &Design, width: usize, blocks: usize, random: &mut RandomStream) -> Result<Sequence> {
+fn sequence(design: &Design, width: usize, blocks: usize, random: &mut RandomStream) -> Result<ReversibleSequence> {
     let (half, groups) = (width / 2, design.widths[0] / 2);
     let mut inner = || -> Result<Sequential> {
         let norm = Sequential::new().then(GroupNorm::new(groups, half)?);
         Ok(norm.then(Activation::LeakyRelu(0.01)).then(cubic(half, half, random)?))
     };
-    let blocks: Result<Sequence> = (0..blocks).map(|_| Ok(Additive::new(inner()?, inner()?))).collect();
+    let blocks: Result<ReversibleSequence> =
+        (0..blocks).map(|_| Ok(AdditiveCoupling::new(inner()?, inner()?))).collect();
     Ok(blocks?.plain(design.is_plain))
 }
 

@@ -21,9 +21,10 @@ use crate::state::Split;
 /// where c are the conditions. F and G must give exactly the shape of the part that they change. The
 /// log-determinant is 0. Params are named `f.…` and `g.…`.
 ///
-/// On its own a block is made of ordinary ops. It saves memory within a [`Sequence`](crate::Sequence).
+/// On its own a block is made of ordinary ops. It saves memory within a
+/// [`ReversibleSequence`](crate::ReversibleSequence).
 #[derive(Module)]
-pub struct Additive(#[module(flatten)] Coupling);
+pub struct AdditiveCoupling(#[module(flatten)] Coupling);
 
 /// The affine coupling of Real NVP (Dinh et al., 2017). It cuts x into a and b, and then
 ///
@@ -37,7 +38,7 @@ pub struct Additive(#[module(flatten)] Coupling);
 ///
 /// Start the last layers of F and G at zero. The coupling then starts as the identity, and stays well conditioned.
 #[derive(Module)]
-pub struct Affine(#[module(flatten)] Coupling);
+pub struct AffineCoupling(#[module(flatten)] Coupling);
 
 #[derive(Module)]
 struct Coupling {
@@ -61,7 +62,7 @@ impl Coupling {
     }
 }
 
-impl Affine {
+impl AffineCoupling {
     /// Replaces ŝ = 2·tanh(s/2) by another elementwise function of s. An unbounded one makes inversion less stable.
     #[must_use]
     pub fn log_scale<F>(self, function: F) -> Self
@@ -119,5 +120,5 @@ macro_rules! coupling {
     };
 }
 
-coupling!(Additive, "additive coupling", None);
-coupling!(Affine, "affine coupling", Some(Arc::new(soft_clamp)));
+coupling!(AdditiveCoupling, "additive coupling", None);
+coupling!(AffineCoupling, "affine coupling", Some(Arc::new(soft_clamp)));

@@ -5,7 +5,7 @@ mod half;
 mod permutation;
 mod resample;
 
-pub use coupling::{Additive, Affine};
+pub use coupling::{AdditiveCoupling, AffineCoupling};
 pub(crate) use half::Half;
-pub use permutation::Permutation;
-pub use resample::Resample;
+pub use permutation::ChannelPermutation;
+pub use resample::InvertibleResample;

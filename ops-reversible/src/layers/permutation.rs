@@ -10,16 +10,16 @@ use crate::stage::{Call, Mapped};
 ///
 /// The order is an `i64` buffer named `order`, so a checkpoint holds it.
 #[derive(Debug, Module)]
-pub struct Permutation {
+pub struct ChannelPermutation {
     order: Param,
 }
 
-impl Permutation {
+impl ChannelPermutation {
     /// Channel `i` of the output is channel `order[i]` of the input.
     #[track_caller]
     pub fn new(order: &[usize]) -> Result<Self> {
         let order = Tensor::from_fn([order.len()], |index| order[index].try_into().unwrap_or(i64::MAX))?;
-        inverse_of(&order).context("permutation")?;
+        inverse_of(&order).context("channel permutation")?;
         Ok(Self { order: Param::buffer(order) })
     }
 
@@ -39,7 +39,7 @@ impl Permutation {
     }
 }
 
-invertible_by_run!(Permutation, "permutation");
+invertible_by_run!(ChannelPermutation, "channel permutation");
 
 fn inverse_of(order: &Tensor) -> Result<Tensor> {
     let (sorted, inverse) = order.sort(0, Order::Ascending)?;

@@ -13,33 +13,33 @@ use crate::stage::{Call, Mapped};
 ///
 /// ```
 /// use autograd::{Layer, Tape, Tensor};
-/// use ops_reversible::Resample;
+/// use ops_reversible::InvertibleResample;
 ///
 /// let tape = Tape::new();
 /// let x = tape.input(Tensor::from_vec(vec![1.0f32, 2.0, 3.0, 4.0], [1, 1, 2, 2])?);
-/// let y = Resample::haar_down(2)?.forward(x)?;
+/// let y = InvertibleResample::haar_down(2)?.forward(x)?;
 /// assert_eq!((&y.shape()[..], y.to_vec::<f32>()?), (&[1, 4, 1, 1][..], vec![5.0, -1.0, -2.0, 0.0]));
 /// # Ok::<(), autograd::Error>(())
 /// ```
 #[derive(Debug, Module)]
-pub struct Resample {
+pub struct InvertibleResample {
     factors: Shape,
     is_haar: bool,
     is_up: bool,
 }
 
-impl Resample {
+impl InvertibleResample {
     /// Lists each patch's elements in row-major order, like PyTorch's `pixel_unshuffle`. There is one factor for each
     /// spatial axis.
     pub fn down(factors: impl Into<Shape>) -> Result<Self> {
         let factors = factors.into();
         ensure_axes(factors.len())?;
-        ensure!(!factors.contains(&0), Argument, "resample: the factors must be positive, got {factors}");
-        factors.element_count().map_err(|error| error.context("resample"))?;
+        ensure!(!factors.contains(&0), Argument, "invertible resample: the factors must be positive, got {factors}");
+        factors.element_count().map_err(|error| error.context("invertible resample"))?;
         Ok(Self { factors, is_haar: false, is_up: false })
     }
 
-    /// The inverse of [`Resample::down`], like PyTorch's `pixel_shuffle`.
+    /// The inverse of [`InvertibleResample::down`], like PyTorch's `pixel_shuffle`.
     pub fn up(factors: impl Into<Shape>) -> Result<Self> {
         Ok(Self { is_up: true, ..Self::down(factors)? })
     }
@@ -53,7 +53,7 @@ impl Resample {
         Ok(Self { is_haar: true, ..Self::down(vec![2; axes])? })
     }
 
-    /// The inverse of [`Resample::haar_down`].
+    /// The inverse of [`InvertibleResample::haar_down`].
     pub fn haar_up(axes: usize) -> Result<Self> {
         Ok(Self { is_up: true, ..Self::haar_down(axes)? })
     }
@@ -116,9 +116,13 @@ impl Resample {
     }
 }
 
-invertible_by_run!(Resample, "resample");
+invertible_by_run!(InvertibleResample, "invertible resample");
 
 fn ensure_axes(axes: usize) -> Result<()> {
-    ensure!((1..=3).contains(&axes), Argument, "resample: there must be one to three spatial axes, got {axes}");
+    ensure!(
+        (1..=3).contains(&axes),
+        Argument,
+        "invertible resample: there must be one to three spatial axes, got {axes}"
+    );
     Ok(())
 }

@@ -23,11 +23,11 @@ use op::Reversible;
 /// runs each inner function once more, with the params, buffers, mode and random numbers of its first run.
 /// [`Invertible::inverse`] is differentiable in the same way.
 ///
-/// Undoing is inexact in floats, so the backward pass [checks](Sequence::drift_limits) how far the rebuilt input has
+/// Undoing is inexact in floats, so the backward pass [checks](Self::drift_limits) how far the rebuilt input has
 /// drifted from the real one. Params are named by their layer's index, as in `3.f.weight`. To use a layer twice, add
 /// clones of an [`Arc`] of it.
 #[derive(Module)]
-pub struct Sequence {
+pub struct ReversibleSequence {
     #[module(flatten)]
     layers: Vec<Arc<dyn Invertible>>,
     #[module(skip)]
@@ -37,7 +37,7 @@ pub struct Sequence {
     is_plain: bool,
 }
 
-impl Sequence {
+impl ReversibleSequence {
     /// A sequence without layers, which is the identity.
     pub fn new() -> Self {
         Self { layers: Vec::new(), keep_every: None, drift: Some(Arc::default()), is_plain: false }
@@ -49,8 +49,13 @@ impl Sequence {
     /// drift limits and mode apply.
     #[must_use]
     pub fn then(mut self, layer: impl Invertible + 'static) -> Self {
-        self.layers.push(Arc::new(layer));
+        self.push(layer);
         self
+    }
+
+    /// Like [`then`](Self::then), for loops.
+    pub fn push(&mut self, layer: impl Invertible + 'static) {
+        self.layers.push(Arc::new(layer));
     }
 
     /// Keeps the input of every `layers`-th layer, and restarts the rebuilding from it. Each one costs the size of the
@@ -81,14 +86,9 @@ impl Sequence {
         Self { is_plain, ..self }
     }
 
-    /// The number of layers. A nested sequence counts as one.
-    pub fn len(&self) -> usize {
-        self.layers.len()
-    }
-
-    /// Whether there is no layer.
-    pub fn is_empty(&self) -> bool {
-        self.layers.is_empty()
+    /// The layers, in order. A nested sequence is one of them.
+    pub fn layers(&self) -> &[Arc<dyn Invertible>] {
+        &self.layers
     }
 
     fn flatten(&self) -> Vec<Stage> {
@@ -115,24 +115,24 @@ impl Sequence {
     }
 }
 
-invertible_by_run!(Sequence, "reversible sequence", stages: Sequence::flatten);
+invertible_by_run!(ReversibleSequence, "reversible sequence", stages: ReversibleSequence::flatten);
 
-impl Default for Sequence {
+impl Default for ReversibleSequence {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<L: Invertible + 'static> FromIterator<L> for Sequence {
+impl<L: Invertible + 'static> FromIterator<L> for ReversibleSequence {
     fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Self {
         layers.into_iter().fold(Self::new(), Self::then)
     }
 }
 
-impl fmt::Debug for Sequence {
+impl fmt::Debug for ReversibleSequence {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sequence")
-            .field("layers", &self.len())
+        f.debug_struct("ReversibleSequence")
+            .field("layers", &self.layers.len())
             .field("keep_every", &self.keep_every)
             .field("drift", &self.drift)
             .field("is_plain", &self.is_plain)

@@ -47,7 +47,7 @@ pub(super) struct Record {
 
 impl Op for Reversible {
     const NAME: &str = "reversible sequence";
-    const SECOND_DERIVATIVE_ADVICE: &str = "run its layers as ordinary ops, with `Sequence::plain(true)`";
+    const SECOND_DERIVATIVE_ADVICE: &str = "run its layers as ordinary ops, with `ReversibleSequence::plain(true)`";
     /// The state, then the conditions.
     type In = Many;
     /// The state, then the log-determinant if it was asked for and a layer gave one.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use autograd::check::scrambled;
 use autograd::{Checkpointed, Layer, Module, Result, Tape, Tensor};
 use ops_nn::{Activation, BatchNorm, Conv, ConvOptions, Dropout, GroupNorm, Sequential};
-use ops_reversible::{Additive, Affine, Invertible, Permutation, Resample, Sequence};
+use ops_reversible::{
+    AdditiveCoupling, AffineCoupling, ChannelPermutation, Invertible, InvertibleResample, ReversibleSequence,
+};
 use tensor_core::{DType, RandomStream};
 
 use crate::support::{Conditioned, Scale, distance, normal};
@@ -31,7 +33,7 @@ impl Builder {
             2 => layers.push(Dropout::new(0.3)?),
             3 if inputs > 1 && depth < 2 => {
                 let coupling = self.coupling(inputs, depth + 1)?;
-                layers.push(Sequence::new().then(coupling).plain(self.is_plain));
+                layers.push(ReversibleSequence::new().then(coupling).plain(self.is_plain));
             }
             _ => {}
         }
@@ -44,26 +46,26 @@ impl Builder {
         let a = 1 + self.below(channels - 1);
         let b = channels - a;
         Ok(match self.below(6) {
-            0 => Arc::new(Additive::without_g(self.inner(b, a, depth)?).split_at(a)),
-            1 => Arc::new(Affine::without_g(self.inner(b, 2 * a, depth)?).split_at(a)),
-            2 => Arc::new(Affine::new(self.inner(b, 2 * a, depth)?, self.inner(a, 2 * b, depth)?).split_at(a)),
-            3 => Arc::new(Additive::new(self.inner(channels, channels, 2)?, Activation::Tanh).axis(-1)),
-            _ => Arc::new(Additive::new(self.inner(b, a, depth)?, self.inner(a, b, depth)?).split_at(a)),
+            0 => Arc::new(AdditiveCoupling::without_g(self.inner(b, a, depth)?).split_at(a)),
+            1 => Arc::new(AffineCoupling::without_g(self.inner(b, 2 * a, depth)?).split_at(a)),
+            2 => Arc::new(AffineCoupling::new(self.inner(b, 2 * a, depth)?, self.inner(a, 2 * b, depth)?).split_at(a)),
+            3 => Arc::new(AdditiveCoupling::new(self.inner(channels, channels, 2)?, Activation::Tanh).axis(-1)),
+            _ => Arc::new(AdditiveCoupling::new(self.inner(b, a, depth)?, self.inner(a, b, depth)?).split_at(a)),
         })
     }
 
-    fn sequence(&mut self, channels: usize, depth: usize) -> Result<Sequence> {
+    fn sequence(&mut self, channels: usize, depth: usize) -> Result<ReversibleSequence> {
         let mut layers: Vec<Arc<dyn Invertible>> = Vec::new();
         for _ in 0..self.below(6 - 2 * depth) {
             let layer: Arc<dyn Invertible> = match self.below(10) {
                 0 if !layers.is_empty() => Arc::clone(&layers[self.below(layers.len())]),
-                1 => Arc::new(Permutation::random(channels, &mut self.random)?),
+                1 => Arc::new(ChannelPermutation::random(channels, &mut self.random)?),
                 2 => Arc::new(Scale::new(self.random.next_f64() - 0.5, 0.0)?),
                 3 if depth < 2 => Arc::new(self.sequence(channels, depth + 1)?),
                 4 if depth == 0 => {
-                    let down = Sequence::new().then(Resample::haar_down(1)?);
-                    let middle = Additive::new(self.inner(channels, channels, 2)?, Activation::Tanh);
-                    Arc::new(down.then(middle).then(Resample::up([2])?))
+                    let down = ReversibleSequence::new().then(InvertibleResample::haar_down(1)?);
+                    let middle = AdditiveCoupling::new(self.inner(channels, channels, 2)?, Activation::Tanh);
+                    Arc::new(down.then(middle).then(InvertibleResample::up([2])?))
                 }
                 _ => self.coupling(channels, depth)?,
             };
@@ -72,7 +74,7 @@ impl Builder {
             }
             layers.push(layer);
         }
-        let sequence = layers.into_iter().collect::<Sequence>().plain(self.is_plain);
+        let sequence = layers.into_iter().collect::<ReversibleSequence>().plain(self.is_plain);
         if self.below(2) == 0 { sequence.keep_every(1 + self.below(3)) } else { Ok(sequence) }
     }
 }

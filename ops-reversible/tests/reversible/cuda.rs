@@ -1,7 +1,7 @@
 //! Reversible sequences on a CUDA device. They have no kernel of their own, and the oracle is the CPU.
 
 use autograd::{ErrorKind, Layer, Module, Result, Tape, Tensor};
-use ops_reversible::{Invertible, Permutation, Resample, Sequence};
+use ops_reversible::{ChannelPermutation, Invertible, InvertibleResample, ReversibleSequence};
 use tensor_core::{Device, RandomStream};
 
 use crate::support::{Scale, assert_close, normal, small_flow};
@@ -10,8 +10,9 @@ use crate::support::{Scale, assert_close, normal, small_flow};
 fn a_flow_gives_what_it_gives_on_the_cpu() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
     let mut random = RandomStream::new(0);
-    let resampling = Sequence::new().then(Resample::haar_down(1)?).then(Resample::up([2])?);
-    let model = (resampling.then(Permutation::random(3, &mut random)?), small_flow(&mut random)?);
+    let resampling =
+        ReversibleSequence::new().then(InvertibleResample::haar_down(1)?).then(InvertibleResample::up([2])?);
+    let model = (resampling.then(ChannelPermutation::random(3, &mut random)?), small_flow(&mut random)?);
     let run = |device| -> Result<Vec<Tensor>> {
         model.set_device(device)?;
         let tape = Tape::new();
@@ -34,7 +35,7 @@ fn a_flow_gives_what_it_gives_on_the_cpu() -> Result<()> {
 fn drift_is_an_error() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
     let step = |fault| {
-        let (tape, model) = (Tape::new(), Sequence::new().then(Scale::new(0.1, fault)?).to_device(device)?);
+        let (tape, model) = (Tape::new(), ReversibleSequence::new().then(Scale::new(0.1, fault)?).to_device(device)?);
         model.forward(tape.watch(normal(&[4, 8], 0)?.to_device(device)?))?.sum()?.backward()
     };
     assert_eq!(step(0.0)?.len(), 2);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use autograd::{Gradients, Layer, Result, Tape, Tensor, from_fn};
 use ops_nn::{Activation, Conv, ConvOptions, GroupNorm, Sequential};
-use ops_reversible::{Additive, Affine, Invertible, Sequence};
+use ops_reversible::{AdditiveCoupling, AffineCoupling, Invertible, ReversibleSequence};
 use tensor_core::{DType, RandomStream};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -41,13 +41,13 @@ enum Outcome {
     Failed,
 }
 
-fn gradients(model: &Sequence, x: &Tensor) -> Result<Gradients> {
+fn gradients(model: &ReversibleSequence, x: &Tensor) -> Result<Gradients> {
     let tape = Tape::seeded(0, 0);
     let y = model.forward(tape.watch(x.clone()))?;
     tape.backward_from([(y, tape.random().normal(x.shape(), x.dtype())?)])
 }
 
-fn outcome(model: &Sequence, x: &Tensor) -> Outcome {
+fn outcome(model: &ReversibleSequence, x: &Tensor) -> Outcome {
     static LISTEN: std::sync::Once = std::sync::Once::new();
     LISTEN.call_once(|| tracing::subscriber::set_global_default(Listener).expect("there is no other subscriber"));
     WARNINGS.set(0);
@@ -76,7 +76,7 @@ const BARE: Family = Family { has_norm: false, activation: Activation::Relu, ..N
 const AFFINE: Family = Family { is_affine: true, ..NORMED };
 
 impl Family {
-    fn build(self, blocks: usize) -> Result<Sequence> {
+    fn build(self, blocks: usize) -> Result<ReversibleSequence> {
         let (mut random, outputs) = (RandomStream::new(0), if self.is_affine { 16 } else { 8 });
         let mut inner = || -> Result<Sequential> {
             let conv = Conv::new(8, outputs, [3, 3], ConvOptions::new().padding(1), &mut random)?;
@@ -86,7 +86,7 @@ impl Family {
         };
         let block = |_| -> Result<Box<dyn Invertible>> {
             let (f, g) = (inner()?, inner()?);
-            Ok(if self.is_affine { Box::new(Affine::new(f, g)) } else { Box::new(Additive::new(f, g)) })
+            Ok(if self.is_affine { Box::new(AffineCoupling::new(f, g)) } else { Box::new(AdditiveCoupling::new(f, g)) })
         };
         (0..blocks).map(block).collect()
     }
@@ -139,7 +139,8 @@ fn keeping_inputs_cures_what_would_fail() -> Result<()> {
 
 #[test]
 fn a_wrong_inverse_is_caught_at_limits_that_can_be_set_and_warns_once() -> Result<()> {
-    let (x, faulty) = (normal(&[4, 64], 0)?, |fault| Scale::new(0.5, fault).map(|layer| Sequence::new().then(layer)));
+    let (x, faulty) =
+        (normal(&[4, 64], 0)?, |fault| Scale::new(0.5, fault).map(|layer| ReversibleSequence::new().then(layer)));
     assert_eq!(outcome(&faulty(1e-5)?, &x), Outcome::Silent);
     assert_eq!(outcome(&faulty(0.1)?, &x), Outcome::Failed);
     assert_eq!(outcome(&faulty(f64::NAN)?.drift_limits(1.0, f64::INFINITY)?, &x), Outcome::Failed);
@@ -154,8 +155,11 @@ fn a_wrong_inverse_is_caught_at_limits_that_can_be_set_and_warns_once() -> Resul
 fn an_input_of_zeros_and_a_forward_pass_that_overflows_are_not_drift() -> Result<()> {
     let zeros = Tensor::zeros([2, 16, 4, 4], DType::F32)?;
     assert_eq!(outcome(&BARE.build(4)?, &zeros), Outcome::Silent);
-    assert_eq!(outcome(&Sequence::new().then(Additive::without_g(Activation::Tanh)), &zeros), Outcome::Silent);
-    let overflowing = Sequence::new().then(Additive::without_g(from_fn(|x| x + f64::INFINITY)));
+    assert_eq!(
+        outcome(&ReversibleSequence::new().then(AdditiveCoupling::without_g(Activation::Tanh)), &zeros),
+        Outcome::Silent
+    );
+    let overflowing = ReversibleSequence::new().then(AdditiveCoupling::without_g(from_fn(|x| x + f64::INFINITY)));
     assert_eq!(outcome(&overflowing, &zeros), Outcome::Silent);
     Ok(())
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use autograd::check::GradientCheck;
 use autograd::{Layer, Module, Result, Tape, Tensor, Var, jacobian};
-use ops_reversible::{Additive, Affine, Invertible, Permutation, Resample, Sequence};
+use ops_reversible::{
+    AdditiveCoupling, AffineCoupling, ChannelPermutation, Invertible, InvertibleResample, ReversibleSequence,
+};
 use tensor_core::{DType, RandomStream};
 
 use crate::support::{Scale, assert_close, dense, normal, small_flow};
@@ -18,15 +20,16 @@ fn couplings_follow_their_formulas() -> Result<()> {
     let (f, g) = (Arc::new(dense(2, 2, random)?), Arc::new(dense(2, 2, random)?));
     let new_a = (&a + f.forward(b.clone())?)?;
     let want = Var::cat([new_a.clone(), (&b + g.forward(new_a)?)?], 1)?;
-    assert_close(Additive::new(f, g).forward(x.clone())?.value(), want.value())?;
+    assert_close(AdditiveCoupling::new(f, g).forward(x.clone())?.value(), want.value())?;
 
     let f = Arc::new(dense(2, 4, random)?);
     let (s, t) = (f.forward(b.clone())?.narrow(1, ..2)?, f.forward(b.clone())?.narrow(1, 2..)?);
-    let replaced = Affine::without_g(f.clone()).log_scale(|s| s.atan()? * 1.272);
+    let replaced = AffineCoupling::without_g(f.clone()).log_scale(|s| s.atan()? * 1.272);
     for (coupling, log_scale) in
-        [(Affine::without_g(f), ((&s / 2.0)?.tanh()? * 2.0)?), (replaced, (s.atan()? * 1.272)?)]
+        [(AffineCoupling::without_g(f), ((&s / 2.0)?.tanh()? * 2.0)?), (replaced, (s.atan()? * 1.272)?)]
     {
-        let (y, log_determinant) = Sequence::new().then(coupling).forward_with_log_determinant(x.clone(), &[])?;
+        let (y, log_determinant) =
+            ReversibleSequence::new().then(coupling).forward_with_log_determinant(x.clone(), &[])?;
         assert_close(y.value(), Var::cat([(&a * log_scale.clone().exp()? + &t)?, b.clone()], 1)?.value())?;
         assert_close(log_determinant.value(), log_scale.sum_over(1)?.value())?;
     }
@@ -54,13 +57,16 @@ fn log_determinant_of(matrix: &Tensor) -> Result<f64> {
 fn inverses_undo_and_log_determinants_are_those_of_the_jacobian() -> Result<()> {
     let random = &mut RandomStream::new(0);
     let layers: [(Box<dyn Invertible>, &[usize]); 7] = [
-        (Box::new(small_flow(random)?.then(Permutation::random(4, random)?).then(Scale::new(0.3, 0.0)?)), &[1, 4]),
-        (Box::new(Sequence::new()), &[1, 3]),
-        (Box::new(Affine::new(dense(1, 4, random)?, dense(2, 2, random)?).axis(-1).split_at(2)), &[1, 2, 3]),
-        (Box::new(Resample::down([2, 1, 3])?), &[1, 2, 2, 2, 3]),
-        (Box::new(Resample::up([3])?), &[1, 6, 2]),
-        (Box::new(Resample::haar_down(3)?), &[1, 1, 2, 4, 2]),
-        (Box::new(Resample::haar_up(2)?), &[1, 8, 1, 2]),
+        (
+            Box::new(small_flow(random)?.then(ChannelPermutation::random(4, random)?).then(Scale::new(0.3, 0.0)?)),
+            &[1, 4],
+        ),
+        (Box::new(ReversibleSequence::new()), &[1, 3]),
+        (Box::new(AffineCoupling::new(dense(1, 4, random)?, dense(2, 2, random)?).axis(-1).split_at(2)), &[1, 2, 3]),
+        (Box::new(InvertibleResample::down([2, 1, 3])?), &[1, 2, 2, 2, 3]),
+        (Box::new(InvertibleResample::up([3])?), &[1, 6, 2]),
+        (Box::new(InvertibleResample::haar_down(3)?), &[1, 1, 2, 4, 2]),
+        (Box::new(InvertibleResample::haar_up(2)?), &[1, 8, 1, 2]),
     ];
     for (layer, shape) in layers {
         let (tape, x) = (Tape::inference(), normal(shape, 1)?);
@@ -83,11 +89,14 @@ fn resampling_and_permutation_put_elements_where_they_say() -> Result<()> {
     let x = tape.input(Tensor::from_fn([1, 2, 2, 4], |index| index as f64)?);
     // What torch.nn.functional.pixel_unshuffle(x, 2) gives.
     let want = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15].map(f64::from);
-    assert_close(Resample::down([2, 2])?.forward(x.clone())?.value(), &Tensor::from_slice(&want, [1, 8, 1, 2])?)?;
+    assert_close(
+        InvertibleResample::down([2, 2])?.forward(x.clone())?.value(),
+        &Tensor::from_slice(&want, [1, 8, 1, 2])?,
+    )?;
     let want = [5, 9, -1, -1, -4, -4, 0, 0, 21, 25, -1, -1, -4, -4, 0, 0].map(f64::from);
-    assert_close(Resample::haar_down(2)?.forward(x)?.value(), &Tensor::from_slice(&want, [1, 8, 1, 2])?)?;
+    assert_close(InvertibleResample::haar_down(2)?.forward(x)?.value(), &Tensor::from_slice(&want, [1, 8, 1, 2])?)?;
 
-    let (permutation, x) = (Permutation::new(&[2, 0, 1])?, Tensor::from_vec(vec![10.0, 11.0, 12.0], [1, 3])?);
+    let (permutation, x) = (ChannelPermutation::new(&[2, 0, 1])?, Tensor::from_vec(vec![10.0, 11.0, 12.0], [1, 3])?);
     assert_eq!(permutation.forward(tape.input(x))?.to_vec::<f64>()?, [12.0, 10.0, 11.0]);
     let state = permutation.named_params();
     assert!(state.len() == 1 && state[0].0 == "order" && state[0].1.is_buffer());
@@ -97,9 +106,9 @@ fn resampling_and_permutation_put_elements_where_they_say() -> Result<()> {
 #[test]
 fn gradients_match_differences_in_both_directions() -> Result<()> {
     let random = &mut RandomStream::new(0);
-    let flow = small_flow(random)?.then(Permutation::random(4, random)?).then(Scale::new(0.3, 0.0)?);
+    let flow = small_flow(random)?.then(ChannelPermutation::random(4, random)?).then(Scale::new(0.3, 0.0)?);
     let inputs = vec![normal(&[2, 4], 0)?, normal(&[2, 1], 1)?];
-    let check = |flow: &Sequence, order| {
+    let check = |flow: &ReversibleSequence, order| {
         GradientCheck::new().order(order).with_params(flow).run_many(inputs.clone(), |inputs| {
             let (y, forward) = flow.forward_with_log_determinant(inputs[0].clone(), &inputs[1..])?;
             let (z, backward) = flow.inverse_with_log_determinant(inputs[0].clone(), &inputs[1..])?;

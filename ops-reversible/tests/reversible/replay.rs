@@ -5,16 +5,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::{Checkpointed, Gradients, Layer, Module, Result, Tape, Tensor};
-use ops_reversible::{Additive, Permutation, Sequence};
+use ops_reversible::{AdditiveCoupling, ChannelPermutation, ReversibleSequence};
 use tensor_core::RandomStream;
 
 use crate::support::{Counted, Scale, assert_close, dense, normal, small_flow};
 
 /// Four blocks, and the number of calls of each one's F and G together.
-fn counted_blocks() -> Result<(Vec<Arc<Additive>>, impl Fn() -> Vec<usize>)> {
+fn counted_blocks() -> Result<(Vec<Arc<AdditiveCoupling>>, impl Fn() -> Vec<usize>)> {
     let (mut random, counts) = (RandomStream::new(0), [(); 4].map(|()| Arc::<AtomicUsize>::default()));
     let mut inner = |count: &Arc<_>| dense(2, 2, &mut random).map(|layer| Counted(layer, Arc::clone(count)));
-    let blocks = counts.iter().map(|count| Ok(Arc::new(Additive::new(inner(count)?, inner(count)?))));
+    let blocks = counts.iter().map(|count| Ok(Arc::new(AdditiveCoupling::new(inner(count)?, inner(count)?))));
     Ok((blocks.collect::<Result<_>>()?, move || counts.iter().map(|count| count.swap(0, Relaxed)).collect()))
 }
 
@@ -31,13 +31,14 @@ fn assert_same(got: &Gradients, want: &Gradients) -> Result<()> {
 #[test]
 fn each_function_runs_once_more_and_only_as_far_back_as_needed() -> Result<()> {
     let ((blocks, take_counts), x) = (counted_blocks()?, normal(&[3, 4], 0)?);
-    let model: Sequence = blocks.iter().cloned().collect();
+    let model: ReversibleSequence = blocks.iter().cloned().collect();
     let mut all = gradients_of(&model, &x)?;
     assert_eq!((take_counts(), all.len()), (vec![4; 4], 16));
 
     let want = all.split_off(&blocks[3]);
-    let of_last =
-        |model: &Sequence| model.forward(Tape::new().input(x.clone()))?.square()?.sum()?.backward_for(&blocks[3]);
+    let of_last = |model: &ReversibleSequence| {
+        model.forward(Tape::new().input(x.clone()))?.square()?.sum()?.backward_for(&blocks[3])
+    };
     // The drift check needs the input of the stretch, so it takes the pass back to there.
     let model = model.keep_every(2)?;
     assert_same(&of_last(&model)?, &want)?;
@@ -46,7 +47,7 @@ fn each_function_runs_once_more_and_only_as_far_back_as_needed() -> Result<()> {
     assert_eq!(take_counts(), [2, 2, 2, 4]);
 
     blocks[..3].iter().for_each(|block| block.set_frozen(true));
-    assert_same(&gradients_of(&blocks.iter().cloned().collect::<Sequence>(), &x)?, &want)?;
+    assert_same(&gradients_of(&blocks.iter().cloned().collect::<ReversibleSequence>(), &x)?, &want)?;
     assert_eq!(take_counts(), [2, 2, 2, 4]);
     Ok(())
 }
@@ -55,7 +56,8 @@ fn each_function_runs_once_more_and_only_as_far_back_as_needed() -> Result<()> {
 fn changing_params_buffers_or_mode_after_forward_changes_no_gradient() -> Result<()> {
     let (random, x) = (&mut RandomStream::new(0), normal(&[3, 4], 0)?);
     let noisy = dense(2, 2, random)?.then(ops_nn::Dropout::new(0.5)?);
-    let model = small_flow(random)?.then(Permutation::new(&[1, 2, 3, 0])?).then(Additive::without_g(noisy));
+    let model =
+        small_flow(random)?.then(ChannelPermutation::new(&[1, 2, 3, 0])?).then(AdditiveCoupling::without_g(noisy));
     let want = model.forward(Tape::seeded(0, 0).input(x.clone()))?.square()?.sum()?.backward()?;
 
     let tape = Tape::seeded(0, 0);

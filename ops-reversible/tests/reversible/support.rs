@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::{Layer, Module, Param, Result, Tensor, Var};
 use ops_nn::{Activation, Linear, Sequential};
-use ops_reversible::{Additive, Affine, Invertible, Sequence};
+use ops_reversible::{AdditiveCoupling, AffineCoupling, Invertible, ReversibleSequence};
 use tensor_core::{DType, RandomStream};
 
 pub(crate) fn normal(shape: &[usize], seed: u64) -> Result<Tensor> {
@@ -21,10 +21,10 @@ pub(crate) fn dense(inputs: usize, outputs: usize, random: &mut RandomStream) ->
 }
 
 /// An additive and an affine coupling on four features, both of which use their conditions.
-pub(crate) fn small_flow(random: &mut RandomStream) -> Result<Sequence> {
+pub(crate) fn small_flow(random: &mut RandomStream) -> Result<ReversibleSequence> {
     let mut inner = |inputs, outputs| dense(inputs, outputs, random).map(Conditioned);
-    let additive = Additive::new(inner(2, 2)?, inner(2, 2)?);
-    Ok(Sequence::new().then(additive).then(Affine::new(inner(3, 2)?, inner(1, 6)?).split_at(1)))
+    let additive = AdditiveCoupling::new(inner(2, 2)?, inner(2, 2)?);
+    Ok(ReversibleSequence::new().then(additive).then(AffineCoupling::new(inner(3, 2)?, inner(1, 6)?).split_at(1)))
 }
 
 /// Multiplies a layer's output by each float condition, and zeroes it where a `bool` one is true.

@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use autograd::{Gradients, Layer, Param, Result, Tensor};
-use losses_adaptive::{AdaptiveLoss, Options};
+use losses_adaptive::{AdaptiveLoss, AdaptiveOptions};
 use ops_nn::data::{Batches, TensorDataset};
 use ops_nn::parallel::Rank;
 use ops_nn::{Activation, Adam, Checkpoint, Linear, Optimizer, Sequential};
-use ops_reversible::{Additive, Sequence};
+use ops_reversible::{AdditiveCoupling, ReversibleSequence};
 use tensor_core::{DType, RandomStream};
 
 use crate::support::{contents, numbers};
@@ -21,9 +21,10 @@ pub(super) fn reversible(rank: &Rank, steps: usize, checkpoint: Option<&Path>) -
     let batches = Batches::new(TensorDataset::new([x.clone(), x.sin()?])?, 8)?.shuffled(1);
     let random = &mut RandomStream::new(rank.index() as u64);
     let mut inner = || Linear::new(3, 3, random).map(|linear| Sequential::new().then(linear).then(Activation::Tanh));
-    let repeated = Arc::new(Additive::new(inner()?, inner()?));
-    let network = Sequence::new().then(repeated.clone()).then(Additive::new(inner()?, inner()?)).then(repeated);
-    let robust = AdaptiveLoss::new([6], Options::new())?;
+    let repeated = Arc::new(AdditiveCoupling::new(inner()?, inner()?));
+    let network =
+        ReversibleSequence::new().then(repeated.clone()).then(AdditiveCoupling::new(inner()?, inner()?)).then(repeated);
+    let robust = AdaptiveLoss::new([6], AdaptiveOptions::new())?;
     let (model, mut first, mut last) = ((&network, &robust), 0, f64::NAN);
     let mut optimizer = Adam::new(model, 0.02);
     if let Some(saved) = checkpoint.map(|path| rank.read_checkpoint(path)).transpose()?.flatten() {
