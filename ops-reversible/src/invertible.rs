@@ -4,7 +4,7 @@ use std::any::type_name;
 use std::sync::Arc;
 
 use autograd::{Layer, Var};
-use tensor_core::{Result, bail, ensure};
+use tensor_core::{Result, bail};
 
 use crate::stage::Stage;
 
@@ -98,63 +98,3 @@ macro_rules! pointers {
 }
 
 pointers!(&L, Box<L>, Arc<L>);
-
-/// `y` with its log-determinant, or with zeros if the map preserves volume and so has given none.
-pub(crate) fn with_log_determinant<'t>((y, given): (Var<'t>, Option<Var<'t>>)) -> Result<(Var<'t>, Var<'t>)> {
-    ensure!(y.rank() > 0, Shape, "a log-determinant needs an axis of samples, got the shape []");
-    let log_determinant = match given {
-        Some(given) => given,
-        None => y.tape().input(y.value().scalar_like(0.0)?.expand([y.shape()[0]])?),
-    };
-    Ok((y, log_determinant))
-}
-
-/// Implements [`Layer`] and [`Invertible`] for a type with a method `run(x, conditions, Call)`.
-macro_rules! invertible_by_run {
-    ($type:ty, $name:literal $(, stages: $stages:expr)?) => {
-        const _: () = {
-            use autograd::{Layer, Var};
-            use tensor_core::{Context, Result};
-            use $crate::invertible::{Invertible, with_log_determinant};
-            use $crate::stage::Call;
-
-            impl Layer for $type {
-                fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
-                    self.forward_with(x, &[])
-                }
-
-                fn forward_with<'t>(&self, x: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
-                    Ok(self.run(x, conditions, Call::FORWARD).context($name)?.0)
-                }
-            }
-
-            impl Invertible for $type {
-                fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
-                    Ok(self.run(y, conditions, Call::INVERSE).context($name)?.0)
-                }
-
-                fn forward_with_log_determinant<'t>(
-                    &self,
-                    x: Var<'t>,
-                    conditions: &[Var<'t>],
-                ) -> Result<(Var<'t>, Var<'t>)> {
-                    self.run(x, conditions, Call::FORWARD.measuring()).and_then(with_log_determinant).context($name)
-                }
-
-                fn inverse_with_log_determinant<'t>(
-                    &self,
-                    y: Var<'t>,
-                    conditions: &[Var<'t>],
-                ) -> Result<(Var<'t>, Var<'t>)> {
-                    self.run(y, conditions, Call::INVERSE.measuring()).and_then(with_log_determinant).context($name)
-                }
-
-                $(fn stages(&self) -> Option<Vec<$crate::stage::Stage>> {
-                    Some($stages(self))
-                })?
-            }
-        };
-    };
-}
-
-pub(crate) use invertible_by_run;

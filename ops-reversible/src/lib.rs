@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod by_run;
 mod invertible;
 mod layers;
 mod sequence;

@@ -7,7 +7,7 @@ use autograd::{Layer, Module, Var};
 use tensor_core::Result;
 
 use super::half::{Half, LogScale};
-use crate::invertible::invertible_by_run;
+use crate::by_run::invertible_by_run;
 use crate::stage::{Call, Mapped, Stage, Step, run_plain};
 use crate::state::Split;
 

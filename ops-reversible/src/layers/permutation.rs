@@ -3,7 +3,7 @@
 use autograd::{Module, Param, Var};
 use tensor_core::{Context, Device, Order, RandomStream, Result, Tensor, ensure};
 
-use crate::invertible::invertible_by_run;
+use crate::by_run::invertible_by_run;
 use crate::stage::{Call, Mapped};
 
 /// Reorders axis 1, so that the next coupling cuts it into other parts. The log-determinant is 0.
@@ -16,6 +16,9 @@ pub struct ChannelPermutation {
 
 impl ChannelPermutation {
     /// Channel `i` of the output is channel `order[i]` of the input.
+    ///
+    /// # Errors
+    /// Unless `order` holds each number below its length once.
     #[track_caller]
     pub fn new(order: &[usize]) -> Result<Self> {
         let order = Tensor::from_fn([order.len()], |index| order[index].try_into().unwrap_or(i64::MAX))?;
@@ -26,7 +29,7 @@ impl ChannelPermutation {
     /// A random order of `channels` channels.
     #[track_caller]
     pub fn random(channels: usize, random: &mut RandomStream) -> Result<Self> {
-        Ok(Self { order: Param::buffer(random.permutation(channels)?) })
+        Ok(Self { order: Param::buffer(random.permutation(channels).context("channel permutation")?) })
     }
 
     fn run<'t>(&self, x: Var<'t>, _: &[Var<'t>], call: Call) -> Result<Mapped<'t>> {

@@ -1,10 +1,10 @@
 //! Trading resolution for channels and back, without loss.
 
 use autograd::{Module, Var};
-use tensor_core::{Result, Shape, Tensor, ensure};
+use tensor_core::{Context, Result, Shape, Tensor, ensure};
 
-use crate::invertible::invertible_by_run;
-use crate::stage::{Call, Mapped};
+use crate::by_run::invertible_by_run;
+use crate::stage::{Call, Mapped, ensure_float};
 
 /// Moves each patch of an N × C × … input into the channels, or the other way. The log-determinant is 0.
 ///
@@ -30,12 +30,15 @@ pub struct InvertibleResample {
 
 impl InvertibleResample {
     /// Lists each patch's elements in row-major order, like PyTorch's `pixel_unshuffle`. There is one factor for each
-    /// spatial axis.
+    /// spatial axis. On its own it takes any dtype, so it also serves for labels and masks.
+    ///
+    /// # Errors
+    /// Unless there are one to three factors, and all are positive.
     pub fn down(factors: impl Into<Shape>) -> Result<Self> {
         let factors = factors.into();
         ensure_axes(factors.len())?;
         ensure!(!factors.contains(&0), Argument, "invertible resample: the factors must be positive, got {factors}");
-        factors.element_count().map_err(|error| error.context("invertible resample"))?;
+        factors.element_count().context("invertible resample")?;
         Ok(Self { factors, is_haar: false, is_up: false })
     }
 
@@ -47,7 +50,10 @@ impl InvertibleResample {
     /// Halves each of `axes` spatial axes, and gives each patch's orthonormal Haar coefficients.
     ///
     /// The bits of a coefficient's number say along which axes it is a difference and not a sum, with the last axis
-    /// in the lowest bit. So the first is the patch's mean, times √K.
+    /// in the lowest bit. So the first is the patch's mean, times √K. The input must hold floats.
+    ///
+    /// # Errors
+    /// Unless `axes` is 1, 2 or 3.
     pub fn haar_down(axes: usize) -> Result<Self> {
         ensure_axes(axes)?;
         Ok(Self { is_haar: true, ..Self::down(vec![2; axes])? })
@@ -80,7 +86,7 @@ impl InvertibleResample {
         let (within, between) = ((3..patches.rank()).step_by(2), (2..patches.rank()).step_by(2));
         let channels = [batch[0], batch[1].saturating_mul(self.patch_len())];
         let folded: Shape = channels.into_iter().chain(pairs().map(|(side, factor)| side / factor)).collect();
-        self.mix(patches.permute((0..2).chain(within).chain(between))?.reshape(folded)?)
+        self.haar(patches.permute((0..2).chain(within).chain(between))?.reshape(folded)?)
     }
 
     fn unfold<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
@@ -91,7 +97,7 @@ impl InvertibleResample {
             "the product of the factors {factors} must divide the channels of the shape {shape}"
         );
         let (batch, sides, axes) = ([shape[0], shape[1] / patch_len], &shape[2..], factors.len());
-        let patches = self.mix(x)?.reshape([&batch, &factors[..], sides].concat())?;
+        let patches = self.haar(x)?.reshape([&batch, &factors[..], sides].concat())?;
         let order = (0..2).chain((2..2 + axes).flat_map(|axis| [axis + axes, axis]));
         let sides = sides.iter().zip(factors.iter()).map(|(side, &factor)| side.saturating_mul(factor));
         patches.permute(order)?.reshape(batch.into_iter().chain(sides).collect::<Shape>())
@@ -102,10 +108,11 @@ impl InvertibleResample {
     }
 
     /// The Haar transform of each run of K channels. Its matrix is symmetric and orthogonal, so its own inverse.
-    fn mix<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+    fn haar<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         if !self.is_haar {
             return Ok(x);
         }
+        ensure_float(x.value())?;
         let (shape, side) = (x.shape().clone(), self.patch_len());
         let sign = |entry: usize| {
             if ((entry / side) & (entry % side)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 }

@@ -12,7 +12,7 @@ use autograd::{Module, Var, apply};
 use tensor_core::{Result, bail};
 
 use crate::Invertible;
-use crate::invertible::invertible_by_run;
+use crate::by_run::invertible_by_run;
 use crate::stage::{Call, Mapped, Stage, Step, in_order, run_plain};
 use drift::DriftCheck;
 use op::Reversible;
@@ -60,6 +60,9 @@ impl ReversibleSequence {
 
     /// Keeps the input of every `layers`-th layer, and restarts the rebuilding from it. Each one costs the size of the
     /// state, and drift no longer builds up past it.
+    ///
+    /// # Errors
+    /// If `layers` is 0.
     pub fn keep_every(self, layers: usize) -> Result<Self> {
         let Some(layers) = NonZeroUsize::new(layers) else {
             bail!(Argument, "keep_every: the number of layers must be positive, got 0")
@@ -69,6 +72,9 @@ impl ReversibleSequence {
 
     /// Sets the relative errors of a rebuilt input above which the backward pass warns, once and through `tracing`,
     /// and above which it fails. The defaults are 10⁻⁴ and 10⁻².
+    ///
+    /// # Errors
+    /// Unless 0 ≤ `warn_above` ≤ `fail_above`.
     pub fn drift_limits(self, warn_above: f64, fail_above: f64) -> Result<Self> {
         Ok(Self { drift: Some(Arc::new(DriftCheck::new(warn_above, fail_above)?)), ..self })
     }

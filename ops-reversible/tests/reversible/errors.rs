@@ -81,6 +81,12 @@ fn bad_options_and_states_are_refused() -> Result<()> {
         &["axis of samples"],
     );
 
+    let labels = tape.input(Tensor::ones([1, 2, 2], DType::I64)?);
+    assert_eq!(InvertibleResample::down([2])?.forward(labels.clone())?.to_vec::<i64>()?, [1; 4]);
+    for haar in [InvertibleResample::haar_down(1)?, InvertibleResample::haar_up(1)?] {
+        assert_fails(haar.forward(labels.clone()), &["invertible resample", "f32 or f64, got i64"]);
+    }
+
     let permutation = ChannelPermutation::new(&[0, 1])?;
     permutation.named_params()[0].1.set(Tensor::from_vec(vec![1i64, 1], [2])?)?;
     assert_fails(permutation.forward(tape.input(normal(&[1, 2], 0)?)), &["each number below 2 once"]);
