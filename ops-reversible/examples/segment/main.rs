@@ -66,7 +66,7 @@ fn run(Arguments { files, steps, output }: Arguments) -> Result<()> {
 
     let (volume, slice) = (output.join("labels.nii.gz"), output.join("slice.png"));
     picture::write(&slice, &subject, &labels, slab.start.midpoint(slab.end))?;
-    nifti::write(&volume, &Volume { data: labels, geometry: subject.geometry })?;
+    nifti::write(&volume, &Volume::new(labels, subject.geometry))?;
     let peak = Account::process(Device::CPU).usage().peak / MIB;
     println!(
         "wrote {} and {} after {:.0?}, with a peak of {peak} MiB",

@@ -24,7 +24,7 @@ pub(crate) struct Subject {
 impl Subject {
     /// A voxel belongs to a tissue where its map is above half its largest value.
     pub(crate) fn read(scan: &Path, grey: &Path, white: &Path) -> Result<Self> {
-        let Volume { data, geometry } = read_volume(scan)?;
+        let Volume { data, geometry, .. } = read_volume(scan)?;
         let mask = |path: &Path| -> Result<Tensor> {
             let map = read_volume(path)?.data;
             let (expected, got, path) = (data.shape(), map.shape(), path.display());
@@ -103,9 +103,9 @@ impl Subject {
 
 /// A volume of three axes in `f32`, with 0 where the file has no finite value.
 fn read_volume(path: &Path) -> Result<Volume> {
-    let Volume { data, geometry } = nifti::read_as(path, DType::F32)?;
+    let Volume { data, geometry, .. } = nifti::read_as(path, DType::F32)?;
     let (shape, name) = (data.shape(), path.display());
     let is_one_volume = shape.len() >= 3 && shape[3..].iter().all(|&length| length == 1);
     ensure!(is_one_volume, Shape, "{name}: there must be one volume of three axes, got the shape {shape}");
-    Ok(Volume { data: data.keep_where(&data.is_finite()?, 0.0)?.reshape(&shape[..3])?, geometry })
+    Ok(Volume::new(data.keep_where(&data.is_finite()?, 0.0)?.reshape(&shape[..3])?, geometry))
 }

@@ -1,5 +1,6 @@
 //! How far to believe a compressed file about its size.
 
+use std::hint::black_box;
 use std::io::{self, Read};
 
 use super::input::Input;
@@ -32,6 +33,38 @@ pub(super) fn ensure_possible(claimed: u64, stored: u64) -> Result<()> {
 /// Whether a claim may be allocated for without a first pass that only counts.
 pub(super) fn is_ordinary(claimed: u64, stored: u64) -> bool {
     claimed <= stored.saturating_mul(ORDINARY_RATIO)
+}
+
+/// The first pass over compressed data, which shows that it is as long as it claims.
+pub(super) struct Count {
+    /// The claim for the whole file.
+    claimed: u64,
+    /// The bytes that may still be expanded before the system is asked whether there is memory for them all.
+    patience: u64,
+}
+
+impl Count {
+    pub(super) fn new(claimed: u64) -> Self {
+        Self { claimed, patience: 64 << 20 }
+    }
+
+    /// Like [`skip_to`], but it does not spend minutes on a file that could not be held anyway.
+    pub(super) fn skip_to(&mut self, input: &mut Input, end: u64) -> Result<()> {
+        let (gap, claimed) = (end.saturating_sub(input.position), self.claimed);
+        if gap > self.patience {
+            skip_to(input, input.position + self.patience)?;
+            // Pages that are never touched cost nothing.
+            let can_hold = |bytes| black_box(&mut Vec::<u8>::new()).try_reserve_exact(bytes).is_ok();
+            ensure!(
+                usize::try_from(claimed).is_ok_and(can_hold),
+                OutOfMemory,
+                "the file claims to expand to {claimed} bytes, more than can be allocated"
+            );
+            self.patience = u64::MAX;
+        }
+        self.patience -= gap;
+        skip_to(input, end)
+    }
 }
 
 /// Reads on to byte `end`, and keeps nothing.

@@ -1,4 +1,5 @@
 //! Tensor files. Each format is a feature of its own name, and the items here are what readers and writers share.
+//! The feature `files` gives these alone, to a crate that adds a format.
 //!
 //! Readers compare what a header claims with what the file holds before they allocate. An error is one line with the
 //! file, the byte and the cause. Writers replace a file atomically.
@@ -31,8 +32,9 @@ use crate::{Result, ensure};
 
 /// Opens a file for reading and gives its size, against which a reader checks what the header claims.
 ///
-/// A folder, a pipe or a device has no such size and is refused.
-pub fn open(path: &Path) -> Result<(File, u64)> {
+/// A folder, a pipe or a device has no such size and is refused. The caller adds the path to an error.
+pub fn open(path: impl AsRef<Path>) -> Result<(File, u64)> {
+    let path = path.as_ref();
     let metadata = path.metadata()?;
     ensure!(metadata.is_file(), Io, "this is a folder, a pipe or a device, and not a plain file");
     Ok((File::open(path)?, metadata.len()))
@@ -48,5 +50,19 @@ impl fmt::Display for Quoted<'_> {
             Some((end, _)) => write!(f, "{:?}…", &self.0[..end]),
             None => write!(f, "{:?}", self.0),
         }
+    }
+}
+
+/// Shows another parser's message, which may repeat any of a file's text, on one line and without a long middle.
+#[derive(Clone, Copy, Debug)]
+pub struct Abridged<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Abridged<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const HALF: usize = 200;
+        let text = self.0.to_string();
+        let (head, tail) = (text.floor_char_boundary(HALF), text.ceil_char_boundary(text.len().saturating_sub(HALF)));
+        let short = if head < tail { [&text[..head], &text[tail..]].join("…") } else { text };
+        f.write_str(&short.replace(char::is_control, " "))
     }
 }

@@ -16,7 +16,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufReader};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use zip::result::ZipError;
@@ -25,8 +25,11 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::input::Input;
 use super::npy::{self, Header};
-use super::{MAX_DECOMPRESSED_BYTES, Quoted, compressed, open, write_atomically};
+use super::{ByteOrder, Encoding, MAX_DECOMPRESSED_BYTES, Quoted, compressed, open, write_atomically};
 use crate::{Context, Error, ErrorKind, Result, Tensor, ensure};
+
+/// The most arrays that an archive may hold.
+pub const MAX_ARRAYS: usize = 1 << 20;
 
 /// The most bytes that the name of an array may have: what zip allows, less the extension.
 const MAX_NAME_BYTES: usize = u16::MAX as usize - 4;
@@ -58,18 +61,20 @@ pub fn write_compressed(path: impl AsRef<Path>, arrays: &BTreeMap<String, Tensor
 type Archive = ZipArchive<BufReader<File>>;
 
 fn read_archive(path: &Path, only: Option<&str>) -> Result<BTreeMap<String, Tensor>> {
-    let (file, size) = open(path)?;
+    let (mut file, size) = open(path)?;
     let directory = format_args!("the zip directory before byte {size}");
+    ensure_few_members(&mut file, size).context(directory)?;
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(from_zip).context(directory)?;
     let mut members = list_members(&archive, size).context(directory)?;
     members.retain(|member| only.is_none_or(|name| member.array_name() == name));
     // No array is allocated until every member is known to be as large as it says.
+    let mut count = compressed::Count::new(members.iter().map(|member| member.size).sum());
     for member in &members {
         member.parse(&mut archive, |input| {
             compressed::ensure_possible(member.size, member.stored)?;
             Header::read(input, member.size)?;
             let is_ordinary = compressed::is_ordinary(member.size, member.stored);
-            if is_ordinary { Ok(()) } else { compressed::skip_to(input, member.size) }
+            if is_ordinary { Ok(()) } else { count.skip_to(input, member.size) }
         })?;
     }
     let mut arrays = BTreeMap::new();
@@ -87,6 +92,24 @@ fn read_archive(path: &Path, only: Option<&str>) -> Result<BTreeMap<String, Tens
         );
     }
     Ok(arrays)
+}
+
+/// `ZipArchive` allocates for as many members as an archive claims, and aborts if that fails.
+///
+/// Only a zip64 record can claim more than 65,535. It has 56 bytes, with the count at byte 32. After it come its own
+/// place in 20 bytes, the plain end record in 22, and a comment of up to 64 KiB.
+fn ensure_few_members(file: &mut File, size: u64) -> Result<()> {
+    let (start, mut tail) = (file.seek(SeekFrom::Start(size.saturating_sub(65 << 10)))?, Vec::new());
+    file.read_to_end(&mut tail)?;
+    for (place, bytes) in (start..).zip(tail.windows(80)) {
+        if bytes[56..].starts_with(b"PK\x06\x07") && bytes[76..] == *b"PK\x05\x06" {
+            let number = |at: usize| Encoding::U64.decode(&bytes[at..], ByteOrder::Little);
+            ensure!(number(64) == place as f64, Format, "the zip64 record is not where it should be, at byte {place}");
+            let count = number(32);
+            ensure!(count <= MAX_ARRAYS as f64, Limit, "it claims {count} arrays, past the limit of {MAX_ARRAYS}");
+        }
+    }
+    Ok(())
 }
 
 /// A file in the archive, as the directory describes it.
@@ -132,6 +155,12 @@ impl Member {
 
 fn write_archive(path: &Path, arrays: &BTreeMap<String, Tensor>, method: CompressionMethod) -> Result<()> {
     write_atomically(path, |writer| {
+        ensure!(
+            arrays.len() <= MAX_ARRAYS,
+            Limit,
+            "an archive holds at most {MAX_ARRAYS} arrays, got {}",
+            arrays.len()
+        );
         let mut archive = ZipWriter::new(writer);
         // NumPy too gives every member 64-bit sizes.
         let options = SimpleFileOptions::default().compression_method(method).large_file(true);

@@ -11,7 +11,7 @@ use crate::{DType, Element, Result, Shape, Tensor, bail, with_element};
 const CHUNK: usize = 1 << 14;
 
 /// How a file stores one number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "each variant is named after its type")]
 #[non_exhaustive]
 pub enum Encoding {
@@ -31,7 +31,7 @@ pub enum Encoding {
 }
 
 /// The order of the bytes of one number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ByteOrder {
     /// The least significant first.
     Little,
@@ -100,6 +100,8 @@ impl From<DType> for Encoding {
 }
 
 /// Reads a row-major tensor. It allocates first, so the caller must know that the data is there.
+///
+/// Half-precision floats become `f32`, and integers that are not a [`DType`] become `i64`, if they fit.
 pub fn read_raw(reader: &mut dyn Read, encoding: Encoding, order: ByteOrder, shape: Shape) -> Result<Tensor> {
     let source = Source { reader, order, shape };
     match encoding {

@@ -15,19 +15,21 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::{BufReader, Read, Write};
+use std::fmt;
+use std::io::{BufReader, Write};
 use std::path::Path;
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
+use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::input::Input;
-use super::{ByteOrder, Encoding, Quoted, open, read_raw, write_atomically, write_raw};
-use crate::{Context, Error, ErrorKind, Result, Tensor, bail, ensure};
+use super::{Abridged, ByteOrder, Encoding, Quoted, open, read_raw, write_atomically, write_raw};
+use crate::{Context, Error, Result, Shape, Tensor, bail, ensure};
 
 /// The most bytes that a header may have, which is room for about 100,000 tensors.
-// The format allows 100 MB, but parsing so much can take gigabytes.
-pub const MAX_HEADER_BYTES: u64 = 16 << 20;
+// The format allows 100 MB, but parsing so much can take seconds and gigabytes.
+pub const MAX_HEADER_BYTES: usize = 16 << 20;
 
 const METADATA_KEY: &str = "__metadata__";
 
@@ -47,7 +49,7 @@ const ENCODINGS: [(Dtype, Encoding); 13] = [
     (Dtype::F64, Encoding::F64),
 ];
 
-/// What a file holds.
+/// What a file holds. The format has no place for more.
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
     /// The tensors, by name.
@@ -85,44 +87,94 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
         }
         let mut header = serde_json::json!(entries).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
-        let length = header.len() as u64;
+        let length = header.len();
         ensure!(
             length <= MAX_HEADER_BYTES,
             Limit,
             "the header takes {length} bytes, past the limit of {MAX_HEADER_BYTES}"
         );
-        writer.write_all(&length.to_le_bytes())?;
+        writer.write_all(&(length as u64).to_le_bytes())?;
         writer.write_all(&header)?;
         tensors.into_iter().try_for_each(|(_, tensor)| write_raw(writer, tensor))
     })
 }
 
 fn read_contents(input: &mut Input, size: u64) -> Result<Contents> {
-    let length = u64::from_le_bytes(input.array("the length of a safetensors header")?);
-    ensure!(
-        length <= MAX_HEADER_BYTES.min(size.saturating_sub(8)),
-        Format,
-        "this is not a whole safetensors file: it has {size} bytes, and its first 8 claim a header of {length}, where \
-         the limit is {MAX_HEADER_BYTES}"
-    );
-    let header: Metadata = serde_json::from_reader(input.take(length))
-        .map_err(|error| Error::new(ErrorKind::Format, error.to_string().replace(char::is_control, " ")))
-        .context("the safetensors header")?;
-    let (claimed, present) = (header.data_len() as u64, size - 8 - length);
-    ensure!(claimed == present, Format, "the header describes {claimed} bytes of data, but {present} follow it");
-
+    let header = read_header(input, size)?;
     // The header's parser has checked that the tensors follow each other without gaps.
     let mut entries: Vec<_> = header.tensors().into_iter().collect();
     entries.sort_by_key(|(_, info)| info.data_offsets);
-    let mut contents =
-        Contents { metadata: header.metadata().clone().into_iter().flatten().collect(), ..Contents::default() };
-    for (name, info) in entries {
-        let Some(&(_, encoding)) = ENCODINGS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
-            bail!(Format, "the tensor {} has the type {}, which is not supported", Quoted(&name), info.dtype)
-        };
-        let tensor = read_raw(input, encoding, ByteOrder::Little, info.shape[..].into());
-        let tensor = tensor.context(format_args!("the tensor {}", Quoted(&name)))?;
-        contents.tensors.insert(name, tensor);
+    // A fault in the last entry must not wait for gigabytes of the others.
+    let in_tensor = |name: &str, error: Error| error.context(format_args!("the tensor {}", Quoted(name)));
+    for (name, info) in &entries {
+        layout(info).map_err(|error| in_tensor(name, error))?;
     }
-    Ok(contents)
+    let mut tensors = BTreeMap::new();
+    for (name, info) in entries {
+        let (encoding, shape) = layout(info)?;
+        let tensor = read_raw(input, encoding, ByteOrder::Little, shape).map_err(|error| in_tensor(&name, error))?;
+        tensors.insert(name, tensor);
+    }
+    Ok(Contents { tensors, metadata: header.metadata().clone().into_iter().flatten().collect() })
+}
+
+/// Reads the header of a file of `size` bytes, and checks that its data fills the rest.
+fn read_header(input: &mut Input, size: u64) -> Result<Metadata> {
+    let length = u64::from_le_bytes(input.array("the length of a safetensors header")?);
+    let Some(present) = size.saturating_sub(input.position).checked_sub(length) else {
+        bail!(
+            Format,
+            "this is not a whole safetensors file: it has {size} bytes, and its first 8 claim a header of {length}"
+        )
+    };
+    ensure!(
+        length <= MAX_HEADER_BYTES as u64,
+        Limit,
+        "the header claims {length} bytes, past the limit of {MAX_HEADER_BYTES}"
+    );
+    let mut text = vec![0; length as usize];
+    input.fill(&mut text, "the header")?;
+    let header = parse_header(&text)?;
+    let claimed = header.data_len() as u64;
+    ensure!(claimed == present, Format, "the header describes {claimed} bytes of data, but {present} follow it");
+    Ok(header)
+}
+
+/// `Metadata` can parse itself, but it first builds a tree of the whole text, which can be fifty times as large.
+fn parse_header(text: &[u8]) -> Result<Metadata> {
+    struct Entries;
+
+    impl<'de> Visitor<'de> for Entries {
+        type Value = Metadata;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a map of tensors")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Metadata, A::Error> {
+            let (mut metadata, mut tensors) = (None, BTreeMap::<String, TensorInfo>::new());
+            while let Some(name) = map.next_key::<String>()? {
+                if name == METADATA_KEY {
+                    metadata = map.next_value()?;
+                } else if tensors.insert(name.clone(), map.next_value()?).is_some() {
+                    return Err(de::Error::custom(format_args!("two tensors are named {}", Quoted(&name))));
+                }
+            }
+            let mut tensors: Vec<_> = tensors.into_iter().collect();
+            tensors.sort_by_key(|(_, info)| info.data_offsets);
+            Metadata::new(metadata, tensors).map_err(de::Error::custom)
+        }
+    }
+
+    let mut json = serde_json::Deserializer::from_slice(text);
+    let header = json.deserialize_map(Entries).and_then(|header| json.end().map(|()| header));
+    header.or_else(|error| bail!(Format, "the safetensors header: {}", Abridged(error)))
+}
+
+fn layout(info: &TensorInfo) -> Result<(Encoding, Shape)> {
+    let Some(&(_, encoding)) = ENCODINGS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
+        bail!(Format, "the type {} is not supported", info.dtype)
+    };
+    let shape = Shape::from(&info.shape[..]);
+    shape.element_count().map(|_| (encoding, shape))
 }

@@ -8,16 +8,27 @@ use serde::ser::{self, Serializer};
 use serde::{Deserialize, Serialize};
 
 use super::Tensor;
-use crate::{DType, Element, Float, Result, ensure};
+use crate::{DType, Element, Float, Result};
 
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "Tensor")]
 struct Stored {
+    #[serde(deserialize_with = "known_version")]
     version: u32,
     shape: Vec<usize>,
     values: Values,
+}
+
+/// The version is the first field, so a newer form is refused for that and not for what follows.
+fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    match u32::deserialize(deserializer)? {
+        VERSION => Ok(VERSION),
+        other => Err(de::Error::custom(format_args!(
+            "the tensor has format version {other}, and this release of Tapeworks reads {VERSION}"
+        ))),
+    }
 }
 
 /// The elements in row-major order. Binary formats store a variant's index, so new ones go last.
@@ -50,12 +61,7 @@ impl Stored {
             values.shrink_to_fit();
             Tensor::from_vec(values, shape)
         }
-        let Self { version, shape, values } = self;
-        ensure!(
-            version == VERSION,
-            Format,
-            "the tensor has format version {version}, and this release reads {VERSION}"
-        );
+        let Self { shape, values, .. } = self;
         match values {
             Values::F32(values) => adopt(values.into_iter().map(|value| value.0).collect(), shape),
             Values::F64(values) => adopt(values.into_iter().map(|value| value.0).collect(), shape),
@@ -75,21 +81,26 @@ impl Serialize for Tensor {
     }
 }
 
+/// Reads a contiguous tensor on the CPU. Fields that it does not know are skipped, and another version is an error.
 impl<'de> Deserialize<'de> for Tensor {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Stored::deserialize(deserializer)?.into_tensor().map_err(de::Error::custom)
     }
 }
 
+/// Text is read as `f64`. This is the one `f32` whose shortest digits then round to its neighbour.
+const ROUNDS_TWICE: f32 = 7.038531e-26;
+
 /// A float that survives a text format even if it is not finite.
 struct AnyFloat<T>(T);
 
 impl<T: Float + Serialize> Serialize for AnyFloat<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if self.0.is_finite() || !serializer.is_human_readable() {
-            self.0.serialize(serializer)
-        } else {
-            serializer.collect_str(&self.0)
+        match self.0 {
+            value if !serializer.is_human_readable() => value.serialize(serializer),
+            value if !value.is_finite() => serializer.collect_str(&value),
+            value if value.as_f64().abs() == f64::from(ROUNDS_TWICE) => serializer.serialize_f64(value.as_f64()),
+            value => value.serialize(serializer),
         }
     }
 }

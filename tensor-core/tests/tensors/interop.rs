@@ -28,9 +28,18 @@ fn the_version_1_sample_reads_and_is_written_the_same() -> Result<()> {
 }
 
 #[test]
+fn text_keeps_every_bit_and_unknown_fields_are_skipped() -> Result<()> {
+    let values = [7.038531e-26, -7.038531e-26, -0.0, f32::MAX, f32::from_bits(1)];
+    let text = serde_json::to_string(&Tensor::from_slice(&values, [5])?).unwrap();
+    let found: Tensor = serde_json::from_str(&text.replacen('{', r#"{"note":[1],"#, 1)).unwrap();
+    assert!(found.to_vec::<f32>()?.into_iter().map(f32::to_bits).eq(values.map(f32::to_bits)), "{text}");
+    Ok(())
+}
+
+#[test]
 fn a_damaged_or_newer_tensor_is_refused() {
     for (text, cause) in [
-        (r#"{"version":2,"shape":[],"values":{"u8":[1]}}"#, "format version 2"),
+        (r#"{"version":2,"shape":[],"values":{"f16":[1]}}"#, "format version 2"),
         (r#"{"version":1,"shape":[3],"values":{"u8":[1]}}"#, "holds 3 values, got 1"),
         (r#"{"version":1,"shape":[4294967295,4294967295,4294967295],"values":{"u8":[]}}"#, "too large"),
         (r#"{"version":1,"shape":[],"values":{"f32":[null]}}"#, "expected a number"),

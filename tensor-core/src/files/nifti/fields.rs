@@ -6,7 +6,7 @@ use crate::files::{ByteOrder, Encoding};
 use crate::{Result, bail};
 
 /// A version of the header.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Version {
     /// What every program reads. Axes have at most 32,767 voxels, and geometry is rounded to `f32`.

@@ -3,6 +3,7 @@
 use std::array;
 
 use super::fields::{FORM_CODES, Fields, PIXDIM, QFORM, SFORM, TOFFSET, XYZT_UNITS};
+use crate::{Result, ensure};
 
 /// Takes a voxel's indices (i, j, k, 1) to its centre (x, y, z), where x grows to the subject's right, y to the front
 /// and z upwards.
@@ -100,12 +101,16 @@ impl Geometry {
         }
     }
 
-    pub(super) fn store(&self, fields: &mut Fields) {
+    pub(super) fn store(&self, fields: &mut Fields) -> Result<()> {
         let handedness = if self.qform.is_some_and(|qform| qform.is_mirrored) { -1.0 } else { 1.0 };
         fields.set(PIXDIM, &[&[handedness], &self.spacing[..]].concat());
         fields.set(XYZT_UNITS, &[self.units.into()]);
         fields.set(TOFFSET, &[self.time_offset]);
         let spaces = [self.qform.map(|qform| qform.space), self.sform.map(|sform| sform.space)];
+        // Readers take any other code to mean that there is no transform.
+        for space in spaces.into_iter().flatten() {
+            ensure!(space > 0, Argument, "the code of a transform's space must be positive, got {space}");
+        }
         fields.set(FORM_CODES, &spaces.map(|space| space.unwrap_or(0).into()));
         if let Some(qform) = self.qform {
             fields.set(QFORM, [qform.quaternion, qform.offset].as_flattened());
@@ -113,6 +118,7 @@ impl Geometry {
         if let Some(sform) = self.sform {
             fields.set(SFORM, sform.affine.as_flattened());
         }
+        Ok(())
     }
 }
 

@@ -5,6 +5,9 @@ use super::{Geometry, Version, Volume};
 use crate::files::{ByteOrder, Encoding};
 use crate::{Context, DType, Result, Shape, bail, ensure};
 
+/// The most bytes that may come before the voxels. Header extensions are among them.
+pub const MAX_HEADER_BYTES: usize = 1 << 30;
+
 const MAX_AXES: usize = 7;
 
 const DATATYPES: [(i16, Encoding); 10] = [
@@ -53,9 +56,15 @@ impl Header {
             "{}: {offset:?} is not a possible offset of the voxels",
             at(VOX_OFFSET)
         );
+        ensure!(
+            offset <= MAX_HEADER_BYTES as f64,
+            Limit,
+            "{}: the header claims {offset:?} bytes before the voxels, past the limit of {MAX_HEADER_BYTES}",
+            at(VOX_OFFSET)
+        );
         // The standard reads an offset within the header as the first byte after it.
         let start = (offset as u64).max(if is_pair { 0 } else { fields.version.least_offset() as u64 });
-        let end = start.saturating_add(shape.element_count().context(at(DIM))? as u64 * encoding.size() as u64);
+        let end = start + shape.element_count().context(at(DIM))? as u64 * encoding.size() as u64;
         // SPM keeps the scaling of an Analyze file in the same place.
         let [slope, intercept] = fields.get(SCALING).map(|value| if value.is_finite() { value } else { 0.0 });
         let scaling = Some([slope, intercept]).filter(|&scaling| slope != 0.0 && scaling != [1.0, 0.0]);
@@ -96,7 +105,7 @@ pub(super) fn describe(volume: &Volume, version: Version, is_pair: bool) -> Resu
     fields.set(BITPIX, &[8.0 * stored.size() as f64]);
     fields.set(VOX_OFFSET, &[if is_pair { 0.0 } else { version.least_offset() as f64 }]);
     fields.set(SCALING, &[1.0, 0.0]);
-    volume.geometry.store(&mut fields);
+    volume.geometry.store(&mut fields)?;
     Ok(fields)
 }
 

@@ -7,12 +7,12 @@
 //! # let folder = tempfile::tempdir()?;
 //! # let (scan, mask) = (folder.path().join("scan.nii.gz"), folder.path().join("mask.nii.gz"));
 //! let geometry = Geometry::from_affine([[-2.0, 0.0, 0.0, 90.0], [0.0, 2.0, 0.0, -126.0], [0.0, 0.0, 3.0, -72.0]]);
-//! nifti::write(&scan, &Volume { data: Tensor::ones([4, 5, 6], DType::F32)?, geometry })?;
+//! nifti::write(&scan, &Volume::new(Tensor::ones([4, 5, 6], DType::F32)?, geometry))?;
 //!
 //! // A result that is written with the scan's geometry lies on top of it in any viewer.
-//! let Volume { data, geometry } = nifti::read(&scan)?;
+//! let Volume { data, geometry, .. } = nifti::read(&scan)?;
 //! assert_eq!(geometry.orientation().as_deref(), Some("LAS"));
-//! nifti::write(&mask, &Volume { data: data.to_dtype(DType::U8)?, geometry })?;
+//! nifti::write(&mask, &Volume::new(data.to_dtype(DType::U8)?, geometry))?;
 //! # Ok::<(), tensor_core::Error>(())
 //! ```
 
@@ -25,6 +25,7 @@ mod write;
 
 pub use fields::Version;
 pub use geometry::{Affine, Geometry, Qform, Sform};
+pub use header::MAX_HEADER_BYTES;
 pub use read::{read, read_as};
 pub use write::{write, write_as};
 
@@ -32,9 +33,17 @@ use crate::Tensor;
 
 /// Voxels, and where they lie.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Volume {
     /// The values, with 1 to 7 axes in the file's order: three of space, then time, then components.
     pub data: Tensor,
     /// The place of the voxels in the scanner or in a template.
     pub geometry: Geometry,
+}
+
+impl Volume {
+    /// A volume of these voxels. For a result, give the geometry of the scan that it came from.
+    pub fn new(data: Tensor, geometry: Geometry) -> Self {
+        Self { data, geometry }
+    }
 }

@@ -86,8 +86,9 @@ fn decode<T: Element>(input: &mut Input, header: &Header, shape: Shape) -> Resul
             let value = header.encoding.decode(bytes, header.order);
             let value = header.scaling.map_or(value, |[slope, intercept]| slope * value + intercept);
             *voxel = T::from_f64(value);
+            // `i64::MAX` would pass for 2⁶³, to which it rounds.
             ensure!(
-                T::DTYPE.is_float() || voxel.as_f64() == value,
+                T::DTYPE.is_float() || (voxel.as_f64() == value && value < i64::MAX as f64),
                 DType,
                 "{} cannot hold the voxel {value:?}",
                 T::DTYPE
@@ -124,6 +125,11 @@ impl Container {
         let size = self.size;
         if !self.is_gzip {
             ensure!(claimed <= size, Format, "byte {size}: the file ends here, but its header claims {claimed} bytes");
+            ensure!(
+                size - claimed <= MAX_PADDING,
+                Format,
+                "byte {claimed}: more than {MAX_PADDING} bytes follow the data that the header describes"
+            );
             return Ok(());
         }
         compressed::ensure_possible(claimed, size).context(format_args!("compressed byte {size}"))?;
@@ -134,6 +140,6 @@ impl Container {
         if is_confirmed && compressed::is_ordinary(claimed, size) {
             return Ok(());
         }
-        self.input()?.parse(|input| compressed::skip_to(input, claimed))
+        self.input()?.parse(|input| compressed::Count::new(claimed).skip_to(input, claimed))
     }
 }

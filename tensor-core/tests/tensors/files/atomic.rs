@@ -45,8 +45,25 @@ fn a_private_file_behind_a_link_stays_both() -> Result<()> {
     let (path, link) = (folder.save("file", b"old"), folder.path("link"));
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
     symlink(&path, &link)?;
-    write_atomically(&link, |writer| Ok(writer.write_all(b"new")?))?;
+    write_atomically(&link, |writer| {
+        assert_eq!(writer.get_ref().metadata()?.permissions().mode() & 0o777, 0o600);
+        Ok(writer.write_all(b"new")?)
+    })?;
     assert!(link.is_symlink());
     assert_eq!((fs::read(&path)?, path.metadata()?.permissions().mode() & 0o777), (b"new".to_vec(), 0o600));
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_may_lead_to_a_new_file_but_not_to_itself() -> Result<()> {
+    let folder = Folder::new();
+    let write_through = |link, target| {
+        std::os::unix::fs::symlink(target, folder.path(link))?;
+        write_atomically(folder.path(link), |writer| Ok(writer.write_all(b"new")?))
+    };
+    write_through("link", "file")?;
+    assert_eq!(fs::read(folder.path("file"))?, b"new");
+    assert!(write_through("loop", "loop").unwrap_err().to_string().contains("symbolic links"));
     Ok(())
 }

@@ -67,7 +67,7 @@ fn attempt<T>(path: &Path, read: impl Fn(PathBuf) -> Result<T>) -> Result<T> {
         let message = error.to_string();
         assert!(matches!(error.kind(), ErrorKind::Format | ErrorKind::Limit), "{:?}: {message}", error.kind());
         assert!(message.starts_with(path.to_str().unwrap()) && message.contains("byte "), "{message}");
-        assert!(!message.contains(char::is_control), "{message:?}");
+        assert!(message.len() < 1000 && !message.contains(char::is_control), "{message:?}");
         assert_eq!(account.usage().live, 0);
     }
     result

@@ -136,6 +136,8 @@ fn each_datatype_gets_a_float_that_holds_it() -> Result<()> {
     let folder = Folder::new();
     let label = nifti::read_as(folder.save("a.nii", &one(1024).i64(352, &[i64::MAX - 1]).bytes), DType::I64)?;
     assert_eq!(label.data.to_vec::<i64>()?, [i64::MAX - 1]);
+    let past = nifti::read_as(folder.save("a.nii", &one(64).f64(352, &[2f64.powi(63)]).bytes), DType::I64);
+    assert_eq!(past.unwrap_err().kind(), ErrorKind::DType);
     Ok(())
 }
 
@@ -197,7 +199,7 @@ fn every_dtype_and_container_comes_back() -> Result<()> {
     (geometry.spacing[3], geometry.units, geometry.time_offset) = (2.5, 10, 0.25);
     for (dtype, name) in DTYPES.into_iter().zip(["a.nii", "a.nii.gz", "a.hdr", "a.img.gz", "A.HDR.GZ", "A.NII"]) {
         let (folder, data) = (Folder::new(), strided(dtype)?.unsqueeze(-1)?);
-        nifti::write(folder.path(name), &Volume { data: data.clone(), geometry: geometry.clone() })?;
+        nifti::write(folder.path(name), &Volume::new(data.clone(), geometry.clone()))?;
         assert_eq!(fs::read(folder.path(name))?[0] == 0x1f, name.to_lowercase().ends_with("gz"));
         let found = nifti::read_as(folder.path(name), dtype)?;
         assert_same(&found.data, &data);
@@ -209,8 +211,7 @@ fn every_dtype_and_container_comes_back() -> Result<()> {
 #[test]
 fn only_a_long_axis_gets_the_second_version() -> Result<()> {
     let folder = Folder::new();
-    let volume =
-        |shape: &[usize]| Volume { data: Tensor::ones(shape, DType::U8).unwrap(), geometry: Geometry::default() };
+    let volume = |shape: &[usize]| Volume::new(Tensor::ones(shape, DType::U8).unwrap(), Geometry::default());
     for (length, header) in [(32_767, 352), (32_768, 544)] {
         nifti::write(folder.path("a.nii"), &volume(&[length]))?;
         assert_eq!(fs::read(folder.path("a.nii"))?.len(), header + length);
@@ -219,6 +220,14 @@ fn only_a_long_axis_gets_the_second_version() -> Result<()> {
     assert_eq!(kind("a.nii", &[32_768]), ErrorKind::Limit);
     assert_eq!([kind("a.nii", &[]), kind("a.nii", &[2, 0]), kind("a.nii", &[1; 8])], [ErrorKind::Shape; 3]);
     assert_eq!(kind("a.png", &[2]), ErrorKind::Argument);
+    Ok(())
+}
+
+#[test]
+fn a_transform_that_readers_would_ignore_is_not_written() -> Result<()> {
+    let mut volume = Image::nifti1(false).i16(252, &[1, 1]).read()?;
+    volume.geometry.qform.as_mut().unwrap().space = 0;
+    assert!(nifti::write(Folder::new().path("a.nii"), &volume).unwrap_err().to_string().contains("positive, got 0"));
     Ok(())
 }
 
@@ -235,7 +244,8 @@ fn unsupported_and_false_headers_are_refused() {
         (valid().i16(70, &[32]), "byte 70: voxels must be integers or floats of 8 to 64 bits, but these are complex"),
         (valid().i16(70, &[128]), "RGB"),
         (valid().f32(108, &[f32::NAN]), "byte 108"),
-        (valid().f32(108, &[1e30]), "header claims"),
+        (valid().f32(108, &[1e30]), "byte 108: the header claims 1.0000000150474662e30 bytes before the voxels"),
+        (valid().f32(108, &[1e9]), "header claims 1000000012 bytes"),
         (valid().i16(42, &[1000, 1000, 1000]), "header claims 2000000352 bytes"),
         (valid().u8(2 << 20, &[0]), "bytes follow the data"),
     ] {

@@ -136,6 +136,24 @@ fn an_archive_that_lies_about_a_size_is_refused_before_allocating() {
 }
 
 #[test]
+fn a_zip64_directory_is_read_unless_it_claims_too_many_arrays() -> Result<()> {
+    let plain = archive(Stored, &[("x.npy", &array("'|u1'", "(1,)", &[7]))]);
+    let (end, start) = (plain.len() - 22, plain.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap());
+    let with_record = |count: usize, place: usize| {
+        let words = |numbers: &[usize]| numbers.iter().flat_map(|&number| (number as u64).to_le_bytes()).collect();
+        let (size, counts, place): (Vec<_>, Vec<_>, Vec<_>) =
+            (words(&[44]), words(&[0, count, count, end - start, start]), words(&[place]));
+        let record = [b"PK\x06\x06", &size[..], &[45, 0, 45, 0], &counts].concat();
+        let locator = [b"PK\x06\x07", &[0; 4][..], &place, &[1, 0, 0, 0]].concat();
+        [&plain[..end], &record, &locator, b"PK\x05\x06", &[0; 4], &[0xff; 12], &[0; 2]].concat()
+    };
+    assert_eq!(values(&npz::read(Folder::new().save("a", &with_record(1, end)))?["x"]), [7.0]);
+    assert_refused("a.npz", &with_record(npz::MAX_ARRAYS + 1, end), npz::read, "past the limit of 1048576");
+    assert_refused("a.npz", &with_record(1, 0), npz::read, "not where it should be");
+    Ok(())
+}
+
+#[test]
 fn a_changed_value_fails_the_checksum() {
     let mut bytes = archive(Stored, &[("x.npy", &array("'|u1'", "(4,)", b"DATA"))]);
     let start = bytes.windows(4).position(|bytes| bytes == b"DATA").unwrap();

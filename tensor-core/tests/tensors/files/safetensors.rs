@@ -57,5 +57,21 @@ fn false_headers_are_refused() {
     refused(&one_tensor("U8", &format!("{:?}", [1; 33]), 1, &[0]), "at most 32 axes");
     refused(&one_tensor("F8_E4M3", "[1]", 1, &[0]), "not supported");
     refused(&one_tensor("U64", "[1]", 8, &[0xff; 8]), "does not fit in i64");
+    refused(&file(&" ".repeat(safetensors::MAX_HEADER_BYTES + 1), &[]), "past the limit of 16777216");
+    refused(&file(&format!(r#"{{"w":{{"shape":{}"#, "[".repeat(100_000)), &[]), "the safetensors header");
+    refused(&file(&format!(r#"{{"w":"{}"}}"#, r"é\n".repeat(10_000)), &[]), "…");
     assert_survives_damage("a", &mixed(), safetensors::read);
+}
+
+#[test]
+fn every_entry_is_checked_before_any_data_is_read() {
+    const LARGE: usize = 2 << 20;
+    for (second, cause) in [
+        (r#""b":{"dtype":"C64""#, "the tensor \"b\": the type C64 is not supported"),
+        (r#""a":{"dtype":"U8""#, "two tensors are named \"a\""),
+    ] {
+        let first = format!(r#""a":{{"dtype":"U8","shape":[{LARGE}],"data_offsets":[0,{LARGE}]}}"#);
+        let header = format!(r#"{{{first},{second},"shape":[0],"data_offsets":[{LARGE},{LARGE}]}}}}"#);
+        assert_refused("a", &file(&header, &vec![0; LARGE]), safetensors::read, cause);
+    }
 }
