@@ -4,7 +4,7 @@ mod batch;
 mod chamfer;
 mod device;
 mod distance;
-#[cfg(feature = "ply")]
+#[cfg(feature = "files")]
 pub mod files;
 mod gather;
 mod grouping;

@@ -22,7 +22,6 @@ const COLOUR: Names = [&["red", "diffuse_red", "r"], &["green", "diffuse_green",
 
 impl Columns {
     /// A position in the first three columns, and nothing else.
-    #[cfg(feature = "files")]
     pub(super) const FIRST: Self = Self { position: [0, 1, 2], normal: None, colour: None };
 
     /// Finds the columns by their names, in any letter case.

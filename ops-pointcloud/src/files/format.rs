@@ -5,57 +5,39 @@ use std::path::Path;
 use tensor_core::{Result, bail};
 
 /// A format that [`read`](super::read) knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Format {
     /// `.ply`: ASCII, or binary in either byte order.
     Ply,
     /// `.pcd`, of the Point Cloud Library: ASCII, binary or compressed.
-    #[cfg(feature = "files")]
     Pcd,
     /// Wavefront `.obj`.
-    #[cfg(feature = "files")]
     Obj,
     /// Geomview `.off`, with or without normals and colours.
-    #[cfg(feature = "files")]
     Off,
     /// `.xyz`, `.csv`, `.tsv`, `.txt` or `.asc`: text with one point in each row.
-    #[cfg(feature = "files")]
     Table,
     /// `.pts`: a table in blocks that each open with a count, and whose last three of six or seven columns are colours.
-    #[cfg(feature = "files")]
     Pts,
     /// NumPy's `.npy`, of the shape `[N, 3]` or wider.
-    #[cfg(feature = "files")]
     Npy,
     /// `.bin`, as in KITTI: rows of little-endian `f32` without a header.
-    #[cfg(feature = "files")]
     Bin,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
     ("ply", Format::Ply),
-    #[cfg(feature = "files")]
     ("pcd", Format::Pcd),
-    #[cfg(feature = "files")]
     ("obj", Format::Obj),
-    #[cfg(feature = "files")]
     ("off", Format::Off),
-    #[cfg(feature = "files")]
     ("xyz", Format::Table),
-    #[cfg(feature = "files")]
     ("csv", Format::Table),
-    #[cfg(feature = "files")]
     ("tsv", Format::Table),
-    #[cfg(feature = "files")]
     ("txt", Format::Table),
-    #[cfg(feature = "files")]
     ("asc", Format::Table),
-    #[cfg(feature = "files")]
     ("pts", Format::Pts),
-    #[cfg(feature = "files")]
     ("npy", Format::Npy),
-    #[cfg(feature = "files")]
     ("bin", Format::Bin),
 ];
 
@@ -79,28 +61,27 @@ pub(super) fn extension(path: &Path) -> String {
 }
 
 /// What [`read_with`](super::read_with) should know about a file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct ReadOptions {
     pub(super) format: Option<Format>,
-    #[cfg(feature = "files")]
     pub(super) bin_columns: Option<usize>,
-    #[cfg(feature = "files")]
     pub(super) position_columns: Option<[usize; 3]>,
-    #[cfg(feature = "files")]
     pub(super) decimal_comma: Option<bool>,
 }
 
 impl ReadOptions {
+    /// Options that say nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
     /// The format, whatever the extension is.
     pub fn format(mut self, format: Format) -> Self {
         self.format = Some(format);
         self
     }
-}
 
-#[cfg(feature = "files")]
-impl ReadOptions {
     /// The numbers in each row of a `.bin` file. KITTI has 4, which is the default, and nuScenes has 5.
     pub fn bin_columns(mut self, count: usize) -> Self {
         self.bin_columns = Some(count);

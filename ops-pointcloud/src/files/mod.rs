@@ -1,4 +1,4 @@
-//! Point-cloud and mesh files. The feature `ply` reads and writes PLY, and `files` adds every other [`Format`].
+//! Point-cloud and mesh files. They need the feature `files`, and [`Format`] lists them.
 //!
 //! Readers keep the file's order, its duplicates and its unused vertices. They check a count against the size of the
 //! file before they allocate, and an error is one line with the file, the line or byte, and the cause.
@@ -22,25 +22,19 @@
 mod builder;
 mod cloud;
 mod format;
-#[cfg(feature = "files")]
 mod matrix;
-#[cfg(feature = "files")]
 mod obj;
-#[cfg(feature = "files")]
 mod off;
-#[cfg(feature = "files")]
 mod pcd;
 mod ply;
 mod source;
-#[cfg(feature = "files")]
 mod table;
-#[cfg(feature = "files")]
 mod xyz;
 
 use std::path::Path;
 
 use tensor_core::files::write_atomically;
-use tensor_core::{Context, Result};
+use tensor_core::{Context, Result, bail};
 
 pub use cloud::Cloud;
 pub use format::{Format, ReadOptions};
@@ -49,7 +43,7 @@ pub use source::{MAX_HEADER_BYTES, MAX_LINE_BYTES};
 
 /// Reads a file in the [`Format`] that its extension names, in any letter case.
 pub fn read(path: impl AsRef<Path>) -> Result<Cloud> {
-    read_with(path, &ReadOptions::default())
+    read_with(path, &ReadOptions::new())
 }
 
 /// Reads a file that does not say enough about itself.
@@ -57,17 +51,11 @@ pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Cloud>
     let path = path.as_ref();
     let read = || match options.format.map_or_else(|| Format::of(path), Ok)? {
         Format::Ply => Source::parse(path, ply::read),
-        #[cfg(feature = "files")]
         Format::Pcd => Source::parse(path, pcd::read),
-        #[cfg(feature = "files")]
         Format::Obj => Source::parse(path, obj::read),
-        #[cfg(feature = "files")]
         Format::Off => Source::parse(path, off::read),
-        #[cfg(feature = "files")]
         format @ (Format::Table | Format::Pts) => Source::parse(path, |source| table::read(source, format, options)),
-        #[cfg(feature = "files")]
         Format::Npy => matrix::read_npy(path),
-        #[cfg(feature = "files")]
         Format::Bin => matrix::read_bin(path, options.bin_columns),
     };
     read().context(path.display())
@@ -81,15 +69,11 @@ pub fn write(path: impl AsRef<Path>, cloud: &Cloud) -> Result<()> {
     let extension = format::extension(path);
     write_atomically(path, |writer| match extension.as_str() {
         "ply" => ply::write(writer, &cloud.checked()?),
-        #[cfg(feature = "files")]
         "xyz" => xyz::write(writer, &cloud.checked()?),
-        _ => tensor_core::bail!(
-            Argument,
-            "a cloud is written as .ply or, with the feature `files`, as .xyz; got the extension {extension:?}"
-        ),
+        _ => bail!(Argument, "a cloud is written as .ply or .xyz, got the extension {extension:?}"),
     })
 }
 
-#[cfg(all(doctest, feature = "files"))]
+#[cfg(doctest)]
 #[doc = include_str!("../../../docs/files.md")]
 struct FilesPage;

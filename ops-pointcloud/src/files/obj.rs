@@ -10,6 +10,7 @@ use super::builder::{Builder, Columns};
 use super::source::{MAX_LINE_BYTES, Source, number};
 
 pub(super) fn read(source: &mut Source) -> Result<Cloud> {
+    source.start_text();
     let (mut mesh, mut statement) = (Mesh::default(), String::new());
     let mut line_of_highest = None;
     while let Some(line) = source.line()? {

@@ -9,6 +9,7 @@ use super::source::{self, Source, number};
 
 pub(super) fn read(source: &mut Source) -> Result<Cloud> {
     let (columns, vertices, faces) = read_header(source)?;
+    source.start_text();
     source.ensure_room(vertices, "0 0 0\n".len(), "vertices")?;
     source.ensure_room(faces, "0\n".len(), "faces")?;
     let mut cloud = Builder::default();

@@ -1,7 +1,7 @@
 //! A file as lines and then as bytes, which knows where it is.
 
 use std::borrow::Cow;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 
@@ -31,12 +31,20 @@ pub(super) struct Source {
     pub line_number: Option<u64>,
     /// Whether lines end in a lone CR, so that an LF after one is data.
     has_lone_returns: bool,
+    /// Whether the file opens with a byte-order mark, so that `reader` decodes all of it as text.
+    is_decoded: bool,
+    /// Whether blank lines count against [`MAX_HEADER_BYTES`].
+    is_in_header: bool,
 }
 
 impl Source {
     /// Runs `parse` on a file that starts with text, and adds the place to its error.
     pub(super) fn parse<T>(path: &Path, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let (file, size) = tensor_core::files::open(path)?;
+        let (mut file, size) = tensor_core::files::open(path)?;
+        let mut start = [0; 2];
+        let is_decoded =
+            file.read_exact(&mut start).is_ok() && matches!(start, [0xef, 0xbb] | [0xff, 0xfe] | [0xfe, 0xff]);
+        file.rewind()?;
         let mut source = Self {
             reader: Box::new(DecodeReaderBytes::new(file)),
             size,
@@ -45,6 +53,8 @@ impl Source {
             passed: 0,
             line_number: Some(0),
             has_lone_returns: false,
+            is_decoded,
+            is_in_header: true,
         };
         let result = parse(&mut source);
         match source.line_number {
@@ -60,21 +70,39 @@ impl Source {
             if !matches!(self.window[range.clone()].trim_ascii(), [] | [0x1a]) {
                 return Ok(Some(String::from_utf8_lossy(&self.window[range])));
             }
+            ensure!(
+                !self.is_in_header || self.position() <= MAX_HEADER_BYTES as u64,
+                Limit,
+                "no point comes within the limit of {MAX_HEADER_BYTES} bytes"
+            );
         }
         Ok(None)
     }
 
     /// The next line of a header that goes on until `last`.
     pub(super) fn header_line(&mut self, last: &str) -> Result<String> {
+        let Some(line) = self.line()?.map(Cow::into_owned) else { bail!(Format, "the file ends before {last}") };
         ensure!(
             self.position() <= MAX_HEADER_BYTES as u64,
             Limit,
             "the header passes the limit of {MAX_HEADER_BYTES} bytes without {last}"
         );
-        match self.line()? {
-            Some(line) => Ok(line.into_owned()),
-            None => bail!(Format, "the file ends before {last}"),
-        }
+        Ok(line)
+    }
+
+    /// Ends the header, where rows of text follow.
+    pub(super) fn start_text(&mut self) {
+        self.is_in_header = false;
+    }
+
+    /// Ends the header, where binary data follows.
+    pub(super) fn start_bytes(&self) -> Result<()> {
+        ensure!(
+            !self.is_decoded,
+            Format,
+            "the data is binary, but the file opens with a byte-order mark: it was damaged by being saved as text"
+        );
+        Ok(())
     }
 
     /// The line for item `index` of the `count` that a header has promised.

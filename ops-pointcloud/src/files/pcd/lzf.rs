@@ -3,17 +3,29 @@
 use tensor_core::memory::Buffer;
 use tensor_core::{Result, bail, ensure};
 
-/// Expands `packed`, which must give exactly `size` bytes. It allocates only once that is known.
-pub(super) fn expand(packed: &[u8], size: usize) -> Result<Buffer<u8>> {
-    let found = walk(packed, |_, _| {})?;
-    ensure!(found == size, Format, "the compressed data expands to {found} bytes, but should give {size}");
-    let mut output = Buffer::dirty(size)?;
-    walk(packed, |at, run| match run {
-        Run::Literal(bytes) => output[at..][..bytes.len()].copy_from_slice(bytes),
-        // A copy may overlap what it writes, and then repeats it.
-        Run::Copy { distance, length } => (at..at + length).for_each(|to| output[to] = output[to - distance]),
-    })?;
-    Ok(output)
+/// Compressed data that is known to be whole.
+pub(super) struct Packed {
+    bytes: Buffer<u8>,
+    size: usize,
+}
+
+impl Packed {
+    /// Checks, without allocating, that `bytes` expand to exactly `size`.
+    pub(super) fn new(bytes: Buffer<u8>, size: usize) -> Result<Self> {
+        let found = walk(&bytes, |_, _| {})?;
+        ensure!(found == size, Format, "the compressed data expands to {found} bytes, but should give {size}");
+        Ok(Self { bytes, size })
+    }
+
+    pub(super) fn expand(self) -> Result<Buffer<u8>> {
+        let mut output = Buffer::dirty(self.size)?;
+        walk(&self.bytes, |at, run| match run {
+            Run::Literal(bytes) => output[at..][..bytes.len()].copy_from_slice(bytes),
+            // A copy may overlap what it writes, and then repeats it.
+            Run::Copy { distance, length } => (at..at + length).for_each(|to| output[to] = output[to - distance]),
+        })?;
+        Ok(output)
+    }
 }
 
 enum Run<'a> {

@@ -11,18 +11,26 @@ use super::Cloud;
 use super::builder::{Builder, Columns};
 use super::source::{Source, number};
 use header::{Field, Header, Storage};
+use lzf::Packed;
 
 pub(super) fn read(source: &mut Source) -> Result<Cloud> {
     let Header { mut fields, points, storage } = Header::read(source)?;
+    let is_text = matches!(storage, Storage::Ascii);
+    if is_text {
+        source.start_text();
+    } else {
+        source.start_bytes()?;
+    }
     if let Storage::Compressed = storage {
-        let data = read_compressed(source, &mut fields, points)?;
+        let packed = read_compressed(source, &mut fields, points)?;
+        // Expanding takes time, so it comes after all that can fail.
         let (mut reader, starts) = (PointReader::new(&fields, points)?, starts(&fields, Field::bytes));
+        let data = packed.expand()?;
         for point in 0..points {
             reader.push_bytes(|field| &data[starts[field] * points + point * fields[field].bytes()..])?;
         }
         return reader.cloud.finish();
     }
-    let is_text = matches!(storage, Storage::Ascii);
     let starts = starts(&fields, |field| if is_text { field.count } else { field.bytes() });
     let width = starts[fields.len()];
     source.ensure_room(points, if is_text { 2 * width } else { width }, "points")?;
@@ -55,7 +63,7 @@ fn starts(fields: &[Field], width: impl Fn(&Field) -> usize) -> Vec<usize> {
 }
 
 /// The values of all points for one field after another. Padding fields that are not stored leave `fields`.
-fn read_compressed(source: &mut Source, fields: &mut Vec<Field>, points: usize) -> Result<Buffer<u8>> {
+fn read_compressed(source: &mut Source, fields: &mut Vec<Field>, points: usize) -> Result<Packed> {
     let mut size = || source.bytes(4).map(|bytes| Encoding::U32.decode(bytes, ByteOrder::Little) as usize);
     let (packed_size, size) = (size()?, size()?);
     let needed = |fields: &[Field]| fields.iter().map(Field::bytes).sum::<usize>().saturating_mul(points);
@@ -73,7 +81,7 @@ fn read_compressed(source: &mut Source, fields: &mut Vec<Field>, points: usize) 
     for block in packed.chunks_mut(1 << 16) {
         block.copy_from_slice(source.bytes(block.len())?);
     }
-    lzf::expand(&packed, size)
+    Packed::new(packed, size)
 }
 
 /// Takes from the fields of each point what belongs in the cloud.

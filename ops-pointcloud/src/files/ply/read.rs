@@ -10,6 +10,10 @@ use crate::files::source::{Source, number};
 
 pub(in crate::files) fn read(source: &mut Source) -> Result<Cloud> {
     let Header { order, elements } = Header::read(source)?;
+    match order {
+        Some(_) => source.start_bytes()?,
+        None => source.start_text(),
+    }
     let vertices = match elements.iter().filter(|element| element.name == "vertex").collect::<Vec<_>>()[..] {
         [element] => element.count,
         ref all => bail!(Format, "the header must have one vertex element, but has {}", all.len()),

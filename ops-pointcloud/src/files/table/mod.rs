@@ -25,6 +25,7 @@ const MAX_PREAMBLE_LINES: usize = 10_000;
 pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -> Result<Cloud> {
     let mut blocks = Blocks::default();
     let (mut layout, mut row) = read_preamble(source, options, &mut blocks)?;
+    source.start_text();
     if format == Format::Pts
         && layout.heading.is_none()
         && blocks.count.is_some()

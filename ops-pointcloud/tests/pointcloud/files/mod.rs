@@ -1,6 +1,7 @@
 //! Tests of the file formats. Their inputs are put together from each format's description.
 
 mod cloud;
+mod limits;
 mod matrix;
 mod meshes;
 mod pcd;

@@ -84,6 +84,9 @@ fn lzf_copies_may_be_long_far_and_overlapping() -> Result<()> {
     assert_refused("a.pcd", with_lzf(header, &packed, 301), "take 300 bytes, but the data claims 301");
     let bomb = with_lzf(&header.replace("100", "1000000000"), &packed, 3_000_000_000);
     assert_refused("a.pcd", bomb, "expands to 300 bytes");
+    let unnamed = [&packed[..3], &[3], &[0xe0, 255, 2].repeat(10_000)].concat();
+    let header = header.replace("100", "880001").replace("x y", "u v");
+    assert_refused("a.pcd", with_lzf(&header, &unnamed, 2_640_003), "one value named x");
     Ok(())
 }
 
