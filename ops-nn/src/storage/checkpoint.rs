@@ -7,6 +7,8 @@
 //! | metadata | `value.KEY` | A value, as JSON |
 //! | tensor | `model.NAME` | A param or a buffer |
 //! | tensor | `optimizer.INDEX.NAME` | An entry of an optimiser's state |
+//!
+//! Other metadata is skipped, so a release may add notes. Anything that a run needs takes a new version.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,6 +17,7 @@ use autograd::Module;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tensor_core::files::safetensors::{self, Contents};
+use tensor_core::files::{Abridged, Quoted};
 use tensor_core::{Context, Error, ErrorKind, Result, bail, ensure};
 
 use super::Weights;
@@ -63,6 +66,7 @@ impl Checkpoint {
     }
 
     /// Adds a value. One that could not be read back, such as an infinite float, is an error now and not at the restart.
+    /// Within an `Option`, though, JSON turns such a float into `None`.
     pub fn with_value<T: Serialize + DeserializeOwned>(mut self, key: &str, value: &T) -> Result<Self> {
         let text = serde_json::to_string(value).and_then(|text| serde_json::from_str::<T>(&text).map(|_| text));
         let text = text.map_err(|error| {
@@ -98,10 +102,18 @@ impl Checkpoint {
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
         let origin = &self.weights.origin;
         let Some(text) = self.values.get(key) else {
-            bail!(Format, "{origin}: there is no value `{key}`, only {:?}", self.values.keys())
+            bail!(
+                Argument,
+                "{origin}: there is no value `{key}`, only {}",
+                Abridged(format_args!("{:?}", self.values.keys()))
+            )
         };
-        serde_json::from_str(text)
-            .map_err(|error| Error::new(ErrorKind::Format, format!("{origin}: the value `{key}`: {error}")))
+        serde_json::from_str(text).or_else(|error| bail!(Format, "{origin}: the value `{key}`: {}", Abridged(error)))
+    }
+
+    /// Whether a value was saved under `key`, which a checkpoint from an earlier form of your program may lack.
+    pub fn has_value(&self, key: &str) -> bool {
+        self.values.contains_key(key)
     }
 
     /// The model alone, for a partial or a renamed load.
@@ -143,20 +155,27 @@ impl Checkpoint {
         let Some(version) = metadata.get(VERSION_KEY) else {
             bail!(Format, "this is not a Tapeworks checkpoint; if it holds a model's weights, `Weights::read` reads it")
         };
-        ensure!(version == VERSION, Format, "the checkpoint has version {version}, and this release reads {VERSION}");
+        ensure!(
+            version == VERSION,
+            Format,
+            "the checkpoint has format version {}, and this release of Tapeworks reads {VERSION}",
+            Abridged(version)
+        );
         let count = metadata.get("optimizers").and_then(|count| count.parse::<u8>().ok());
         let Some(count) = count else { bail!(Format, "the checkpoint does not say how many optimisers it holds") };
         self.optimizers.resize(count.into(), OptimizerState::new());
         for (name, tensor) in tensors {
             let place = match name.split_once('.') {
                 Some(("model", inner)) => Some((&mut self.weights.tensors, inner)),
-                Some(("optimizer", rest)) => rest
-                    .split_once('.')
-                    .and_then(|(index, inner)| Some((self.optimizers.get_mut(index.parse::<usize>().ok()?)?, inner))),
+                Some(("optimizer", rest)) => rest.split_once('.').and_then(|(digits, inner)| {
+                    // With `0` and `00`, two tensors could claim one place.
+                    let index = digits.parse().ok().filter(|index: &usize| index.to_string() == digits)?;
+                    Some((self.optimizers.get_mut(index)?, inner))
+                }),
                 _ => None,
             };
             let Some((owner, inner)) = place else {
-                bail!(Format, "the tensor `{name}` belongs neither to the model nor to an optimiser")
+                bail!(Format, "the tensor {} belongs neither to the model nor to an optimiser", Quoted(&name))
             };
             owner.insert(inner.to_owned(), tensor);
         }

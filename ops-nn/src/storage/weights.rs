@@ -1,7 +1,7 @@
 //! A model's params and buffers under PyTorch's names.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::Path;
 
@@ -49,8 +49,7 @@ pub(super) struct Assignments(BTreeMap<Param, Tensor>);
 impl Weights {
     /// The values that `module` has now. They share its storage until it is next updated.
     pub fn of(module: impl Module) -> Self {
-        let tensors = module.named_params().into_iter().map(|(name, param)| (name, param.value())).collect();
-        Self { tensors, origin: "weights".to_owned() }
+        Self::from_iter(module.named_params().into_iter().map(|(name, param)| (name, param.value())))
     }
 
     /// Reads a safetensors file. Of a [`Checkpoint`], it takes the model.
@@ -109,7 +108,10 @@ impl Weights {
 
     fn assign(&self, module: &dyn Module) -> Result<(Assignments, Mismatch)> {
         let (params, mut values, mut mismatch) = (module.named_params(), BTreeMap::new(), Mismatch::default());
+        let mut known = HashMap::new();
         for (name, param) in &params {
+            // Both would get the one value that was saved.
+            ensure!(*known.entry(name).or_insert(param) == param, Argument, "the module has two params named `{name}`");
             let (Some(new), old) = (self.tensors.get(name), param.value()) else { continue };
             if new.shape() != old.shape() || new.dtype().is_float() != old.dtype().is_float() {
                 let reason = format!("{} {} for {} {}", new.dtype(), new.shape(), old.dtype(), old.shape());
@@ -128,9 +130,15 @@ impl Weights {
         let is_missing =
             |(name, param): &&(String, Param)| !self.tensors.contains_key(name) && !values.contains_key(param);
         mismatch.missing = params.iter().filter(is_missing).map(|(name, _)| name.clone()).collect();
-        let known: HashSet<&String> = params.iter().map(|(name, _)| name).collect();
-        mismatch.unexpected = self.tensors.keys().filter(|name| !known.contains(name)).cloned().collect();
+        mismatch.unexpected = self.tensors.keys().filter(|name| !known.contains_key(name)).cloned().collect();
         Ok((Assignments(values), mismatch))
+    }
+}
+
+/// Weights from anywhere else, such as an `.npz` archive or tensors that you have reshaped.
+impl FromIterator<(String, Tensor)> for Weights {
+    fn from_iter<I: IntoIterator<Item = (String, Tensor)>>(tensors: I) -> Self {
+        Self { tensors: tensors.into_iter().collect(), origin: "weights".to_owned() }
     }
 }
 
@@ -158,7 +166,7 @@ impl fmt::Display for Mismatch {
         let misshapen = self.misshapen.iter().map(|(name, reason)| format!("{name} ({reason})")).collect();
         let lists = [("missing", &self.missing), ("unexpected", &self.unexpected), ("misshapen", &misshapen)];
         let mut lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
-        lists.try_for_each(|(label, names)| write!(f, "; {label}: {}", names.join(", ")))
+        lists.try_for_each(|(label, names)| write!(f, "; {label}: {}", names.join(", ").replace(char::is_control, " ")))
     }
 }
 

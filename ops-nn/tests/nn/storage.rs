@@ -41,6 +41,16 @@ fn version_1_is_read_and_written() -> Result<()> {
 }
 
 #[test]
+fn unknown_metadata_is_skipped() -> Result<()> {
+    let (folder, mut changed) = (tempfile::tempdir()?, safetensors::read(VERSION_1)?);
+    changed.metadata.insert("note".to_owned(), "from a later release".to_owned());
+    safetensors::write(folder.path().join("run"), &changed)?;
+    let checkpoint = Checkpoint::read(folder.path().join("run"))?;
+    assert!(checkpoint.has_value("step") && !checkpoint.has_value("note"));
+    Ok(())
+}
+
+#[test]
 fn damaged_and_foreign_files_are_named() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (path, whole) = (folder.path().join("run.safetensors"), fs::read(VERSION_1)?);
@@ -55,6 +65,12 @@ fn damaged_and_foreign_files_are_named() -> Result<()> {
         changed.metadata.insert(key.to_owned(), value.to_owned());
         safetensors::write(&path, &changed)?;
         assert_fails(Checkpoint::read(&path), &["run.safetensors", complaint]);
+    }
+    for name in ["optimizer.00.adam.rate", "two\nlines"] {
+        let mut changed = safetensors::read(VERSION_1)?;
+        changed.tensors.insert(name.to_owned(), Tensor::scalar(1.0)?);
+        safetensors::write(&path, &changed)?;
+        assert_fails(Checkpoint::read(&path), &["run.safetensors", &format!("{name:?} belongs neither")]);
     }
     assert_fails(Checkpoint::read(VERSION_1)?.value::<usize>("epoch"), &["checkpoint-v1", "epoch", "step"]);
     assert_fails(sample()?.with_value("best", &f64::INFINITY), &["best"]);
@@ -101,5 +117,23 @@ fn a_tied_param_needs_one_value() -> Result<()> {
     Weights::of((&first, &first)).load_into((&tied, &tied))?;
     Weights::of([&second]).load_into((&tied, &tied))?;
     assert_eq!(contents(&tied), [[2.0]]);
+    Ok(())
+}
+
+#[test]
+fn two_params_cannot_share_a_name() -> Result<()> {
+    struct Twins([Param; 2]);
+
+    impl Module for Twins {
+        fn visit(&self, visitor: &mut dyn FnMut(&str, &Param)) {
+            self.0.iter().for_each(|param| visitor("twin", param));
+        }
+    }
+
+    let twins = Twins([1.0, 2.0].map(|value: f32| Param::new(Tensor::scalar(value).unwrap())));
+    let weights = Weights::from_iter([("twin".to_owned(), Tensor::scalar(3.0f32)?)]);
+    assert_fails(weights.load_into(&twins), &["two params named `twin`"]);
+    weights.load_into(Twins([twins.0[0].clone(), twins.0[0].clone()]))?;
+    assert_eq!(contents(&twins), [[3.0], [2.0]]);
     Ok(())
 }
