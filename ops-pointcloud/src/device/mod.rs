@@ -65,13 +65,11 @@ impl DevicePairs {
     pub(crate) fn launch<'a>(&self, kernel: Kernel, grid: Grid, rest: impl Arguments<'a>) -> Result<()> {
         let ([x, y], [x_size, y_size]) = (&self.values, self.sizes);
         let space = [x_size, y_size, self.dimension, self.distance as usize].map(|number| number as i32);
-        rest.with_list(|rest| {
-            let mut all: Vec<Argument> = vec![x.into(), y.into(), self.lengths.as_ref().into(), ByValue(&space).into()];
-            for argument in rest {
-                all.push(std::mem::replace(argument, 0.into()));
-            }
-            kernel.launch(grid, all)
-        })
+        let mut all: Vec<Argument> = vec![x.into(), y.into(), self.lengths.as_ref().into(), ByValue(&space).into()];
+        for argument in rest.into_arguments() {
+            all.push(argument);
+        }
+        kernel.launch(grid, all)
     }
 
     /// Memory on the clouds' device, which a kernel must write before any reads it.

@@ -94,7 +94,7 @@ impl<const INPUTS: usize, const NUMBERS: usize> Formula<INPUTS, NUMBERS> {
     }
 
     /// Applies the formula to inputs of one dtype and device, which broadcast. It writes over an input whose storage
-    /// is not shared, and keeps the inputs' order of axes.
+    /// is not shared, and keeps the inputs' order of axes. The numbers are converted to the inputs' dtype.
     pub fn apply(&self, inputs: [Tensor; INPUTS], numbers: [f64; NUMBERS]) -> Result<Tensor> {
         apply(&self.program, self.gives_mask, inputs.into_iter().collect(), &numbers)
     }

@@ -71,7 +71,7 @@ inventory::collect!(Registered);
 /// The text of some kernels, from [`program!`](crate::cuda::program).
 ///
 /// A kernel is declared as `extern "C" __global__ void name(…)`, in plain text and not by a macro, because a launch
-/// reads the parameters' types from there.
+/// reads the parameters' types from there. For the same reason those types must not depend on an `#if`.
 pub struct Program {
     name: &'static str,
     dtypes: &'static [DType],
@@ -128,9 +128,8 @@ impl Program {
         if let Some(entry) = entries.iter().find(|entry| entry.name == name) {
             return Ok(Kernel(Arc::clone(entry)));
         }
-        let Some(parameters) = signature::parameters(&self.source(dtype, variant), name) else {
-            bail!(Argument, "{} declares no kernel `{name}`", self.name)
-        };
+        let parameters = signature::parameters(&self.source(dtype, variant), name)
+            .or_else(|flaw| bail!(Argument, "{} {flaw}", self.name))?;
         let entry = Arc::new(Entry { name, device, parameters, function: module.function(name).context(name)? });
         entries.push(Arc::clone(&entry));
         Ok(Kernel(entry))

@@ -20,7 +20,7 @@ use crate::{RandomStream, Tensor};
 /// | A struct of your own | [`ByValue`] of a `#[repr(C)]` twin. Only its size is checked. |
 ///
 /// `None` and an empty tensor give a null pointer. A pointer to `void` or to a struct takes any dtype. C's names for
-/// the number types serve too, and so does a `using` alias at the start of a line.
+/// the number types serve too, and so does a global `using` or `typedef`. A type that a macro names counts as a struct.
 #[derive(Debug)]
 pub struct Argument<'a>(pub(super) Value<'a>);
 
@@ -42,7 +42,8 @@ pub(super) enum Value<'a> {
 #[derive(Debug)]
 pub struct Strided<R>(pub R);
 
-/// Passes a struct or an array by its bytes. Derive `bytemuck::NoUninit` for it.
+/// Passes a struct, an array or a slice by its bytes. A struct derives `bytemuck::NoUninit`, so its padding must be
+/// written out as fields.
 #[derive(Debug)]
 pub struct ByValue<'a, S: ?Sized>(pub &'a S);
 
@@ -94,14 +95,16 @@ impl<'a, A: Into<Argument<'a>>> From<Option<A>> for Argument<'a> {
 }
 
 /// The arguments of a launch: a tuple of up to 20 things that become an [`Argument`], or a vector of arguments.
+///
+/// To put shared arguments in front of others, start a vector with them and push the others.
 pub trait Arguments<'a> {
-    /// Calls `work` with the arguments in order.
-    fn with_list<R>(self, work: impl FnOnce(&mut [Argument<'a>]) -> R) -> R;
+    /// The arguments in order.
+    fn into_arguments(self) -> impl ExactSizeIterator<Item = Argument<'a>>;
 }
 
 impl<'a> Arguments<'a> for Vec<Argument<'a>> {
-    fn with_list<R>(mut self, work: impl FnOnce(&mut [Argument<'a>]) -> R) -> R {
-        work(&mut self)
+    fn into_arguments(self) -> impl ExactSizeIterator<Item = Argument<'a>> {
+        self.into_iter()
     }
 }
 
@@ -110,9 +113,9 @@ macro_rules! tuples {
     ($first:ident $($rest:ident)*) => {
         impl<'a, $first: Into<Argument<'a>>, $($rest: Into<Argument<'a>>),*> Arguments<'a> for ($first, $($rest),*) {
             #[expect(non_snake_case, reason = "each value is named after its type")]
-            fn with_list<R>(self, work: impl FnOnce(&mut [Argument<'a>]) -> R) -> R {
+            fn into_arguments(self) -> impl ExactSizeIterator<Item = Argument<'a>> {
                 let ($first, $($rest),*) = self;
-                work(&mut [$first.into(), $($rest.into()),*])
+                [$first.into(), $($rest.into()),*].into_iter()
             }
         }
         tuples!($($rest)*);

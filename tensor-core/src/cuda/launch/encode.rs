@@ -28,8 +28,8 @@ impl Encoder {
         self.ranges.iter().map(|range| &bytemuck::cast_slice(&self.words)[range.clone()])
     }
 
-    pub(super) fn push(&mut self, kind: Kind, Argument(value): &mut Argument) -> Result<()> {
-        match (kind, value) {
+    pub(super) fn push(&mut self, kind: Kind, Argument(mut value): Argument) -> Result<()> {
+        match (kind, &mut value) {
             (Kind::Pointer(_), Value::Null) => self.write(&0u64),
             (Kind::View(_), Value::Null) => self.write_view(0, &Walk::new([], 0)?),
             (Kind::Pointer(elements) | Kind::View(elements), Value::Read { tensor, is_strided }) => {

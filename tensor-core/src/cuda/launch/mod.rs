@@ -3,6 +3,7 @@
 mod argument;
 mod encode;
 pub(super) mod signature;
+mod tokens;
 mod walk;
 
 use std::fmt;
@@ -28,7 +29,8 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// `blocks` blocks of `threads` threads, both along x.
+    /// `blocks` blocks of `threads` threads, both along x. A block has up to 1,024 threads, but with more than 256 it
+    /// may run out of registers unless the kernel declares `__launch_bounds__`.
     pub fn new(blocks: usize, threads: usize) -> Self {
         Self::new_3d([blocks, 1, 1], [threads, 1, 1])
     }
@@ -44,7 +46,8 @@ impl Grid {
         Self::new(count.div_ceil(BLOCK), count.clamp(1, BLOCK).next_multiple_of(WARP))
     }
 
-    /// Sets the size of each block's `extern __shared__` array, up to 48 KiB.
+    /// Sets the size of each block's `extern __shared__` array. Together with the kernel's other `__shared__`
+    /// variables it must fit in 48 KiB.
     pub fn shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
     }
@@ -89,12 +92,10 @@ impl Kernel {
     /// The arguments' number, sizes, types, devices and write access are checked. That the kernel stays within its
     /// tensors is up to its text, and a fault there shows as an error of a later call.
     pub fn launch<'a>(&self, grid: Grid, arguments: impl Arguments<'a>) -> Result<()> {
-        arguments
-            .with_list(|arguments| self.launch_list(grid, arguments))
-            .context(format_args!("kernel {}", self.0.name))
+        self.launch_list(grid, &mut arguments.into_arguments()).context(format_args!("kernel {}", self.0.name))
     }
 
-    fn launch_list(&self, grid: Grid, arguments: &mut [Argument]) -> Result<()> {
+    fn launch_list(&self, grid: Grid, arguments: &mut dyn ExactSizeIterator<Item = Argument>) -> Result<()> {
         let Entry { device, parameters, function, .. } = &*self.0;
         let (expected, got) = (parameters.len(), arguments.len());
         ensure!(expected == got, Argument, "it takes {expected} arguments, got {got}");

@@ -13,7 +13,7 @@ pub(super) fn divisor(value: u64) -> [u64; 2] {
 
 /// The positions of strided elements, from a tensor's first element.
 #[derive(Debug)]
-pub struct Walk {
+pub(in crate::cuda) struct Walk {
     offset: isize,
     /// Lengths and strides, the slowest first. There is at least one.
     axes: PerAxis<(usize, isize)>,
