@@ -132,7 +132,7 @@ pub struct Pool {
     pub reserved: usize,
 }
 
-/// Describes a CUDA device.
+/// Describes a CUDA device. The CPU is an error here, as it is for [`pool`] and [`empty_cache`].
 pub fn properties(device: Device) -> Result<&'static Properties> {
     Ok(Gpu::of(device)?.properties())
 }

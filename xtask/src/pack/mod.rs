@@ -78,8 +78,10 @@ fn add_programs(contents: &Path, packages: &Packages) -> Result<()> {
         let name = format!("{}-{}", artifact.crate_name(), artifact.target.name);
         strip(&artifact.executable, &contents.join("programs").join(kind).join(name))
     };
-    let benches = ["--release", "--bench=leaks", "--bench=workloads", "--bench=reference"];
-    for artifact in packages.build(&benches, "bench")? {
+    // A crate need not have all three kinds, and naming one that it lacks would be an error.
+    let mut benches = packages.build(&["--release", "--bench=*"], "bench")?;
+    benches.retain(|artifact| ["leaks", "workloads", "reference"].contains(&artifact.target.name.as_str()));
+    for artifact in benches {
         add(&artifact.target.name, &artifact)?;
         if artifact.target.name == "reference" {
             let fixtures = artifact.manifest_path.with_file_name("tests").join("fixtures");

@@ -9,7 +9,7 @@ use super::Gpu;
 use crate::cuda::kernels::{Matrices, Product};
 use crate::{DType, Result, bail, ensure};
 
-/// It works on the default stream, and lives until the process ends.
+/// It lives until the process ends. It keeps its defaults: the default stream, factors on the host, and no TF32.
 pub(super) struct Handle(sys::cublasHandle_t);
 
 impl Handle {
@@ -78,6 +78,11 @@ fn check(status: Status) -> Result<()> {
     match status {
         Status::CUBLAS_STATUS_SUCCESS => Ok(()),
         Status::CUBLAS_STATUS_ALLOC_FAILED => bail!(OutOfMemory, "the device has no memory for cuBLAS's workspace"),
+        Status::CUBLAS_STATUS_NOT_INITIALIZED => bail!(
+            Device,
+            "cuBLAS reported {status:?}; its major version must not be newer than the driver's, and libcublasLt must be \
+             of the same release"
+        ),
         _ => bail!(Device, "cuBLAS reported {status:?}"),
     }
 }

@@ -6,26 +6,30 @@ use std::sync::LazyLock;
 
 use cudarc::nvrtc::sys::{self, nvrtcResult};
 
-use crate::{Error, ErrorKind, Result, ensure};
+use crate::{Error, ErrorKind, Result, bail, ensure};
 
 pub(in crate::cuda) fn ensure_compiler() -> Result<()> {
-    static IS_PRESENT: LazyLock<bool> = LazyLock::new(|| {
+    version().map(drop)
+}
+
+/// The major and minor version of the NVRTC that was found.
+pub(super) fn version() -> Result<(c_int, c_int)> {
+    static VERSION: LazyLock<Option<(c_int, c_int)>> = LazyLock::new(|| {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the library's initialisers ask nothing of us, and it is only called once it has been found.
-        unsafe { sys::is_culib_present() && check(sys::nvrtcVersion(&mut major, &mut minor)).is_ok() && major >= 12 }
+        let is_present = unsafe { sys::is_culib_present() && check(sys::nvrtcVersion(&mut major, &mut minor)).is_ok() };
+        is_present.then_some((major, minor))
     });
-    ensure!(
-        *IS_PRESENT,
-        Device,
-        "NVRTC 12 or later (libnvrtc) was not found; put the CUDA toolkit's libraries, or those of the Python package \
-         `nvidia-cuda-nvrtc`, on the library path"
-    );
-    Ok(())
+    let advice =
+        "put the CUDA toolkit's libraries, or those of the Python package `nvidia-cuda-nvrtc`, on the library path";
+    let Some((major, minor)) = *VERSION else { bail!(Device, "NVRTC (libnvrtc) was not found; {advice}") };
+    ensure!(major >= 12, Device, "NVRTC must be of CUDA 12 or later, got {major}.{minor}; {advice}");
+    Ok((major, minor))
 }
 
 /// Compiles to a cubin. PTX would not do, since a driver rejects that of a newer compiler.
 pub(in crate::cuda) fn compile(source: &str, architecture: u32, options: &[&str]) -> Result<Vec<u8>> {
-    ensure_compiler()?;
+    let (major, minor) = version()?;
     let text = |text: &str| CString::new(text).map_err(|error| Error::new(ErrorKind::Argument, error));
     let (source, target) = (text(source)?, format!("--gpu-architecture=sm_{architecture}"));
     let options = [&target, "--std=c++17", "-lineinfo"].into_iter().chain(options.iter().copied());
@@ -40,7 +44,9 @@ pub(in crate::cuda) fn compile(source: &str, architecture: u32, options: &[&str]
             check(sys::nvrtcGetProgramLogSize(program.0, &mut size))?;
             let mut log = vec![0u8; size + 1];
             check(sys::nvrtcGetProgramLog(program.0, log.as_mut_ptr().cast()))?;
-            crate::bail!(Device, "{error}\n{}", String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']));
+            let log = String::from_utf8_lossy(&log);
+            let log = log.trim_end_matches(['\0', '\n']);
+            bail!(Device, "{error}, in version {major}.{minor} and for sm_{architecture}\n{log}");
         }
         check(sys::nvrtcGetCUBINSize(program.0, &mut size))?;
         ensure!(size > 0, Device, "NVRTC gave no code for sm_{architecture}");

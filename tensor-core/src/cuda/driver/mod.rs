@@ -17,7 +17,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUmemPool_attri
 pub(super) use module::{Function, Module};
 
 use super::{MOST_DEVICES, Pool, Properties};
-use crate::{Error, ErrorKind, Result, bail, ensure};
+use crate::{Context, Error, Result, bail, ensure};
 
 /// The first version that tells a kernel's parameters.
 const OLDEST_DRIVER: c_int = 12040;
@@ -100,8 +100,9 @@ impl Gpu {
     pub(super) fn allocate(self, bytes: usize) -> Result<Allocation> {
         self.bind()?;
         let mut address = 0;
-        // SAFETY: `address` is valid for the write.
-        let mut attempt = || check(unsafe { sys::cuMemAllocAsync(&mut address, bytes, STREAM) });
+        // The pool is named, because another library may make its own the device's current one.
+        // SAFETY: `address` is valid for the write, and the pool lives as long as the context.
+        let mut attempt = || check(unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.0.pool, STREAM) });
         // Queued frees may make room.
         attempt().or_else(|_| self.trim().and_then(|()| attempt()))?;
         Ok(Allocation { gpu: self, address, bytes })
@@ -117,6 +118,7 @@ impl State {
         let (mut context, mut pool, mut keep_all) = (null_mut(), null_mut(), u64::MAX);
         // SAFETY: the library is there, and each pointer is to a local of the type and size that the call writes.
         unsafe {
+            check(sys::cuInit(0))?;
             check(sys::cuDriverGetVersion(&mut version))?;
             ensure!(
                 version >= OLDEST_DRIVER,
@@ -125,14 +127,13 @@ impl State {
                 version / 1000,
                 version % 1000 / 10
             );
-            check(sys::cuInit(0))?;
             check(sys::cuDeviceGetCount(&mut count))?;
             ensure!(ordinal < count, Device, "there is no such device: the driver shows {count}");
             check(sys::cuDeviceGet(&mut device, ordinal))?;
             check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int - 1, device))?;
             check(sys::cuDevicePrimaryCtxRetain(&mut context, device))?;
             check(sys::cuCtxSetCurrent(context))?;
-            check(sys::cuDeviceGetDefaultMemPool(&mut pool, device))?;
+            check(sys::cuDeviceGetDefaultMemPool(&mut pool, device)).context("the device must have a memory pool")?;
             // By default the pool gives its memory back whenever the host waits, and must then map it again.
             let threshold = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
             check(sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast()))?;
@@ -162,8 +163,9 @@ impl Allocation {
     pub(super) fn write(&mut self, source: &[u8]) -> Result<()> {
         assert_eq!(source.len(), self.bytes);
         self.gpu.bind()?;
-        // SAFETY: both sides have that many bytes. The driver stages pageable memory before it returns.
-        check(unsafe { sys::cuMemcpyHtoDAsync_v2(self.address, source.as_ptr().cast(), source.len(), STREAM) })
+        // SAFETY: both sides have that many bytes. This form of the call is ordered on the default stream, and is the
+        // only one that promises to have read `source` when it returns.
+        check(unsafe { sys::cuMemcpyHtoD_v2(self.address, source.as_ptr().cast(), source.len()) })
     }
 
     /// Waits for the bytes from `start` on.
@@ -171,9 +173,8 @@ impl Allocation {
         assert!(start <= self.bytes && target.len() <= self.bytes - start);
         self.gpu.bind()?;
         let source = self.address + start as u64;
-        // SAFETY: both sides have that many bytes, and the copy has ended when `target` is given back.
-        check(unsafe { sys::cuMemcpyDtoHAsync_v2(target.as_mut_ptr().cast(), source, target.len(), STREAM) })?;
-        self.gpu.synchronize()
+        // SAFETY: both sides have that many bytes, and the call returns once the queued work and the copy have ended.
+        check(unsafe { sys::cuMemcpyDtoH_v2(target.as_mut_ptr().cast(), source, target.len()) })
     }
 }
 
@@ -188,9 +189,17 @@ impl Drop for Allocation {
 }
 
 fn check(status: CUresult) -> Result<()> {
-    match status {
-        CUresult::CUDA_SUCCESS => Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::new(ErrorKind::OutOfMemory, "the device is out of memory")),
-        _ => bail!(Device, "the CUDA driver reported {status:?}, perhaps for work that was queued earlier"),
-    }
+    let cause = match status {
+        CUresult::CUDA_SUCCESS => return Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => bail!(OutOfMemory, "the device is out of memory"),
+        CUresult::CUDA_ERROR_NO_DEVICE => "; there is no GPU, or CUDA_VISIBLE_DEVICES hides it",
+        CUresult::CUDA_ERROR_STUB_LIBRARY => "; take the toolkit's folder `stubs` off the library path",
+        CUresult::CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES => "; use fewer threads in a block, or `__launch_bounds__`",
+        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+        | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
+        | CUresult::CUDA_ERROR_LAUNCH_FAILED => " for an earlier kernel; this process can no longer use the device",
+        _ => "",
+    };
+    bail!(Device, "the CUDA driver reported {status:?}{cause}")
 }

@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUresult};
 use smallvec::SmallVec;
 
-use super::{Gpu, STREAM, check};
+use super::{Gpu, STREAM, check, compiler};
 use crate::{Error, ErrorKind, Result, ensure};
 
 /// A cubin on a device. It is never unloaded.
@@ -32,6 +32,13 @@ unsafe impl Sync for Function {}
 impl Module {
     /// `cubin` must come from [`compile`](super::compile).
     pub(in crate::cuda) fn load(gpu: Gpu, cubin: &[u8]) -> Result<Self> {
+        let (compiler, driver) = (compiler::version()?.0, gpu.properties().driver_version as i32 / 1000);
+        ensure!(
+            compiler <= driver,
+            Device,
+            "a driver for CUDA {driver} cannot load the code of NVRTC {compiler}; update the driver, or leave only \
+             the libraries of CUDA {driver} on the library path"
+        );
         gpu.bind()?;
         let mut handle = null_mut();
         // SAFETY: the image is the compiler's whole output, and the driver copies it.
@@ -47,7 +54,8 @@ impl Module {
         check(unsafe { sys::cuModuleGetFunction(&mut handle, self.handle, name.as_ptr()) })?;
         loop {
             let (mut offset, mut size) = (0, 0);
-            // SAFETY: both pointers are valid for the write. An index past the last parameter is an error value.
+            // SAFETY: both pointers are valid for the write. An index past the last parameter is an error value, and
+            // before CUDA 13.2 it is the only way to count them.
             match unsafe { sys::cuFuncGetParamInfo(handle, parameter_sizes.len(), &mut offset, &mut size) } {
                 CUresult::CUDA_ERROR_INVALID_VALUE => return Ok(Function { gpu: self.gpu, handle, parameter_sizes }),
                 status => check(status)?,

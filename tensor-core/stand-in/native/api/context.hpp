@@ -51,7 +51,10 @@ EXPORT Status cuInit(unsigned) {
     return SUCCESS;
 }
 
-EXPORT Status cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
+EXPORT Status cuDriverGetVersion(int* version) {
+    const char* configured = getenv("TAPEWORKS_STAND_IN_DRIVER");
+    return *version = configured ? atoi(configured) : 13000, SUCCESS;
+}
 
 EXPORT Status cuGetErrorName(int status, const char** result) {
 #define STATUS(name, number, text) \

@@ -37,6 +37,10 @@ inline Status allocate(uintptr_t* address, size_t size, bool is_pooled) {
 EXPORT Status cuMemAlloc_v2(uintptr_t* address, size_t size) { return allocate(address, size, false); }
 EXPORT Status cuMemAllocAsync(uintptr_t* address, size_t size, void*) { return allocate(address, size, true); }
 
+EXPORT Status cuMemAllocFromPoolAsync(uintptr_t* address, size_t size, Pool* handle, void*) {
+    return handle == &pool ? allocate(address, size, true) : INVALID_VALUE;
+}
+
 EXPORT Status cuMemFree_v2(uintptr_t address) {
     ENTER_CONTEXT;
     auto found = heap.allocations.find(address);

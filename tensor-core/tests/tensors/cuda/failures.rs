@@ -26,7 +26,7 @@ fn passes_alone(test: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) 
 }
 
 #[test]
-#[ignore = "`a_missing_library_is_an_error` runs it"]
+#[ignore = "the next two tests run it"]
 fn without_a_library() {
     let Ok(words) = env::var(EXPECTED) else { return };
     let work =
@@ -41,16 +41,37 @@ fn a_missing_library_is_an_error() -> Result<()> {
         assert!(error.kind() == ErrorKind::Device && error.to_string().starts_with("cuda:0: "), "{error}");
     }
     let Some(stand_in) = env::var_os("TAPEWORKS_STAND_IN").map(std::path::PathBuf::from) else { return Ok(()) };
+    // A library in the system's own folders cannot be hidden.
+    let installed = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout).unwrap_or_default();
+    let libraries = ["libcuda", "libcublas", "libnvrtc"];
+    if libraries.iter().any(|library| String::from_utf8_lossy(&installed).contains(&format!("{library}.so"))) {
+        return Ok(());
+    }
     let folder = tempfile::tempdir_in(&stand_in)?;
     let run = |words: &str| {
         passes_alone("without_a_library", |child| child.env("LD_LIBRARY_PATH", folder.path()).env(EXPECTED, words))
     };
-    for library in ["libcuda", "libcublas", "libnvrtc"] {
+    for library in libraries {
         run(&format!("({library}) was not found"))?;
         let name = format!("{library}.so");
         fs::hard_link(stand_in.join(&name), folder.path().join(&name))?;
     }
-    passes_alone("without_a_library", |child| child.env("CUDA_VISIBLE_DEVICES", "").env(EXPECTED, "NO_DEVICE"))
+    Ok(())
+}
+
+#[test]
+fn an_unfit_driver_is_an_error() -> Result<()> {
+    if !cuda_stand_in::is_active() {
+        return Ok(());
+    }
+    for (variable, value, words) in [
+        ("CUDA_VISIBLE_DEVICES", "", "NO_DEVICE; there is no GPU"),
+        ("TAPEWORKS_STAND_IN_DRIVER", "12020", "12.4 or later, got 12.2"),
+        ("TAPEWORKS_STAND_IN_DRIVER", "12080", "a driver for CUDA 12 cannot load the code of NVRTC 13"),
+    ] {
+        passes_alone("without_a_library", |child| child.env(variable, value).env(EXPECTED, words))?;
+    }
+    Ok(())
 }
 
 #[test]
