@@ -24,7 +24,7 @@ const TEMPLATE: [(&str, &str); 6] = [
 const RESERVED: &str = "abstract as async await become box break const continue crate do dyn else enum extern false \
     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct \
     super trait true try type typeof unsafe unsized use virtual where while yield \
-    alloc core proc_macro std test autograd autograd_derive harness tensor_core leaks ops \
+    alloc core proc_macro std test autograd autograd_derive cuda_stand_in harness tensor_core leaks ops \
     aux con nul prn com1 com2 com3 com4 com5 com6 com7 com8 com9 lpt1 lpt2 lpt3 lpt4 lpt5 lpt6 lpt7 lpt8 lpt9";
 
 const MEMBERS: &str = "\nmembers = [";
@@ -39,41 +39,58 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(Options { name, path }: &Options) -> Result<()> {
-    let library = name.replace('-', "_");
-    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit() || letter == '_';
-    ensure!(
-        name.starts_with(|first: char| first.is_ascii_lowercase())
-            && library.chars().all(is_allowed)
-            && name.len() <= 50,
-        Argument,
-        "a name is a lower-case letter and then up to 49 lower-case letters, digits, `-` and `_`, got {name:?}"
-    );
-    ensure!(!RESERVED.split_whitespace().any(|word| word == library), Argument, "the name `{name}` is reserved");
-
+    let library = library_name(name)?;
     let folder = path.clone().unwrap_or_else(|| workspace_root().join(name));
-    let is_free = fs::symlink_metadata(&folder).is_err()
-        || fs::read_dir(&folder).is_ok_and(|mut entries| entries.next().is_none());
-    ensure!(is_free, Argument, "{} is occupied; give a new or empty folder", folder.display());
+    ensure_usable(&folder)?;
 
     let (root, ending, workspace_manifest) = match path {
         Some(_) => (workspace_root(), include_str!("../template/standalone.toml.in"), None),
         None => (Path::new(".."), "\n[lints]\nworkspace = true\n", Some(manifest_with_member(name)?)),
     };
-    for (file, template) in TEMPLATE {
+    for (file, template) in TEMPLATE.into_iter().chain(path.is_some().then_some((".gitignore", "/target\n"))) {
         let mut text = template.replace("crate_name", &library).replace("crate-name", name);
         if file == "Cargo.toml" {
             text = text.replace("ROOT", &toml_text(root)?) + ending;
         }
         create(&folder.join(file), &text).context(folder.join(file).display())?;
     }
-    println!("Made tapeworks-{name} in {}. Try it:", folder.display());
+    let made = format!("Made tapeworks-{name} in {}.", folder.display());
     match workspace_manifest {
         Some(manifest) => {
             write_atomically(workspace_root().join("Cargo.toml"), |file| Ok(file.write_all(manifest.as_bytes())?))?;
-            println!("    cargo test -p tapeworks-{name}\n    cargo xtask leaktest {name}");
+            println!("{made} Try it:\n    cargo test -p tapeworks-{name}\n    cargo xtask leaktest {name}");
         }
-        None => println!("    cargo test, in that folder; it runs the leak scenario too"),
+        None => println!("{made} Try it, in that folder:\n    cargo test\n    cargo bench --bench leaks"),
     }
+    Ok(())
+}
+
+fn library_name(name: &str) -> Result<String> {
+    let library = name.replace('-', "_");
+    let is_allowed = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
+    ensure!(
+        name.starts_with(|first: char| first.is_ascii_lowercase())
+            && library.split('_').all(|word| !word.is_empty() && word.chars().all(is_allowed))
+            && name.len() <= 50,
+        Argument,
+        "a name is words of a–z and 0–9 joined by `-` or `_`, with a letter first and 50 characters at most, got {name:?}"
+    );
+    ensure!(!RESERVED.split_whitespace().any(|word| word == library), Argument, "the name `{name}` is reserved");
+    Ok(library)
+}
+
+fn ensure_usable(folder: &Path) -> Result<()> {
+    let is_free =
+        fs::symlink_metadata(folder).is_err() || fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none());
+    ensure!(is_free, Argument, "{} is occupied; give a new or empty folder", folder.display());
+    // Cargo puts the folder on a search path to run a test, and writes it as JSON for the tasks.
+    let folder = std::path::absolute(folder).context(folder.display())?;
+    ensure!(
+        folder.to_str().is_some() && std::env::join_paths([&folder]).is_ok(),
+        Argument,
+        "cargo needs a folder whose path is UTF-8 and has no `{}`, got {folder:?}",
+        if cfg!(windows) { '"' } else { ':' }
+    );
     Ok(())
 }
 

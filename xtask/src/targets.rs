@@ -16,7 +16,7 @@ use crate::{emulate, pack, workspace_root};
 pub(crate) struct Scope {
     #[command(flatten)]
     packages: Packages,
-    /// The device to run on: cpu, cuda, or emulated for the CUDA back end on its stand-in.
+    /// The device to run on: cpu, cuda, cuda:N, or emulated for the CUDA back end on its stand-in.
     #[arg(long, default_value = "cpu", value_name = "D")]
     pub device: Place,
 }
@@ -27,6 +27,9 @@ pub(crate) struct Packages {
     /// Use only this package. It can be given several times.
     #[arg(long, short, value_name = "PACKAGE")]
     package: Vec<String>,
+    /// Use the crate or workspace of this Cargo.toml, and not the Tapeworks workspace.
+    #[arg(long, value_name = "FILE")]
+    manifest_path: Option<PathBuf>,
 }
 
 /// A program, as cargo reports it.
@@ -57,6 +60,9 @@ impl Packages {
         cargo.args(["build", "--message-format=json-render-diagnostics"]).args(selection);
         cargo.args(self.package.is_empty().then_some("--workspace"));
         cargo.args(self.package.iter().map(|package| format!("--package={package}")));
+        if let Some(manifest) = &self.manifest_path {
+            cargo.arg("--manifest-path").arg(std::path::absolute(manifest).context(manifest.display())?);
+        }
         let output = cargo.stderr(Stdio::inherit()).output().context("cargo")?;
         ensure!(output.status.success(), Io, "the targets `{}` did not build", selection.join(" "));
 
@@ -79,7 +85,12 @@ impl Scope {
     /// Every bench target of this name, optimised.
     pub(crate) fn targets(&self, name: &str) -> Result<Vec<Target>> {
         let programs = if let Some(root) = pack::unpacked() {
-            ensure!(self.packages.package.is_empty(), Argument, "a pack's packages were chosen when it was made");
+            let Packages { package, manifest_path } = &self.packages;
+            ensure!(
+                package.is_empty() && manifest_path.is_none(),
+                Argument,
+                "a pack's packages were chosen when it was made"
+            );
             pack::programs(&root, name)?
         } else {
             let artifacts = self.packages.build(&["--release", "--bench", name], "bench")?;
@@ -138,6 +149,7 @@ impl Target {
             let line = line?;
             match serde_json::from_slice(&line) {
                 Ok(message) => listen(message),
+                Err(_) if line.is_empty() => {}
                 Err(_) => eprintln!("{}", String::from_utf8_lossy(&line)),
             }
         }

@@ -95,29 +95,57 @@ fn reference_goes_by_metadata_and_fails_on_a_mismatch_an_unknown_case_or_none() 
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_packs_script_prefers_the_libraries_of_pytorch() {
+    let folder = tempfile::tempdir().unwrap();
+    // This xtask shows what the first folder of its library path leads to, and this Python where its wheels are.
+    let script = r#"
+        mkdir -p "my wheels/cu13/lib" && touch "my wheels/cu13/lib/"lib{nvrtc,cublas}.so.13
+        echo 'readlink "${LD_LIBRARY_PATH%%:*}"/lib{nvrtc,cublas}.so' > xtask
+        echo 'echo "$PWD/my wheels"' > python
+        chmod +x xtask python && tar -czf tapeworks.tar.gz xtask && cp "$0" run
+        PEERS_PYTHON=./python TAPEWORKS_STAND_IN= bash ./run xtask
+    "#;
+    let arguments = ["-ec", script, concat!(env!("CARGO_MANIFEST_DIR"), "/src/pack/run")];
+    let (status, out, error) = run(Command::new("bash").args(arguments).current_dir(&folder));
+    let has = |library: &str| out.contains(&format!("my wheels/cu13/lib/{library}.so.13\n"));
+    assert!(status == Some(0) && has("libnvrtc") && has("libcublas"), "{out}{error}");
+}
+
+#[test]
 fn a_new_op_crate_outside_the_checkout_passes_its_tests() {
     let parent = tempfile::tempdir().unwrap();
-    let folder = parent.path().join("my ops");
+    let folder = parent.path().join("my $ops' (Ünïcode)");
     assert_eq!(xtask(&["new-op", "ops-trial", "--path", text(&folder)]).0, Some(0));
     // The workspace's versions are downloaded already, and its dependencies need building only once.
     fs::copy(Path::new(env!("CARGO_MANIFEST_DIR")).join("../Cargo.lock"), folder.join("Cargo.lock")).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo
-        .args(["test", "--offline", "--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/new-op")])
-        .current_dir(&folder);
-    // Unoptimised, the core builds several times as fast, and these tests are small.
-    let (status, out, error) = run(cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0"));
+    let test = |arguments: &[&str]| {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["test", "--offline", "--target-dir", concat!(env!("CARGO_TARGET_TMPDIR"), "/new-op")]);
+        // Unoptimised, the core builds several times as fast, and these tests are small.
+        run(cargo.args(arguments).current_dir(&folder).env("CARGO_PROFILE_DEV_OPT_LEVEL", "0"))
+    };
+    let (status, out, error) = test(&["--", "--test-threads", "2"]);
     assert!(status == Some(0) && !error.contains("warning"), "{out}{error}");
     assert!(out.contains("4 passed") && out.contains("leak scenario ops-trial"), "{out}");
+    let (status, out, error) = test(&["--bench", "leaks", "another"]);
+    assert!(status == Some(0) && out.contains("0 passed"), "{out}{error}");
+
+    let missing = folder.join("missing").join("Cargo.toml");
+    let (status, _, error) = xtask(&["leaktest", "--manifest-path", text(&missing)]);
+    assert!(status == Some(1) && error.contains(text(&missing)), "{error}");
 }
 
 #[test]
 fn a_bad_name_or_an_occupied_folder_is_refused_and_nothing_is_written() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["", "Ops", "9lives", "../escape", "two words", "a\"b", "née", "fn", "autograd", "tensor-core"] {
+    let malformed = ["", "Ops", "9lives", "../escape", "two words", "a\"b", "née", "a--b", "a-"];
+    for name in malformed.into_iter().chain(["fn", "autograd", "tensor-core", "cuda-stand-in"]) {
         let (status, _, error) = xtask(&["new-op", name, "--path", text(folder.path())]);
         assert!(status == Some(1) && error.contains("name"), "{name:?}: {error}");
     }
+    let (status, _, error) = xtask(&["new-op", "fine", "--path", text(&folder.path().join("a:\"b"))]);
+    assert!(status == Some(1) && error.contains("cargo needs a folder"), "{error}");
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 
     let own_file = folder.path().join("Cargo.toml");

@@ -1,5 +1,6 @@
 //! Leak scenarios.
 
+use std::fmt;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
@@ -8,7 +9,8 @@ use tensor_core::memory::{self, Account, MIB};
 use tensor_core::{Device, Error, ErrorKind, Result, bail, cuda, ensure};
 
 use crate::place;
-use crate::protocol::{self, Entry, LeakFigures, LeakOutcome, Message, Request};
+use crate::protocol::{Entry, LeakFigures, LeakOutcome, Message, Request};
+use crate::serve::{find, serve};
 
 const WORKERS: usize = 2;
 const CACHE_LIMIT: usize = 64 * MIB;
@@ -19,32 +21,15 @@ static DISAGREEMENT: Mutex<Option<String>> = Mutex::new(None);
 type Variant = Box<dyn Fn(&mut Steps) -> Result<()>>;
 
 /// Makes a `leaks` target from [`Scenario`]s: its `main`, and the allocator that the heap meter needs.
-///
-/// ```no_run,standalone_crate
-/// use autograd::check::Steps;
-/// use autograd::{Result, Tape, Tensor};
-/// use harness::Scenario;
-///
-/// harness::leak_scenarios![Scenario::new("square").steps(20, 200).peak_mib(1).run(square)];
-///
-/// fn square(steps: &mut Steps) -> Result<()> {
-///     for _ in steps {
-///         let tape = Tape::new();
-///         let x = tape.watch(Tensor::scalar(3.0f32)?);
-///         assert_eq!((&x * &x)?.backward()?.of(&x)?.item::<f32>()?, 6.0);
-///     }
-///     Ok(())
-/// }
-/// # #[cfg(false)] fn main() {}
-/// ```
+/// The [front page](crate) has an example.
 #[macro_export]
 macro_rules! leak_scenarios {
     ($($scenario:expr),+ $(,)?) => {
         #[global_allocator]
-        static ALLOCATOR: $crate::CountingAllocator = $crate::CountingAllocator;
+        static ALLOCATOR: $crate::__CountingAllocator = $crate::__CountingAllocator;
 
         fn main() -> ::std::process::ExitCode {
-            $crate::run_scenarios(&[$($scenario),+])
+            $crate::__run_scenarios(&[$($scenario),+])
         }
     };
 }
@@ -52,24 +37,20 @@ macro_rules! leak_scenarios {
 /// A loop that must not leak. It should also check a value or a gradient, so that doing nothing cannot pass.
 #[must_use]
 pub struct Scenario {
-    name: &'static str,
+    entry: Entry,
     check: LeakCheck,
     peak_bound: usize,
-    only_by_name: bool,
-    runs_on_cuda: bool,
     shrinkage: Option<&'static str>,
     variants: Vec<(String, Variant)>,
 }
 
 impl Scenario {
     /// A scenario with [`LeakCheck`]'s default steps. It needs a [bound](Scenario::peak_mib) and a [loop](Scenario::run).
-    pub fn new(name: &'static str) -> Self {
+    pub fn new(name: impl Into<String>) -> Self {
         Self {
-            name,
+            entry: Entry::new(name.into()),
             check: LeakCheck::new(),
             peak_bound: 0,
-            only_by_name: false,
-            runs_on_cuda: false,
             shrinkage: None,
             variants: Vec::new(),
         }
@@ -82,7 +63,12 @@ impl Scenario {
 
     /// Sets the bound on the ledger's peak. Derive it by counting tensors, with 2 MiB for scratch, and say how.
     pub fn peak_mib(self, mebibytes: usize) -> Self {
-        Self { peak_bound: mebibytes * MIB, ..self }
+        self.peak_bytes(mebibytes.saturating_mul(MIB))
+    }
+
+    /// Sets the same bound in bytes, for a scenario that has shrunk.
+    pub fn peak_bytes(self, peak_bound: usize) -> Self {
+        Self { peak_bound, ..self }
     }
 
     /// See [`LeakCheck::heap_allowance`].
@@ -92,22 +78,17 @@ impl Scenario {
 
     /// Leaves the scenario out of lists and of runs that name none.
     pub fn only_by_name(self) -> Self {
-        Self { only_by_name: true, ..self }
+        Self { entry: Entry { only_by_name: true, ..self.entry }, ..self }
     }
 
     /// Says that the loops put their tensors on [`device()`](crate::device), so that they can run on CUDA.
     pub fn on_cuda(self) -> Self {
-        Self { runs_on_cuda: true, ..self }
+        Self { entry: Entry { runs_on_cuda: true, ..self.entry }, ..self }
     }
 
     /// On the stand-in, `adjust` sets fewer steps or another bound, and `shrinkage` tells the user what is smaller.
     pub fn when_emulated(self, shrinkage: &'static str, adjust: impl FnOnce(Self) -> Self) -> Self {
         if place::is_emulated() { adjust(Self { shrinkage: Some(shrinkage), ..self }) } else { self }
-    }
-
-    /// Sets the bound on the ledger's peak in bytes, for a scenario that has shrunk.
-    pub fn peak_bytes(self, peak_bound: usize) -> Self {
-        Self { peak_bound, ..self }
     }
 
     /// Gives the set-up and the loop.
@@ -127,7 +108,7 @@ impl Scenario {
     }
 
     fn measure(&self, check: &LeakCheck, device: Device) -> LeakOutcome {
-        let figures = LeakFigures { name: self.name.to_owned(), ..LeakFigures::default() };
+        let figures = LeakFigures { name: self.entry.name.clone(), ..LeakFigures::default() };
         let mut outcome = LeakOutcome { figures, peak_bound: self.peak_bound, ..LeakOutcome::default() };
         let check = check.clone().peak_bound(self.peak_bound).device(device);
         for (variant, work) in &self.variants {
@@ -153,6 +134,12 @@ impl Scenario {
     }
 }
 
+impl fmt::Debug for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scenario").field("name", &self.entry.name).finish_non_exhaustive()
+    }
+}
+
 impl LeakOutcome {
     /// Keeps the worse of each figure, and gives the report's failures.
     fn absorb(&mut self, report: &LeakReport) -> Vec<String> {
@@ -170,22 +157,21 @@ impl LeakOutcome {
     }
 }
 
-/// The `main` of a `leaks` target. [`leak_scenarios!`] calls it.
+/// The `main` of a `leaks` target.
 pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {
-            let entry = |&Scenario { name, only_by_name, runs_on_cuda, .. }| Entry {
-                name: name.to_owned(),
-                only_by_name,
-                runs_on_cuda,
-            };
-            scenarios.iter().for_each(|scenario| Message::Entry(entry(scenario)).send());
+            scenarios.iter().for_each(|scenario| Message::Entry(scenario.entry.clone()).send());
             Ok(())
         }
         Request::Run { name, steps, device } => {
-            let scenario = protocol::find(scenarios, |scenario| scenario.name, &name)?;
+            let scenario = find(scenarios, |scenario| &scenario.entry, &name)?;
             let check = steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(between_steps);
-            ensure!(scenario.runs_on_cuda || device.is_cpu(), Device, "the scenario `{name}` runs only on the CPU");
+            ensure!(
+                scenario.entry.runs_on_cuda || device.is_cpu(),
+                Device,
+                "the scenario `{name}` runs only on the CPU"
+            );
             scenario.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
             prepare_process()?;
             Message::Leak(scenario.measure(&check, device.open()?)).send();
@@ -193,10 +179,10 @@ pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
         }
         Request::Compare { .. } => bail!(Argument, "a `leaks` target has no reference cases"),
     };
-    protocol::serve(answer, || {
+    serve(answer, || {
         prepare_process()?;
         let mut counts = [0, 0];
-        for scenario in scenarios.iter().filter(|scenario| !scenario.only_by_name) {
+        for scenario in scenarios.iter().filter(|scenario| scenario.entry.is_chosen()) {
             let LeakOutcome { figures, failures, .. } = scenario.measure(&scenario.check, Device::CPU);
             let verdict = if figures.passed { "ok".to_owned() } else { format!("FAILED: {}", failures.join("; ")) };
             println!("leak scenario {}, with a peak of {} bytes: {verdict}", figures.name, figures.peak_bytes);
@@ -207,7 +193,7 @@ pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
 }
 
 /// The stand-in counts the bytes that were asked for, so it must agree with the ledger to the byte. A real pool rounds.
-fn compare_counts(when: impl std::fmt::Display) {
+fn compare_counts(when: impl fmt::Display) {
     if !place::is_emulated() {
         return;
     }

@@ -74,8 +74,11 @@ pub(crate) fn requested() -> &'static Place {
 }
 
 /// The device on which a scenario or workload puts its tensors. It is the CPU unless that was marked with `on_cuda`.
+///
+/// # Panics
+/// If the device cannot be opened. Within a scenario or workload it is open already.
 pub fn device() -> Device {
-    static DEVICE: LazyLock<Device> = LazyLock::new(|| requested().open().expect("it was opened before the run"));
+    static DEVICE: LazyLock<Device> = LazyLock::new(|| requested().open().unwrap_or_else(|error| panic!("{error}")));
     *DEVICE
 }
 

@@ -1,11 +1,10 @@
 //! What xtask and a target say to each other: one [`Request`] in the environment, and [`Message`]s on standard output,
-//! one JSON object a line.
+//! one JSON object a line. It is public for xtask alone, and may change in any release.
 
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 
 use serde::{Deserialize, Serialize};
-use tensor_core::{Context, Error, ErrorKind, Result};
+use tensor_core::{Context, Result};
 
 pub use crate::place::Place;
 
@@ -127,38 +126,10 @@ pub enum Status {
 }
 
 impl Message {
+    /// It starts a line of its own, in case the target has printed half of one.
     pub(crate) fn send(&self) {
-        println!("{}", serde_json::to_string(self).expect("messages are plain data"));
+        println!("\n{}", serde_json::to_string(self).expect("messages are plain data"));
     }
-}
-
-/// Answers the request, or calls `run_alone` if there is none. `run_alone` gives the numbers that passed and failed.
-pub(crate) fn serve(
-    answer: impl FnOnce(Request) -> Result<()>,
-    run_alone: impl FnOnce() -> Result<[usize; 2]>,
-) -> ExitCode {
-    let has_passed = match std::env::var(REQUEST_VARIABLE) {
-        Ok(request) => {
-            let request = serde_json::from_str(&request).map_err(|error| Error::new(ErrorKind::Argument, error));
-            request.and_then(answer).map(|()| true)
-        }
-        // Test runners ask each binary for its tests first.
-        Err(_) if std::env::args().any(|argument| argument == "--list") => Ok(true),
-        Err(_) => run_alone().map(|[passed, failed]| {
-            println!("{passed} passed, {failed} failed");
-            failed == 0
-        }),
-    };
-    match has_passed.inspect_err(|error| eprintln!("{error}")) {
-        Ok(true) => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
-    }
-}
-
-/// The item of this name, or an error.
-pub(crate) fn find<'a, T>(items: &'a [T], name_of: impl Fn(&T) -> &str, name: &str) -> Result<&'a T> {
-    let found = items.iter().find(|item| name_of(item) == name);
-    found.ok_or_else(|| Error::new(ErrorKind::Argument, format!("this target has nothing named `{name}`")))
 }
 
 /// The file itself, or the `.safetensors` files in a folder and below it, sorted.

@@ -1,6 +1,4 @@
 //! Reference cases: safetensors files of inputs, options and expected results.
-//!
-//! The metadata key `cases` lists a file's cases, as a JSON list or with commas. A file without it is one case.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,6 +10,7 @@ use tensor_core::files::safetensors::{self, Contents};
 use tensor_core::{DType, Device, Error, ErrorKind, Result, Tensor, bail, ensure};
 
 use crate::protocol::{self, CaseOutcome, Message, Request, Status};
+use crate::serve::serve;
 
 /// What a runner says of a case that gave no error.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -112,7 +111,7 @@ impl Case<'_> {
         self.compare(name, got, &self.stored(name)?, tolerance)
     }
 
-    /// Compares a result with any tensor. The error names `what` and the first element that is too far off.
+    /// Compares a result with any tensor, both as `f64`. The error names `what` and the first element that is too far off.
     pub fn compare(&self, what: &str, got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Result<()> {
         self.require(
             got.shape() == want.shape(),
@@ -147,14 +146,30 @@ impl Case<'_> {
 /// The `main` of a `reference` target. `runner` gets each case in `f64` and in `f32`, and knows its own by their
 /// metadata, never by a file's name.
 ///
-/// Without a request from xtask it runs the files in `fixtures`, all of which it must know.
+/// A reference file is a safetensors file of inputs and expected results, with the options in its metadata. The key
+/// `cases` lists its cases, as a JSON list or with commas, and a file without that key is one case. Without a request
+/// from xtask, the target runs the files in `fixtures`, all of which it must know.
+///
+/// ```no_run
+/// use harness::{Tolerance, Verdict};
+///
+/// fn main() -> std::process::ExitCode {
+///     harness::run_reference("tests/fixtures", |case| {
+///         if case.text("op") != Some("exp") {
+///             return Ok(Verdict::Unknown);
+///         }
+///         case.expect("y", &case.input("x")?.exp()?, Tolerance::Mixed(case.by_dtype(1e-14, 1e-6)))?;
+///         Ok(Verdict::Passed)
+///     })
+/// }
+/// ```
 pub fn run_reference(fixtures: impl AsRef<Path>, runner: impl Fn(&Case) -> Result<Verdict>) -> ExitCode {
     let answer = |request| {
         let Request::Compare { file, device } = request else { bail!(Argument, "a `reference` target only compares") };
         run_file(&file, device.open()?, &runner).into_iter().for_each(|outcome| Message::Case(outcome).send());
         Ok(())
     };
-    protocol::serve(answer, || {
+    serve(answer, || {
         let mut counts = [0, 0];
         for file in protocol::reference_files(fixtures.as_ref())? {
             for CaseOutcome { case, status } in run_file(&file, Device::CPU, &runner) {

@@ -1,5 +1,6 @@
 //! Timed workloads.
 
+use std::fmt;
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -8,7 +9,8 @@ use tensor_core::memory::Account;
 use tensor_core::{Context, Device, Result, bail, ensure};
 
 use crate::place;
-use crate::protocol::{self, Entry, Message, Request, Timing};
+use crate::protocol::{Entry, Message, Request, Timing};
+use crate::serve::{find, serve};
 
 /// The peers are timed by the same rule.
 const DURATION: Duration = Duration::from_secs(2);
@@ -17,9 +19,7 @@ const FEWEST_RUNS: usize = 3;
 /// One step to time, with its set-up and a check of its result.
 #[must_use]
 pub struct Workload {
-    name: String,
-    only_by_name: bool,
-    runs_on_cuda: bool,
+    entry: Entry,
     shrinkage: Option<&'static str>,
     work: Box<dyn Fn(&mut Timer) -> Result<()>>,
 }
@@ -35,17 +35,17 @@ pub struct Timer {
 impl Workload {
     /// `work` sets up, calls [`Timer::time`] once, and checks what that gives.
     pub fn new(name: impl Into<String>, work: impl Fn(&mut Timer) -> Result<()> + 'static) -> Self {
-        Self { name: name.into(), only_by_name: false, runs_on_cuda: false, shrinkage: None, work: Box::new(work) }
+        Self { entry: Entry::new(name.into()), shrinkage: None, work: Box::new(work) }
     }
 
     /// Leaves the workload out of runs that name none.
     pub fn only_by_name(self) -> Self {
-        Self { only_by_name: true, ..self }
+        Self { entry: Entry { only_by_name: true, ..self.entry }, ..self }
     }
 
     /// Says that the workload puts its tensors on [`device()`](crate::device), so that it can run on CUDA.
     pub fn on_cuda(self) -> Self {
-        Self { runs_on_cuda: true, ..self }
+        Self { entry: Entry { runs_on_cuda: true, ..self.entry }, ..self }
     }
 
     /// Tells the user what is [smaller](crate::sized) on the stand-in.
@@ -54,10 +54,16 @@ impl Workload {
     }
 
     fn measure(&self, device: Device) -> Result<Timing> {
-        let mut timer = Timer { device, measured: None };
-        (self.work)(&mut timer).context(&self.name)?;
-        let Some((ms, peak_bytes)) = timer.measured else { bail!(Argument, "{}: nothing was timed", self.name) };
-        Ok(Timing { workload: self.name.clone(), ms, peak_bytes, emulated: place::is_emulated() })
+        let (name, mut timer) = (&self.entry.name, Timer { device, measured: None });
+        (self.work)(&mut timer).context(name)?;
+        let Some((ms, peak_bytes)) = timer.measured else { bail!(Argument, "{name}: nothing was timed") };
+        Ok(Timing { workload: name.clone(), ms, peak_bytes, emulated: place::is_emulated() })
+    }
+}
+
+impl fmt::Debug for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workload").field("name", &self.entry.name).finish_non_exhaustive()
     }
 }
 
@@ -100,33 +106,43 @@ impl Timer {
 }
 
 /// The `main` of a `workloads` target.
+///
+/// ```no_run
+/// use harness::{Timer, Workload};
+/// use tensor_core::{DType, Result, Tensor};
+///
+/// fn main() -> std::process::ExitCode {
+///     harness::run_workloads(&[Workload::new("sum", sum).on_cuda()])
+/// }
+///
+/// fn sum(timer: &mut Timer) -> Result<()> {
+///     let x = Tensor::full_on([1 << 20], 1.0, DType::F32, harness::device())?;
+///     assert_eq!(timer.time(|| x.sum())?.item::<f32>()?, 1048576.0);
+///     Ok(())
+/// }
+/// ```
 pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {
-            let entry = |&Workload { ref name, only_by_name, runs_on_cuda, .. }| Entry {
-                name: name.clone(),
-                only_by_name,
-                runs_on_cuda,
-            };
-            workloads.iter().for_each(|workload| Message::Entry(entry(workload)).send());
+            workloads.iter().for_each(|workload| Message::Entry(workload.entry.clone()).send());
             Ok(())
         }
         Request::Run { name, device, .. } => {
-            let workload = protocol::find(workloads, |workload| &workload.name, &name)?;
-            ensure!(workload.runs_on_cuda || device.is_cpu(), Device, "the workload `{name}` runs only on the CPU");
+            let workload = find(workloads, |workload| &workload.entry, &name)?;
+            ensure!(
+                workload.entry.runs_on_cuda || device.is_cpu(),
+                Device,
+                "the workload `{name}` runs only on the CPU"
+            );
             workload.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
             Message::Timing(workload.measure(device.open()?)?).send();
             Ok(())
         }
         Request::Compare { .. } => bail!(Argument, "a `workloads` target has no reference cases"),
     };
-    protocol::serve(answer, || {
-        let names: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-        let is_chosen = |workload: &&Workload| {
-            if names.is_empty() { !workload.only_by_name } else { names.contains(&workload.name) }
-        };
+    serve(answer, || {
         let mut count = 0;
-        for workload in workloads.iter().filter(is_chosen) {
+        for workload in workloads.iter().filter(|workload| workload.entry.is_chosen()) {
             let Timing { workload, ms, peak_bytes, .. } = workload.measure(Device::CPU)?;
             println!("{workload}: {ms:.3} ms, with a peak of {peak_bytes} bytes");
             count += 1;
