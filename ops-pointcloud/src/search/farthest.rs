@@ -4,7 +4,8 @@ use tensor_core::memory::Buffer;
 use tensor_core::{Result, with_simd};
 
 use super::Coordinate;
-use super::tree::{LEAF, Node, Row, Tree, View, fold, greater, lesser};
+use super::row::{LEAF, Row, fold, greater, lesser};
+use super::tree::{Node, Tree, View};
 use crate::Distance;
 use crate::batch::Points;
 

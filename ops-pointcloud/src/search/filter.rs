@@ -12,7 +12,8 @@ use tensor_core::{Result, with_simd};
 
 use super::Coordinate;
 use super::nearest::{Found, scan_leaves};
-use super::tree::{LEAF, Lanes, Node, View, fold, greater, lesser};
+use super::row::{LEAF, Lanes, fold, greater, lesser};
+use super::tree::{Node, View};
 use crate::Distance;
 
 /// In more dimensions, long searches are the rule and few leaves would be dropped.

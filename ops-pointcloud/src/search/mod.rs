@@ -4,6 +4,7 @@ pub(crate) mod farthest;
 mod filter;
 pub(crate) mod nearest;
 pub(crate) mod packet;
+pub(crate) mod row;
 pub(crate) mod several;
 pub(crate) mod tree;
 

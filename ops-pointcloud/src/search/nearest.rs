@@ -12,7 +12,8 @@ use tensor_core::memory::Buffer;
 use tensor_core::{Result, with_simd};
 
 use super::packet::{Packet, Vector, lead};
-use super::tree::{LEAF, Node, Row, Search, Tree, View};
+use super::row::{LEAF, Row};
+use super::tree::{Node, Search, Tree, View};
 use super::{Coordinate, filter};
 use crate::Distance;
 use crate::batch::Points;

@@ -6,7 +6,8 @@ use tensor_core::cpu::simd::fearless_simd::SimdFloatElement;
 use tensor_core::cpu::simd::prelude::*;
 
 use super::Coordinate;
-use super::tree::{LEAF, Node, Row, View};
+use super::row::{LEAF, Row};
+use super::tree::{Node, View};
 use crate::Distance;
 
 pub(crate) type Vector<S, T> = <T as SimdFloatElement>::Native<S>;

@@ -16,7 +16,7 @@ use super::market::{Market, Shortlist};
 use super::phases::Review;
 use crate::Distance;
 use crate::batch::Points;
-use crate::search::tree::{greater, lesser};
+use crate::search::row::{greater, lesser};
 
 /// Ends a list of lots.
 const NONE: u32 = u32::MAX;

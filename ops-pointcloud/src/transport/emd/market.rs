@@ -7,7 +7,8 @@ use tensor_core::{Result, with_simd};
 
 use crate::Distance;
 use crate::batch::Points;
-use crate::search::tree::{LEAF, Lanes, Node, Row, Search, Tree, View, fold, greater, lesser};
+use crate::search::row::{LEAF, Lanes, Row, fold, greater, lesser};
+use crate::search::tree::{Node, Search, Tree, View};
 
 /// The sinks that a source remembers.
 const SHORTLIST: usize = LEAF;

@@ -14,7 +14,8 @@ use crate::Distance;
 use crate::batch::Points;
 use crate::search::Coordinate;
 use crate::search::packet::{Packet, Vector, lead};
-use crate::search::tree::{LEAF, Node, Row, Search, Tree, View, fold, greater};
+use crate::search::row::{LEAF, Row, fold, greater};
+use crate::search::tree::{Node, Search, Tree, View};
 
 /// The pairs of points that are worth a job.
 const JOB: usize = 1 << 18;

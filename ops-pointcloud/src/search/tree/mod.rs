@@ -1,29 +1,17 @@
 //! A k-d tree with tight boxes, whose leaves hold their points axis by axis.
 
+mod build;
+
 use std::ops::Range;
 
-use tensor_core::Result;
-use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 
 use super::Coordinate;
+use super::row::{LEAF, Lanes, Row, greater, lesser};
 use crate::Distance;
-use crate::batch::Points;
 
-/// The points of a leaf: one vector of the widest kind.
-pub(crate) const LEAF: usize = 16;
-
-/// Above this dimension boxes hardly ever rule a leaf out.
-const MOST_AXES: usize = 8;
-/// The points that are looked at to choose a node's axis.
-const SAMPLE: usize = 16;
-/// The points that are worth a job of their own.
-const JOB: usize = 1 << 13;
 /// Halving 2³⁰ points goes no deeper.
 const MOST_LEVELS: usize = 28;
-
-/// One coordinate, or the tag, of each point of a leaf.
-pub(crate) type Row<T> = [T; LEAF];
 
 /// A cloud laid out for searching. A point's place in it is its *slot*.
 pub(crate) struct Tree<T: Coordinate> {
@@ -84,116 +72,11 @@ pub(crate) trait Search {
 }
 
 impl<T: Coordinate> Tree<T> {
-    /// Sorts a cloud of finite points, of which there is at least one, into boxes if `is_worth_sorting`. Otherwise
-    /// the tree is flat, and searching it is brute force.
-    pub(crate) fn new(points: Points<T>, is_worth_sorting: bool) -> Result<Self> {
-        let (len, dimension) = (points.len(), points.dimension);
-        let (leaf_count, is_sorted) = (len.div_ceil(LEAF), is_worth_sorting && dimension <= MOST_AXES);
-        let mut keys = Buffer::<u64>::dirty(len)?;
-        keys.iter_mut().zip(0..).for_each(|(key, index)| *key = index);
-        let mut rows = Buffer::dirty(leaf_count * (dimension + 1) * LEAF)?;
-        let mut boxes = Buffer::dirty(if is_sorted { (2 * leaf_count - 1) * (2 * dimension + 1) } else { 0 })?;
-        if is_sorted {
-            build(points, &mut keys, rows.as_chunks_mut().0, &mut boxes);
-        } else {
-            let leaves = rows.as_chunks_mut().0.chunks_mut(dimension + 1);
-            keys.chunks(LEAF).zip(leaves).for_each(|(keys, leaf)| fill_leaf(points, keys, leaf));
-        }
-        Ok(Self { len, dimension, rows, boxes })
-    }
-
     #[inline(always)]
     pub(crate) fn view(&self) -> View<'_, T> {
         let (rows, _) = self.rows.as_chunks();
         View { len: self.len, dimension: self.dimension, rows, boxes: &self.boxes }
     }
-}
-
-/// Builds the subtree of the points whose indices are the low halves of `keys`.
-fn build<T: Coordinate>(points: Points<T>, keys: &mut [u64], rows: &mut [Row<T>], boxes: &mut [T]) {
-    let (dimension, is_large) = (points.dimension, keys.len() > JOB);
-    let (own, below) = boxes.split_at_mut(2 * dimension + 1);
-    let Some([left, _]) = Node::root(keys.len().div_ceil(LEAF)).children() else {
-        fill_leaf(points, keys, rows);
-        for axis in 0..dimension {
-            (own[axis], own[dimension + axis]) = (fold(rows[axis], lesser), fold(rows[axis], greater));
-        }
-        own[2 * dimension] = fold(rows[dimension], lesser);
-        return;
-    };
-    let half = left.leaves().len();
-    split(points, keys, half * LEAF);
-    let (keys, rows) = (keys.split_at_mut(half * LEAF), rows.split_at_mut(half * (dimension + 1)));
-    let (left, right) = below.split_at_mut((2 * half - 1) * own.len());
-    if is_large {
-        parallel::join(|| build(points, keys.0, rows.0, left), || build(points, keys.1, rows.1, right));
-    } else {
-        build(points, keys.0, rows.0, left);
-        build(points, keys.1, rows.1, right);
-    }
-    for (place, own) in own.iter_mut().enumerate() {
-        let is_high = (dimension..2 * dimension).contains(&place);
-        *own = if is_high { greater(left[place], right[place]) } else { lesser(left[place], right[place]) };
-    }
-}
-
-/// Moves the `count` points that lie lowest along the widest axis to the front. Equal ones go by index.
-fn split<T: Coordinate>(points: Points<T>, keys: &mut [u64], count: usize) {
-    let point = |key: u64| points.point(key as u32 as usize);
-    let widest = |step: usize| {
-        let (mut low, mut high) = ([T::infinity(); MOST_AXES], [T::neg_infinity(); MOST_AXES]);
-        for &key in keys.iter().step_by(step) {
-            for ((low, high), &value) in low.iter_mut().zip(&mut high).zip(point(key)) {
-                (*low, *high) = (lesser(*low, value), greater(*high, value));
-            }
-        }
-        let widths = (0..points.dimension).map(|axis| (axis, high[axis] - low[axis]));
-        widths.filter(|&(_, width)| width > T::zero()).reduce(|a, b| if b.1 > a.1 { b } else { a })
-    };
-    let Some((axis, _)) = widest(keys.len().div_ceil(SAMPLE)).or_else(|| widest(1)) else {
-        keys.iter_mut().for_each(|key| *key &= u64::from(u32::MAX));
-        keys.select_nth_unstable(count);
-        return;
-    };
-    // Measured from one of the points, an f32 tells apart even f64 coordinates far from the origin.
-    let origin = point(keys[count])[axis];
-    for key in keys.iter_mut() {
-        let bits = ((point(*key)[axis] - origin).as_f64() as f32).to_bits();
-        let rank = bits ^ ((bits.cast_signed() >> 31).cast_unsigned() | 1 << 31);
-        *key = u64::from(rank) << 32 | u64::from(*key as u32);
-    }
-    keys.select_nth_unstable(count);
-}
-
-fn fill_leaf<T: Coordinate>(points: Points<T>, keys: &[u64], rows: &mut [Row<T>]) {
-    for lane in 0..LEAF {
-        let index = keys[lane.min(keys.len() - 1)] as u32;
-        rows.iter_mut().zip(points.point(index as usize)).for_each(|(row, &value)| row[lane] = value);
-        rows[points.dimension][lane] = T::tag(index);
-    }
-}
-
-/// The minimum of two numbers, in one instruction since neither is NaN.
-#[inline(always)]
-pub(crate) fn lesser<T: PartialOrd>(a: T, b: T) -> T {
-    if a < b { a } else { b }
-}
-
-/// See [`lesser`].
-#[inline(always)]
-pub(crate) fn greater<T: PartialOrd>(a: T, b: T) -> T {
-    if a > b { a } else { b }
-}
-
-/// Combines a row by halves, which vectorises.
-#[inline(always)]
-pub(crate) fn fold<T: Copy>(mut row: Row<T>, combine: impl Fn(T, T) -> T) -> T {
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            row[lane] = combine(row[lane], row[half + lane]);
-        }
-    }
-    row[0]
 }
 
 /// A borrowed [`Tree`]. It is passed by value, so that a kernel can fix its dimension at compile time.
@@ -278,7 +161,7 @@ impl<'a, T: Coordinate> View<'a, T> {
     /// The lanes of a leaf that hold a point and pass a test.
     #[inline(always)]
     pub(crate) fn lanes_where<F: Fn(usize) -> bool>(self, leaf: usize, test: F) -> Lanes {
-        Lanes(Lanes::where_true(test).0 & ((1 << LEAF.min(self.len - leaf * LEAF)) - 1))
+        Lanes::where_true(test).below(LEAF.min(self.len - leaf * LEAF))
     }
 
     /// Scans every leaf that matters, depth first and the more promising child first.
@@ -316,31 +199,5 @@ impl<'a, T: Coordinate> View<'a, T> {
                 }
             };
         }
-    }
-}
-
-/// A set of lanes, as bits.
-pub(crate) struct Lanes(u32);
-
-impl Lanes {
-    /// Runs a test on all lanes at once.
-    #[inline(always)]
-    pub(crate) fn where_true(test: impl Fn(usize) -> bool) -> Self {
-        let mut bits = 0;
-        for lane in 0..LEAF {
-            bits |= u32::from(test(lane)) << lane;
-        }
-        Self(bits)
-    }
-}
-
-impl Iterator for Lanes {
-    type Item = usize;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<usize> {
-        let lane = (self.0 != 0).then_some(self.0.trailing_zeros() as usize % LEAF)?;
-        self.0 &= self.0 - 1;
-        Some(lane)
     }
 }
