@@ -168,6 +168,7 @@ impl Chamfer {
         if let Some(weight) = weights.iter().find(|weight| !(0.0..f64::INFINITY).contains(weight)) {
             bail!(Argument, "a weight must be finite and not negative, got {weight}");
         }
+        ensure!(weights.iter().sum::<f64>().is_finite(), Argument, "the weights must have a finite sum, got inf");
         let directions = nearest_pairs(inputs, &clouds, self.distance, !self.is_single_directional)?;
         Ok(Paired { options: self, clouds, weights, directions })
     }

@@ -56,6 +56,8 @@ fn options_out_of_range() -> Result<()> {
         "max",
     );
     refused(Chamfer::new().weights([1.0, 1.0]).loss(x(), x()), "chamfer", "needs a weight, got 2");
+    let pairs = || x().expand([2, 4, 3]);
+    refused(Chamfer::new().weights([f64::MAX; 2]).loss(pairs()?, pairs()?), "chamfer", "finite sum");
     refused(Sinkhorn::annealed().distance(Distance::Manhattan).solve(x(), x()), "sinkhorn", "got Manhattan");
     refused(Sinkhorn::annealed().scaling(1.0 - 1e-12).solve(x(), x()), "sinkhorn", "at most 10000 steps");
     refused(Sinkhorn::annealed().blur(1e-200).solve(x(), x()), "sinkhorn", "overflow");
