@@ -84,22 +84,27 @@ impl Table {
     /// The length of the header and the whole rows before `first_step`.
     fn bytes_before(&self, first_step: usize) -> Result<u64> {
         let (mut reader, mut line, mut kept) = (BufReader::new(&self.file), String::new(), 0);
+        let mut position = 0;
         for number in 1u64.. {
             line.clear();
             let len = reader.by_ref().take(MOST_LINE_BYTES as u64).read_line(&mut line)?;
             ensure!(len < MOST_LINE_BYTES, Limit, "line {number} reaches the limit of {MOST_LINE_BYTES} bytes");
-            // A last line without its end was cut short. In the first line, that could as well be someone else's file.
-            if len == 0 || (number > 1 && !line.ends_with('\n')) {
+            position += len as u64;
+            // A last row without its end was cut short. As the first row, that could as well be someone else's file.
+            if len == 0 || (kept > 0 && !line.ends_with('\n')) {
                 break;
             }
             let row = line.trim_start_matches('\u{feff}').trim_end();
-            let is_header = self.is_csv && number == 1 && row == self.columns.join(",");
-            let step = self.step_of(row).filter(|_| !self.is_csv || number > 1);
+            if row.is_empty() {
+                continue;
+            }
+            let is_header = self.is_csv && kept == 0 && row == self.columns.join(",");
+            let step = self.step_of(row).filter(|_| !self.is_csv || kept > 0);
             ensure!(is_header || step.is_some(), Format, "line {number} does not have the columns {:?}", self.columns);
             if step.is_some_and(|step| step >= first_step as u64) || !line.ends_with('\n') {
                 break;
             }
-            kept += line.len() as u64;
+            kept = position;
         }
         Ok(kept)
     }

@@ -38,6 +38,11 @@ fn a_resumed_log_has_each_step_once() -> Result<()> {
         MetricLog::open(&path, ["loss"], 9)?;
         assert_fails(MetricLog::open(&path, ["accuracy"], 0), &[name, "line 1"]);
         assert_eq!(fs::read_to_string(&path)?, want);
+
+        let edited = format!("\r\n{}", want.replacen('\n', "\r\n\r\n", 1));
+        fs::write(&path, format!("{edited}\n"))?;
+        MetricLog::open(&path, ["loss"], 9)?;
+        assert_eq!(fs::read_to_string(&path)?, edited);
     }
     let foreign = folder.path().join("zeros.csv");
     fs::File::create(&foreign)?.set_len(17 << 20)?;
