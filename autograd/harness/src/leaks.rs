@@ -29,7 +29,7 @@ macro_rules! leak_scenarios {
         static ALLOCATOR: $crate::__CountingAllocator = $crate::__CountingAllocator;
 
         fn main() -> ::std::process::ExitCode {
-            $crate::__run_scenarios(&[$($scenario),+])
+            $crate::run_scenarios(&[$($scenario),+])
         }
     };
 }
@@ -157,7 +157,8 @@ impl LeakOutcome {
     }
 }
 
-/// The `main` of a `leaks` target.
+/// The `main` of a `leaks` target whose list is computed, so that [`leak_scenarios!`] does not serve. The target must
+/// install [`CountingAllocator`](autograd::check::CountingAllocator) itself.
 pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
     let answer = |request| match request {
         Request::List => {

@@ -10,9 +10,7 @@ mod workloads;
 
 #[doc(hidden)]
 pub use autograd::check::CountingAllocator as __CountingAllocator;
-pub use leaks::Scenario;
-#[doc(hidden)]
-pub use leaks::run_scenarios as __run_scenarios;
+pub use leaks::{Scenario, run_scenarios};
 pub use place::{device, is_emulated, sized};
 pub use reference::{Case, Tolerance, Verdict, run_reference};
 pub use workloads::{Timer, Workload, run_workloads};

@@ -9,19 +9,11 @@ mod spatial;
 use std::process::ExitCode;
 
 use autograd::check::CountingAllocator;
-use harness::Scenario;
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
-#[rustfmt::skip]
-const TOPICS: &[fn() -> Vec<Scenario>] = &[
-    spatial::scenarios,
-    loops::scenarios,
-    failures::scenarios,
-    ranks::scenarios,
-];
-
 fn main() -> ExitCode {
-    harness::run_scenarios(&TOPICS.iter().flat_map(|scenarios| scenarios()).collect::<Vec<_>>())
+    let topics = [spatial::scenarios(), loops::scenarios(), failures::scenarios(), ranks::scenarios()];
+    harness::run_scenarios(&topics.into_iter().flatten().collect::<Vec<_>>())
 }

@@ -1,6 +1,6 @@
 //! The ops that reduce along the way: norms, softmax and attention.
 
-use autograd::{Layer, Result, Tape, Tensor};
+use autograd::{Layer, Module, Result, Tape, Tensor};
 use ops_nn::{
     Attention, BatchNorm, GroupNorm, Init, InstanceNorm, LayerNorm, MultiHeadAttention, log_softmax, softmax,
 };

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::{env, fs};
 
-use autograd::check::{LeakCheck, Steps};
+use autograd::check::LeakCheck;
 use autograd::{Layer, Param, Result, Tensor};
 use ops_nn::parallel::{Rank, mpi, threads};
 use ops_nn::{Activation, Adam, BatchNorm, Checkpoint, Linear, Optimizer, Sequential, mse};
