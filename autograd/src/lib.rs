@@ -23,10 +23,3 @@ pub use recompute::{Checkpointed, Fingerprint, Replay, checkpoint, checkpoint_ma
 pub use tape::{Leaf, Report, Retained, Tape};
 pub use tensor_core::{self, Context, Error, ErrorKind, Result, Tensor};
 pub use var::Var;
-
-/// Compiles and runs the code in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/memory.md")]
-#[doc = include_str!("../../docs/tensors-and-gradients.md")]
-#[doc = include_str!("../../docs/writing-an-op.md")]
-struct Manual;

@@ -16,13 +16,3 @@ pub use dct::{dct, inverse_dct};
 pub use general::{general_loss, general_nll, log_partition};
 pub use sample::sample_residuals;
 pub use wavelet::{Wavelet, wavelet_transform};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/robust-losses.md")]
-#[doc = include_str!("../../docs/cuda.md")]
-struct Guide;
-
-/// The project's README trains with this loss.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Introduction;

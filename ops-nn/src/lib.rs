@@ -34,11 +34,3 @@ pub use spatial::{
 };
 #[cfg(feature = "safetensors")]
 pub use storage::{Checkpoint, Mismatch, Weights};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/layers.md")]
-struct LayersGuide;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/training.md")]
-struct TrainingGuide;

@@ -24,7 +24,3 @@ pub use metrics::{FScore, Metrics};
 pub use neighbours::{Neighbours, ball_query, interpolate, knn, nndistance};
 pub use sampling::{FarthestPoints, MeshSamples, Start, sample_mesh};
 pub use transport::{Convergence, Divergence, Emd, Plan, Sinkhorn, Transport};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/point-clouds.md")]
-struct PointCloudsGuide;

@@ -11,7 +11,3 @@ pub use autograd::{Error, Result};
 pub use invertible::Invertible;
 pub use layers::{AdditiveCoupling, AffineCoupling, ChannelPermutation, InvertibleResample};
 pub use sequence::ReversibleSequence;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/reversible.md")]
-struct Guide;

@@ -39,6 +39,7 @@ pub(crate) type Advanced<P> = (State<P>, Option<P>);
 
 /// One step of a sequence, with its place there.
 #[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "only a hidden method names it")]
 pub struct Stage {
     pub(crate) step: Step,
     /// The index of its layer in each sequence around it, the outermost first.

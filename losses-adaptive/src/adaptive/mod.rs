@@ -20,7 +20,7 @@ use options::Plan;
 ///
 /// ```
 /// use autograd::{Module, Tape};
-/// use losses_adaptive::{AdaptiveLoss, Channels, AdaptiveOptions};
+/// use losses_adaptive::{AdaptiveLoss, AdaptiveOptions, Channels};
 /// use tensor_core::{DType, RandomStream};
 ///
 /// let robust = AdaptiveLoss::volume([8, 9, 7], Channels::First(1), AdaptiveOptions::new())?;

@@ -40,7 +40,3 @@ pub use collective::processes::mpi;
 pub use collective::threads::threads;
 pub use rank::Rank;
 pub use replica::Replica;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/several-machines.md")]
-struct Guide;

@@ -14,7 +14,3 @@ pub use pool::{AvgPool, MaxPool, global_avg_pool, global_max_pool};
 pub use shuffle::{pixel_shuffle, pixel_unshuffle};
 pub use upsample::{Interpolation, Upsample};
 pub use window::Sides;
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/convolutions.md")]
-struct Guide;

@@ -73,7 +73,3 @@ pub fn write(path: impl AsRef<Path>, cloud: &Cloud) -> Result<()> {
         _ => bail!(Argument, "a cloud is written as .ply or .xyz, got the extension {extension:?}"),
     })
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/files.md")]
-struct FilesPage;

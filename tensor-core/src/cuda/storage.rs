@@ -10,6 +10,7 @@ use crate::shape::Layout;
 use crate::{DType, Device, Element, Error, ErrorKind, Result, Shape, Tensor, bail, with_element, with_number};
 
 /// Device memory, or a number that needs none.
+#[expect(missing_debug_implementations, reason = "only a sealed trait names it")]
 pub struct DeviceStorage {
     pub(crate) device: Device,
     pub(crate) dtype: DType,
