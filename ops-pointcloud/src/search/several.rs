@@ -16,6 +16,8 @@ use crate::batch::Points;
 const FEW_QUERIES: usize = 64;
 /// The queries in one job.
 const JOB: usize = 128;
+/// The targets in the first tree of a ball query. Each further tree takes it to eight times as many.
+const FIRST_RUN: usize = 1 << 14;
 
 /// Which points a query wants.
 #[derive(Clone, Copy)]
@@ -45,8 +47,7 @@ pub(crate) fn find<T: Coordinate>(
     k: usize,
     output: Output<T>,
 ) -> Result<()> {
-    let tree = Tree::new(targets, queries.len() > FEW_QUERIES)?;
-    let (view, room) = (tree.view(), k.min(targets.len()));
+    let (trees, room) = (plant(targets, wanted, queries.len() > FEW_QUERIES)?, k.min(targets.len()));
     let make_heap = || {
         let (reservation, mut heap) = (Reservation::new(room * size_of::<Rank>())?, BinaryHeap::new());
         heap.try_reserve_exact(room).map_err(|error| Error::new(ErrorKind::OutOfMemory, error))?;
@@ -61,7 +62,13 @@ pub(crate) fn find<T: Coordinate>(
                 Wanted::Nearest(_) => T::infinity(),
                 Wanted::Within(radius) => T::from_f64(radius) * T::from_f64(radius),
             };
-            with_simd!(_ => view.search(&mut Several { view, query, wanted, limit, room, heap }));
+            for &(first, ref tree) in &trees {
+                let view = tree.view();
+                with_simd!(_ => view.search(&mut Several { view, first, query, wanted, limit, room, heap }));
+                if heap.len() == room {
+                    break;
+                }
+            }
             while let Some((_, index)) = heap.pop() {
                 distances[heap.len()] = wanted.distance().between(query, targets.point(index as usize));
                 indices[heap.len()] = index.into();
@@ -71,8 +78,28 @@ pub(crate) fn find<T: Coordinate>(
     })
 }
 
+/// Trees for runs of the targets, each with the index of its first.
+///
+/// A ball query wants the first points by index, so it stops after the run that fills it. In one tree, its time would
+/// grow with all that the ball holds.
+fn plant<T: Coordinate>(targets: Points<T>, wanted: Wanted, is_worth_sorting: bool) -> Result<Vec<(u32, Tree<T>)>> {
+    let (mut trees, mut first, dimension) = (Vec::new(), 0, targets.dimension);
+    while first < targets.len() {
+        let end = match wanted {
+            Wanted::Nearest(_) => targets.len(),
+            Wanted::Within(_) => targets.len().min(FIRST_RUN.max(first.saturating_mul(8))),
+        };
+        let run = Points { coordinates: &targets.coordinates[first * dimension..end * dimension], dimension };
+        trees.push((first as u32, Tree::new(run, is_worth_sorting)?));
+        first = end;
+    }
+    Ok(trees)
+}
+
 struct Several<'a, T> {
     view: View<'a, T>,
+    /// The index of the tree's first point.
+    first: u32,
     query: &'a [T],
     wanted: Wanted,
     /// No point with a greater sum is wanted.
@@ -89,7 +116,7 @@ impl<T: Coordinate> Several<'_, T> {
             Wanted::Within(_) if sum < self.limit => 0,
             Wanted::Within(_) => u64::MAX,
         };
-        (key, tag.untag())
+        (key, self.first + tag.untag())
     }
 }
 

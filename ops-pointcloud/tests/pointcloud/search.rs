@@ -137,6 +137,14 @@ fn scattered_points_against_a_dense_line() -> Result<()> {
     check_nearest::<f64>(pair::<f64>([Kind::Uniform, Kind::Collinear], [300, 30_000], 2, 2)?, 7)
 }
 
+/// The targets are in two trees. Some balls are full after the first, some after the second, and some never.
+#[test]
+fn balls_in_a_large_cloud() -> Result<()> {
+    let mut random = RandomStream::new(0);
+    let mut spread = |size: usize| random.normal([size, 3], tensor_core::DType::F32)? * 3.0;
+    check_several::<f32>([spread(70)?, spread(30_000)?], 12, Distance::Squared)
+}
+
 #[test]
 fn distances_that_overflow_tie_at_infinity() -> Result<()> {
     let [x, y] = pair::<f32>([Kind::Uniform, Kind::Sphere], [300, 400], 3, 0)?;
