@@ -2,7 +2,7 @@
 
 use tensor_core::cpu::{Matrix, parallel};
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Tensor, with_simd};
+use tensor_core::{Float, Result, Tensor, with_arithmetic};
 
 use super::Direction;
 use super::panel::{Panel, panel_width};
@@ -129,7 +129,7 @@ impl<T: Float> Pass<T> {
     fn transform_strip(&self, scratch: &mut [T], lines: usize) {
         let stride = self.stride();
         let (strip, spare) = scratch.split_at_mut(self.length * stride);
-        with_simd!(simd => for left in (0..lines).step_by(panel_width::<T>()) {
+        with_arithmetic!(simd => for left in (0..lines).step_by(panel_width::<T>()) {
             let mut spare = Panel { data: &mut *spare, stride: panel_width::<T>() };
             Panel { data: &mut strip[left..], stride }.transform(simd, &self.plan, &mut spare);
         });

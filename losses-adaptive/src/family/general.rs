@@ -4,7 +4,7 @@
 //! nearer 0 keeps the rounding of L from being magnified.
 
 use tensor_core::cpu::math;
-use tensor_core::{Float, with_simd};
+use tensor_core::{Float, with_arithmetic};
 
 use super::exact::{Alpha, LEAST_GAP};
 use super::series::Horner;
@@ -40,7 +40,7 @@ pub(super) fn bounded_alpha<T: Float>(latent: T, low: f64, high: f64) -> Bounded
 
 pub(super) fn prepare_columns<T: Float>(tile: &mut Tile<T>, bounds: Option<[f64; 2]>) {
     let (two, least_gap) = (T::from_f64(2.0), T::from_f64(LEAST_GAP));
-    with_simd!(_ => {
+    with_arithmetic!(_ => {
         if let Some([low, high]) = bounds {
             for i in tile.lanes() {
                 let BoundedAlpha { alpha, gap, slope } = bounded_alpha(tile.shape[i], low, high);
@@ -61,7 +61,7 @@ pub(super) fn prepare_columns<T: Float>(tile: &mut Tile<T>, bounds: Option<[f64;
 }
 
 pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
-    let is_complete = with_simd!(simd => evaluate_lanes(Horner::on(simd), tile, wanted));
+    let is_complete = with_arithmetic!(simd => evaluate_lanes(Horner::on(simd), tile, wanted));
     if is_complete {
         return;
     }

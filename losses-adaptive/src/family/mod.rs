@@ -12,7 +12,7 @@ mod students_t;
 mod tile;
 
 use tensor_core::cpu::math;
-use tensor_core::{Float, with_simd};
+use tensor_core::{Float, with_arithmetic};
 
 pub(crate) use tile::{TILE, Tile};
 
@@ -112,7 +112,7 @@ impl Formula {
                 _ => partition::normalise(tile, order),
             }
         }
-        with_simd!(_ => prepare_scales(tile, self.scale, self.is_likelihood && wanted.value));
+        with_arithmetic!(_ => prepare_scales(tile, self.scale, self.is_likelihood && wanted.value));
     }
 
     /// Computes ρ and its derivatives for the residuals in `x`.

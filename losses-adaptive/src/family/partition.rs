@@ -7,7 +7,7 @@ use std::array;
 use std::sync::OnceLock;
 
 use tensor_core::cpu::parallel;
-use tensor_core::{Float, with_simd};
+use tensor_core::{Float, with_arithmetic};
 
 use super::chebyshev::Chebyshev;
 use super::exact::{Alpha, LEAST_GAP};
@@ -129,7 +129,7 @@ pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, order: usize) {
     // The exponent and the leading bits of a coordinate number its cell, and the other bits are its place there.
     const PLACE_BITS: u32 = f32::MANTISSA_DIGITS - 1 - CELLS.ilog2();
     let (mut cells, mut places) = ([0u32; TILE], [0f32; TILE]);
-    with_simd!(_ => {
+    with_arithmetic!(_ => {
         for i in tile.lanes() {
             let (side, coordinate) = locate(tile.shape[i], tile.gap[i]);
             let bits = (coordinate.as_f64() as f32).to_bits() - (LEAST_GAP as f32).to_bits();

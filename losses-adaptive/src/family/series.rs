@@ -4,7 +4,7 @@
 use std::f64::consts::{LN_2, LOG2_E};
 
 use tensor_core::Float;
-use tensor_core::cpu::simd::prelude::*;
+use tensor_core::cpu::simd::Arithmetic;
 
 /// E's Taylor coefficients 1/(k + 1)!. All of them reach the last place of an `f64` on |t| ≤ 2.
 const COEFFICIENTS: [f64; 26] = {
@@ -27,8 +27,8 @@ impl Horner {
     pub(super) const PLAIN: Self = Self { is_fused: false };
 
     #[inline(always)]
-    pub(super) fn on<S: Simd>(_: S) -> Self {
-        Self { is_fused: S::f32s::LEN > 4 || cfg!(target_arch = "aarch64") }
+    pub(super) fn on<S: Arithmetic>(_: S) -> Self {
+        Self { is_fused: S::IS_FUSED }
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use std::f64::consts::TAU;
 
 use tensor_core::cpu::math;
-use tensor_core::{Float, with_simd};
+use tensor_core::{Float, with_arithmetic};
 
 use super::exact::{Slopes, log_ratio};
 use super::series::Horner;
@@ -23,14 +23,14 @@ pub(super) fn degrees_of_freedom<T: Float>(log_df: T) -> T {
 }
 
 pub(super) fn prepare_columns<T: Float>(tile: &mut Tile<T>) {
-    with_simd!(_ => for i in tile.lanes() {
+    with_arithmetic!(_ => for i in tile.lanes() {
         tile.shape[i] = degrees_of_freedom(tile.shape[i]);
         (tile.inverse_spread[i], tile.shape_slope[i]) = (tile.shape[i].recip(), T::one());
     });
 }
 
 pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, order: usize) {
-    with_simd!(_ => for i in tile.lanes() {
+    with_arithmetic!(_ => for i in tile.lanes() {
         let (value, slope) = log_normaliser(tile.shape[i]);
         tile.normaliser[order][i] = if order == 0 { value } else { slope };
     });
@@ -61,7 +61,7 @@ fn log_normaliser<T: Float>(df: T) -> (T, T) {
 }
 
 pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {
-    let is_complete = with_simd!(simd => evaluate_lanes(Horner::on(simd), tile, wanted));
+    let is_complete = with_arithmetic!(simd => evaluate_lanes(Horner::on(simd), tile, wanted));
     if is_complete {
         return;
     }

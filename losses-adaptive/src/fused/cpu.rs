@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Tensor, with_simd};
+use tensor_core::{Float, Result, Tensor, with_arithmetic};
 
 use crate::blocks::{Blocks, overwrite};
 use crate::family::{Formula, TILE, Tile, Wanted};
@@ -143,14 +143,14 @@ impl<'a, T: Float> Kernel<'a, T> {
                 let out = piece(out, row, &within);
                 self.evaluate(scratch, source.map_or(out, |x| &x[range.clone()]), range, wanted);
                 if wanted.value {
-                    with_simd!(_ => add_values(&mut totals, scratch, if wanted.slopes { &mut [] } else { out }));
+                    with_arithmetic!(_ => add_values(&mut totals, scratch, if wanted.slopes { &mut [] } else { out }));
                 }
                 if wanted.slopes {
-                    with_simd!(_ => add_slopes(&mut sums, scratch, out));
+                    with_arithmetic!(_ => add_slopes(&mut sums, scratch, out));
                 }
             }
             if wanted.slopes {
-                with_simd!(_ => apply_chain_rule(&mut sums, &scratch.tile, self.formula.is_likelihood));
+                with_arithmetic!(_ => apply_chain_rule(&mut sums, &scratch.tile, self.formula.is_likelihood));
             }
             for (out, sums) in [(&mut by_shape, &sums.by_shape), (&mut by_scale, &sums.by_scale)] {
                 out.iter_mut().for_each(|out| out[within.clone()].copy_from_slice(&sums[..within.len()]));
@@ -191,7 +191,7 @@ impl<'a, T: Float> Kernel<'a, T> {
     /// Runs the formula on `x`, which is the elements in `range`.
     fn evaluate(&self, Scratch { tile, weights }: &mut Scratch<T>, x: &[T], range: Range<usize>, wanted: Wanted) {
         let (count, padding, factor) = (x.len(), x.len()..tile.lanes().end, self.factor);
-        with_simd!(_ => match self.weights {
+        with_arithmetic!(_ => match self.weights {
             None => {
                 tile.x[..count].copy_from_slice(x);
                 weights[..count].fill(factor);

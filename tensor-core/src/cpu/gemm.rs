@@ -11,10 +11,9 @@ use std::array;
 
 use super::matrix::{Matrix, ensure_fits};
 use super::parallel;
-use super::simd::prelude::*;
-use super::simd::registers;
+use super::simd::{Arithmetic, Vector};
 use crate::memory::Buffer;
-use crate::{Float, Result, ensure, with_simd};
+use crate::{Float, Result, ensure, with_arithmetic};
 
 /// Rows of sums in registers. Six rows of two or four vectors leave registers for a row of `b` and a value of `a`.
 const ROWS: usize = 6;
@@ -119,14 +118,14 @@ fn multiply_tiles<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: M
     parallel::with_threads(threads, || {
         parallel::try_for_each_with(tiles, make_scratch, |scratch, (mut out, a, b)| {
             let (slab, band) = scratch.split_at_mut(width * slab_depth);
-            with_simd!(simd => multiply_tile(simd, &mut out, a, b, store, slab, band));
+            with_arithmetic!(simd => multiply_tile(simd, &mut out, a, b, store, slab, band));
             Ok(())
         })
     })
 }
 
 #[inline(always)]
-fn multiply_tile<S: Simd, T: Float>(
+fn multiply_tile<S: Arithmetic, T: Float>(
     simd: S,
     out: &mut [&mut [T]],
     a: Matrix<T>,
@@ -135,8 +134,8 @@ fn multiply_tile<S: Simd, T: Float>(
     slab: &mut [T],
     band: &mut [T],
 ) {
-    let lanes = T::Native::<S>::LEN;
-    let panel_width = lanes * registers::<S>() / 8;
+    let lanes = S::Vector::<T>::LEN;
+    let panel_width = lanes * S::REGISTERS / 8;
     for start in (0..a.columns).step_by(SLAB_DEPTH) {
         let terms = start..a.columns.min(start + SLAB_DEPTH);
         let (depth, store) = (terms.len(), if start == 0 { store } else { Store::Add });
@@ -173,7 +172,7 @@ fn multiply_tile<S: Simd, T: Float>(
 
 /// The product of six rows and a panel that is `VECTORS` vectors wide, stored from column `left` on.
 #[inline(always)]
-fn multiply_block<S: Simd, T: Float, const VECTORS: usize>(
+fn multiply_block<S: Arithmetic, T: Float, const VECTORS: usize>(
     simd: S,
     out: &mut [&mut [T]],
     left: usize,
@@ -181,19 +180,19 @@ fn multiply_block<S: Simd, T: Float, const VECTORS: usize>(
     panel: &[T],
     store: Store,
 ) {
-    let (lanes, depth) = (T::Native::<S>::LEN, rows[0].len());
+    let (lanes, depth) = (S::Vector::<T>::LEN, rows[0].len());
     for row in &mut rows {
         *row = &row[..depth];
     }
-    let zero = T::Native::<S>::splat(simd, T::zero());
+    let zero = S::Vector::<T>::splat(simd, T::zero());
     let mut sums = [[zero; VECTORS]; ROWS];
     for (k, panel_row) in (0..depth).zip(panel.chunks_exact(VECTORS * lanes)) {
         let mut vectors = [zero; VECTORS];
         for v in 0..VECTORS {
-            vectors[v] = T::Native::<S>::from_slice(simd, &panel_row[v * lanes..][..lanes]);
+            vectors[v] = S::Vector::<T>::from_slice(simd, &panel_row[v * lanes..][..lanes]);
         }
         for i in 0..ROWS {
-            let factor = T::Native::<S>::splat(simd, rows[i][k]);
+            let factor = S::Vector::<T>::splat(simd, rows[i][k]);
             for v in 0..VECTORS {
                 sums[i][v] = factor.mul_add(vectors[v], sums[i][v]);
             }
@@ -205,7 +204,7 @@ fn multiply_block<S: Simd, T: Float, const VECTORS: usize>(
             let out = &mut out[i][left..left + VECTORS * lanes];
             for v in 0..VECTORS {
                 let out = &mut out[v * lanes..][..lanes];
-                let old = if store == Store::Add { T::Native::<S>::from_slice(simd, out) } else { zero };
+                let old = if store == Store::Add { S::Vector::<T>::from_slice(simd, out) } else { zero };
                 (old + sums[i][v]).store_slice(out);
             }
         }

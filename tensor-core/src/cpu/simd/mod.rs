@@ -3,32 +3,61 @@
 //! [`with_simd!`](crate::with_simd) compiles an expression once for each instruction set. Plain loops in it are
 //! vectorised by the compiler, and the token gives explicit vectors. Only inlined code takes part, so mark every
 //! function and closure on the way to the inner loop `#[inline(always)]`.
+//!
+//! `fearless_simd` uses AVX-512 only from Ice Lake and Zen 4 on. A kernel that is bound by its multiplications would then
+//! run at half speed on Skylake and Cascade Lake servers, so it uses [`with_arithmetic!`](crate::with_arithmetic), whose
+//! vectors do less but are 512 bits wide there too.
+
+mod arithmetic;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 
 use std::cell::Cell;
+use std::sync::LazyLock;
 
-pub use fearless_simd::{self, Level, prelude};
-use fearless_simd::{Simd, SimdBase};
+pub use arithmetic::{Arithmetic, Vector};
+pub use fearless_simd::{self, prelude};
 
 thread_local! {
     static CHOSEN: Cell<Option<Level>> = const { Cell::new(None) };
+}
+
+static BEST: LazyLock<Level> = LazyLock::new(|| Level {
+    general: fearless_simd::Level::new(),
+    #[cfg(target_arch = "x86_64")]
+    avx512: avx512::Avx512::detect(),
+});
+
+/// An instruction set that this processor can run. Its fields are for the macros.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Level {
+    #[doc(hidden)]
+    pub general: fearless_simd::Level,
+    #[doc(hidden)]
+    #[cfg(target_arch = "x86_64")]
+    pub avx512: Option<avx512::Avx512>,
 }
 
 /// The instruction set that kernels use on this thread: the best that the processor has, unless
 /// [`with_level`] has chosen another.
 #[inline]
 pub fn level() -> Level {
-    CHOSEN.get().unwrap_or_else(Level::new)
+    CHOSEN.get().unwrap_or_else(|| *BEST)
 }
 
 /// Every instruction set that kernels are compiled for and this processor can run, the best first.
 pub fn levels() -> Vec<Level> {
-    let best = Level::new();
     #[cfg(target_arch = "x86_64")]
-    let levels =
-        [best.as_avx512().map(Level::Avx512), best.as_avx2().map(Level::Avx2), best.as_sse2().map(Level::Sse2)];
+    let levels = {
+        use fearless_simd::Level::{Avx2, Sse2};
+        let narrow = [BEST.general.as_avx2().map(Avx2), BEST.general.as_sse2().map(Sse2)];
+        let narrow = narrow.into_iter().flatten().map(|general| Level { general, avx512: None });
+        BEST.avx512.map(|_| *BEST).into_iter().chain(narrow).collect()
+    };
     #[cfg(not(target_arch = "x86_64"))]
-    let levels = [Some(best)];
-    levels.into_iter().flatten().collect()
+    let levels = vec![*BEST];
+    levels
 }
 
 /// Runs `work` with one of [`levels`], so that a test reaches every path.
@@ -41,11 +70,6 @@ pub fn with_level<R>(level: Level, work: impl FnOnce() -> R) -> R {
     }
     let _restore = Restore(CHOSEN.replace(Some(level)));
     work()
-}
-
-/// How many vector registers `S` has, which bounds the accumulators of a register-blocked kernel.
-pub const fn registers<S: Simd>() -> usize {
-    if S::f32s::LEN == 16 || cfg!(target_arch = "aarch64") { 32 } else { 16 }
 }
 
 /// Evaluates an expression, compiled for the instruction set of [`simd::level`](crate::cpu::simd::level).
@@ -70,7 +94,7 @@ pub const fn registers<S: Simd>() -> usize {
 #[macro_export]
 macro_rules! with_simd {
     ($simd:pat => $body:expr) => {{
-        let level = $crate::cpu::simd::level();
+        let level = $crate::cpu::simd::level().general;
         // SSE4.2 gets no copy of its own: it would add a third to the build, for processors older than 2013.
         #[cfg(target_arch = "x86_64")]
         let result = match (level.as_avx512(), level.as_avx2(), level.as_sse2()) {

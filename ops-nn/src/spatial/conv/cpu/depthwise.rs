@@ -3,8 +3,8 @@
 //! They take the arguments of their namesakes in [`product`](super::product), with a run of length 1 for each tap. No
 //! value is used twice, so a block is as wide as it can be: several vectors then share one address and one check of it.
 
-use tensor_core::cpu::simd::prelude::*;
-use tensor_core::{Float, with_simd};
+use tensor_core::cpu::simd::{Arithmetic, Vector};
+use tensor_core::{Float, with_arithmetic};
 
 use super::product::{Factors, Panel, Place, Run, load, store_block};
 
@@ -32,23 +32,23 @@ pub(super) fn multiply<T: Float>(
     bias: &[T],
 ) {
     let factors = Factors { places, patch, runs: taps, panel: weights };
-    with_simd!(simd => in_blocks!(multiply_columns(simd, out, factors, bias)));
+    with_arithmetic!(simd => in_blocks!(multiply_columns(simd, out, factors, bias)));
 }
 
 /// For each tap, `sums[tap.row][j] += Σ patch[place.input + tap.input + j] · cotangents[place.output + j]`.
 pub(super) fn correlate<T: Float>(sums: &mut [T], places: &[Place], patch: &[T], taps: &[Run], cotangents: Panel<T>) {
     let factors = Factors { places, patch, runs: taps, panel: cotangents };
-    with_simd!(simd => in_blocks!(correlate_columns(simd, sums, factors)));
+    with_arithmetic!(simd => in_blocks!(correlate_columns(simd, sums, factors)));
 }
 
 #[inline(always)]
-fn lanes<S: Simd, T: Float>(_: S) -> usize {
-    T::Native::<S>::LEN
+fn lanes<S: Arithmetic, T: Float>(_: S) -> usize {
+    S::Vector::<T>::LEN
 }
 
 /// [`multiply`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
 #[inline(always)]
-fn multiply_columns<S: Simd, T: Float, const PLACES: usize, const VECTORS: usize>(
+fn multiply_columns<S: Arithmetic, T: Float, const PLACES: usize, const VECTORS: usize>(
     simd: S,
     out: &mut [T],
     Factors { places, patch, runs: taps, panel }: Factors<T>,
@@ -71,7 +71,7 @@ fn multiply_columns<S: Simd, T: Float, const PLACES: usize, const VECTORS: usize
 
 /// [`correlate`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
 #[inline(always)]
-fn correlate_columns<S: Simd, T: Float, const TAPS: usize, const VECTORS: usize>(
+fn correlate_columns<S: Arithmetic, T: Float, const TAPS: usize, const VECTORS: usize>(
     simd: S,
     out: &mut [T],
     Factors { places, patch, runs: taps, panel }: Factors<T>,
@@ -80,7 +80,7 @@ fn correlate_columns<S: Simd, T: Float, const TAPS: usize, const VECTORS: usize>
     let width = VECTORS * lanes::<S, T>(simd);
     for taps in taps.chunks(TAPS) {
         let starts = std::array::from_fn(|i| taps[i.min(taps.len() - 1)].input + left);
-        let mut sums = [[T::Native::<S>::splat(simd, T::zero()); VECTORS]; TAPS];
+        let mut sums = [[S::Vector::<T>::splat(simd, T::zero()); VECTORS]; TAPS];
         for place in places {
             let cotangents = &panel.values[place.output + left..];
             add_products::<S, T, TAPS, VECTORS>(simd, &mut sums, patch, starts, place.input, cotangents);
@@ -92,9 +92,9 @@ fn correlate_columns<S: Simd, T: Float, const TAPS: usize, const VECTORS: usize>
 
 /// `sums[i][j] += patch[starts[i] + shift + j] · factors[j]`.
 #[inline(always)]
-fn add_products<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
+fn add_products<S: Arithmetic, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    sums: &mut [[T::Native<S>; VECTORS]; ROWS],
+    sums: &mut [[S::Vector<T>; VECTORS]; ROWS],
     patch: &[T],
     starts: [usize; ROWS],
     shift: usize,

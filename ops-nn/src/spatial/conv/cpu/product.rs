@@ -7,9 +7,8 @@
 
 use std::array;
 
-use tensor_core::cpu::simd::prelude::*;
-use tensor_core::cpu::simd::registers;
-use tensor_core::{Float, with_simd};
+use tensor_core::cpu::simd::{Arithmetic, Vector};
+use tensor_core::{Float, with_arithmetic};
 
 /// The most rows of sums in registers.
 pub(super) const MOST_ROWS: usize = 8;
@@ -59,11 +58,11 @@ pub(super) enum Start<'a, T> {
 /// Calls a block function with as many vectors as `$columns` needs and the registers can hold.
 macro_rules! widest {
     ($block:ident($simd:ident, $($argument:expr),+), $columns:expr) => {
-        match $columns.div_ceil(T::Native::<S>::LEN) {
+        match $columns.div_ceil(S::Vector::<T>::LEN) {
             1 => $block::<S, T, 8, 1>($simd, $($argument),+),
-            2 if const { registers::<S>() == 32 } => $block::<S, T, 8, 2>($simd, $($argument),+),
-            3 if const { registers::<S>() == 32 } => $block::<S, T, 8, 3>($simd, $($argument),+),
-            4.. if const { registers::<S>() == 32 } => $block::<S, T, 6, 4>($simd, $($argument),+),
+            2 if const { S::REGISTERS == 32 } => $block::<S, T, 8, 2>($simd, $($argument),+),
+            3 if const { S::REGISTERS == 32 } => $block::<S, T, 8, 3>($simd, $($argument),+),
+            4.. if const { S::REGISTERS == 32 } => $block::<S, T, 6, 4>($simd, $($argument),+),
             _ => $block::<S, T, 6, 2>($simd, $($argument),+),
         }
     };
@@ -79,13 +78,13 @@ pub(super) fn multiply<T: Float>(
     start: Start<T>,
 ) {
     #[inline(always)]
-    fn run<S: Simd, T: Float>(simd: S, out: &mut [T], factors: Factors<T>, start: Start<T>) {
+    fn run<S: Arithmetic, T: Float>(simd: S, out: &mut [T], factors: Factors<T>, start: Start<T>) {
         let mut left = 0;
         while left < factors.panel.columns {
             left += widest!(multiply_columns(simd, out, factors, left, start), factors.panel.columns - left);
         }
     }
-    with_simd!(simd => run(simd, out, Factors { places, patch, runs, panel: weights }, start));
+    with_arithmetic!(simd => run(simd, out, Factors { places, patch, runs, panel: weights }, start));
 }
 
 /// For each run, `sums[run.row + k][j] += Σ patch[place.input + run.input + k] · cotangents[place.output + j]`.
@@ -93,10 +92,10 @@ pub(super) fn multiply<T: Float>(
 /// The panel's pitch is that of `sums`. The patch is read up to [`MOST_ROWS`] values past a run.
 pub(super) fn correlate<T: Float>(sums: &mut [T], places: &[Place], patch: &[T], runs: &[Run], cotangents: Panel<T>) {
     #[inline(always)]
-    fn run<S: Simd, T: Float>(simd: S, sums: &mut [T], factors: Factors<T>) {
+    fn run<S: Arithmetic, T: Float>(simd: S, sums: &mut [T], factors: Factors<T>) {
         // Very few channels make runs that would leave much of eight rows idle.
         let is_short = |run: &Run| 4 * run.len.next_multiple_of(5) <= 3 * run.len.next_multiple_of(MOST_ROWS);
-        let mut left = if factors.runs.iter().all(is_short) && factors.panel.columns <= T::Native::<S>::LEN {
+        let mut left = if factors.runs.iter().all(is_short) && factors.panel.columns <= S::Vector::<T>::LEN {
             correlate_columns::<S, T, 5, 1>(simd, sums, factors, 0)
         } else {
             0
@@ -105,7 +104,7 @@ pub(super) fn correlate<T: Float>(sums: &mut [T], places: &[Place], patch: &[T],
             left += widest!(correlate_columns(simd, sums, factors, left), factors.panel.columns - left);
         }
     }
-    with_simd!(simd => run(simd, sums, Factors { places, patch, runs, panel: cotangents }));
+    with_arithmetic!(simd => run(simd, sums, Factors { places, patch, runs, panel: cotangents }));
 }
 
 /// The operands of an inner loop.
@@ -119,14 +118,14 @@ pub(super) struct Factors<'a, T> {
 
 /// [`multiply`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
 #[inline(always)]
-fn multiply_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
+fn multiply_columns<S: Arithmetic, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     out: &mut [T],
     Factors { places, patch, runs, panel }: Factors<T>,
     left: usize,
     start: Start<T>,
 ) -> usize {
-    let (lanes, zero) = (T::Native::<S>::LEN, T::Native::<S>::splat(simd, T::zero()));
+    let (lanes, zero) = (S::Vector::<T>::LEN, S::Vector::<T>::splat(simd, T::zero()));
     let width = (VECTORS * lanes).min(panel.columns - left);
     let bias = if let Start::Bias(bias) = start { load(simd, &bias[left..]) } else { [zero; VECTORS] };
     // With one length for all lines, one comparison checks the bounds of a whole run.
@@ -155,17 +154,17 @@ fn multiply_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
 
 /// [`correlate`] for `VECTORS` vectors from column `left` on. It gives the number of columns that they cover.
 #[inline(always)]
-fn correlate_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
+fn correlate_columns<S: Arithmetic, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     out: &mut [T],
     Factors { places, patch, runs, panel }: Factors<T>,
     left: usize,
 ) -> usize {
-    let (width, cotangents) = (VECTORS * T::Native::<S>::LEN, &panel.values[left..]);
+    let (width, cotangents) = (VECTORS * S::Vector::<T>::LEN, &panel.values[left..]);
     for run in runs {
         for top in (0..run.len).step_by(ROWS) {
             let patch = &patch[run.input + top..];
-            let mut sums = [[T::Native::<S>::splat(simd, T::zero()); VECTORS]; ROWS];
+            let mut sums = [[S::Vector::<T>::splat(simd, T::zero()); VECTORS]; ROWS];
             for place in places {
                 let (values, row) = (&patch[place.input..][..ROWS], load(simd, &cotangents[place.output..]));
                 add_products(simd, &mut sums, row, array::from_fn(|i| values[i]));
@@ -178,14 +177,14 @@ fn correlate_columns<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>
 }
 
 #[inline(always)]
-fn add_products<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
+fn add_products<S: Arithmetic, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    sums: &mut [[T::Native<S>; VECTORS]; ROWS],
-    row: [T::Native<S>; VECTORS],
+    sums: &mut [[S::Vector<T>; VECTORS]; ROWS],
+    row: [S::Vector<T>; VECTORS],
     column: [T; ROWS],
 ) {
     for i in 0..ROWS {
-        let factor = T::Native::<S>::splat(simd, column[i]);
+        let factor = S::Vector::<T>::splat(simd, column[i]);
         for v in 0..VECTORS {
             sums[i][v] = factor.mul_add(row[v], sums[i][v]);
         }
@@ -194,26 +193,26 @@ fn add_products<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
 
 /// The first vectors of `values`.
 #[inline(always)]
-pub(super) fn load<S: Simd, T: Float, const VECTORS: usize>(simd: S, values: &[T]) -> [T::Native<S>; VECTORS] {
-    let lanes = T::Native::<S>::LEN;
-    let (values, mut vectors) = (&values[..VECTORS * lanes], [T::Native::<S>::splat(simd, T::zero()); VECTORS]);
+pub(super) fn load<S: Arithmetic, T: Float, const VECTORS: usize>(simd: S, values: &[T]) -> [S::Vector<T>; VECTORS] {
+    let lanes = S::Vector::<T>::LEN;
+    let (values, mut vectors) = (&values[..VECTORS * lanes], [S::Vector::<T>::splat(simd, T::zero()); VECTORS]);
     for (v, vector) in vectors.iter_mut().enumerate() {
-        *vector = T::Native::<S>::from_slice(simd, &values[v * lanes..][..lanes]);
+        *vector = S::Vector::<T>::from_slice(simd, &values[v * lanes..][..lanes]);
     }
     vectors
 }
 
 /// Writes the first `rows` × `width` sums to the `starts` of their rows, or adds them to what is there.
 #[inline(always)]
-pub(super) fn store_block<S: Simd, T: Float, const ROWS: usize, const VECTORS: usize>(
+pub(super) fn store_block<S: Arithmetic, T: Float, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    sums: [[T::Native<S>; VECTORS]; ROWS],
+    sums: [[S::Vector<T>; VECTORS]; ROWS],
     out: &mut [T],
     starts: impl Fn(usize) -> usize,
     [rows, width]: [usize; 2],
     adds: bool,
 ) {
-    let lanes = T::Native::<S>::LEN;
+    let lanes = S::Vector::<T>::LEN;
     // With constant bounds the loops unroll, and a whole block goes straight from its registers.
     if [rows, width] == [ROWS, VECTORS * lanes] {
         for i in 0..ROWS {
@@ -234,9 +233,9 @@ pub(super) fn store_block<S: Simd, T: Float, const ROWS: usize, const VECTORS: u
 
 /// Writes as much of a vector as fits to `out`, or adds it to what is there.
 #[inline(always)]
-pub(super) fn store<S: Simd, T: Float>(simd: S, vector: T::Native<S>, out: &mut [T], adds: bool) {
-    match out.get_mut(..T::Native::<S>::LEN) {
-        Some(out) if adds => (vector + T::Native::<S>::from_slice(simd, out)).store_slice(out),
+pub(super) fn store<S: Arithmetic, T: Float>(simd: S, vector: S::Vector<T>, out: &mut [T], adds: bool) {
+    match out.get_mut(..S::Vector::<T>::LEN) {
+        Some(out) if adds => (vector + S::Vector::<T>::from_slice(simd, out)).store_slice(out),
         Some(out) => vector.store_slice(out),
         None => store_part(vector.as_slice(), out, adds),
     }

@@ -5,9 +5,9 @@
 //! weight for each. The zeros around the copies would spread a NaN, so both functions tell whether their result is
 //! finite, and if not, the direct method starts again.
 
-use tensor_core::cpu::simd::prelude::*;
+use tensor_core::cpu::simd::{Arithmetic, Vector};
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, with_simd};
+use tensor_core::{Float, Result, with_arithmetic};
 
 use super::filter::Filter;
 use super::{Pass, are_finite, direct};
@@ -25,8 +25,8 @@ pub(super) struct Widened {
 impl Widened {
     /// Joins as many pixels as fit in a vector and divide a row, if that is more than one.
     pub(super) fn new<T: Float>(pass: &Pass) -> Option<Self> {
-        fn lanes<S: Simd, T: Float>(_: S) -> usize {
-            T::Native::<S>::LEN
+        fn lanes<S: Arithmetic, T: Float>(_: S) -> usize {
+            S::Vector::<T>::LEN
         }
         let mut windows = pass.windows;
         if pass.is_transposed {
@@ -38,7 +38,7 @@ impl Widened {
         }
         let [.., row] = &mut windows;
         let fits = pass.groups == 1 && !pass.is_depthwise && row.stride == 1 && row.dilation == 1;
-        let most = with_simd!(simd => lanes::<_, T>(simd)) / pass.outputs;
+        let most = with_arithmetic!(simd => lanes::<_, T>(simd)) / pass.outputs;
         let pixels = (2..=most).rfind(|&pixels| fits && row.output.is_multiple_of(pixels))?;
         *row = Window { output: row.output / pixels, kernel: row.kernel + pixels - 1, stride: pixels, ..*row };
         let wide = Pass { windows, is_transposed: false, outputs: pixels * pass.outputs, ..*pass };

@@ -14,10 +14,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tensor_core::cpu::parallel;
-use tensor_core::cpu::simd::prelude::*;
+use tensor_core::cpu::simd::{Arithmetic, Vector};
 use tensor_core::memory::{Buffer, Reservation};
 use tensor_core::ndarray::{Axis, Slice};
-use tensor_core::{Float, Result, with_simd};
+use tensor_core::{Float, Result, with_arithmetic};
 
 use super::filter::{Filter, Part};
 use super::partials::{Block, block_inputs, sum_blocks};
@@ -140,7 +140,7 @@ pub(super) fn convolve<T: Float>(pass: &Pass, source: Images<T>, filter: &Filter
                         let height = SIDE.min(pass.result_lengths()[2] - strip.top);
                         let rows = rows.split_off_mut(..height).expect("a job has the rows of its strips");
                         let range = channel..channel + weights.columns;
-                        if !with_simd!(simd => finish(simd, products, strip, bias, rows, range, channels)) {
+                        if !with_arithmetic!(simd => finish(simd, products, strip, bias, rows, range, channels)) {
                             is_finite.store(false, Ordering::Relaxed);
                         }
                     }
@@ -191,7 +191,7 @@ fn jobs<'a, T>(pass: &Pass, result: &'a mut [T]) -> Result<(Vec<Job<'a, T>>, Res
 
 /// Turns a strip's products into `range` of the channels of its rows, and tells whether they are finite.
 #[inline(always)]
-fn finish<S: Simd, T: Float>(
+fn finish<S: Arithmetic, T: Float>(
     simd: S,
     products: &Points<T>,
     strip: &Strip,
@@ -200,8 +200,8 @@ fn finish<S: Simd, T: Float>(
     range: Range<usize>,
     channels: usize,
 ) -> bool {
-    let (lanes, pitch) = (T::Native::<S>::LEN, products.pitch);
-    let (mut total, mut half) = (T::Native::<S>::splat(simd, T::zero()), Half::new(simd));
+    let (lanes, pitch) = (S::Vector::<T>::LEN, products.pitch);
+    let (mut total, mut half) = (S::Vector::<T>::splat(simd, T::zero()), Half::new(simd));
     for square in 0..strip.count {
         let values = &products.values[(strip.first + square) * products.square_pitch..];
         // The last vector overlaps its neighbour, so that it too is stored whole.

@@ -3,8 +3,8 @@
 //! Along one axis, y = Pᵀ((G·w) ⊙ (Q·x)) for six inputs x, three weights w and four outputs y. The weight's gradient
 //! is its adjoint in w: Gᵀ((P·dy) ⊙ (Q·x)). Every value here is a vector of channels.
 
-use tensor_core::cpu::simd::prelude::*;
-use tensor_core::{Float, with_simd};
+use tensor_core::cpu::simd::{Arithmetic, Vector};
+use tensor_core::{Float, with_arithmetic};
 
 use crate::spatial::conv::cpu::product::load;
 
@@ -18,13 +18,13 @@ const SCALES: [f64; 3] = [1.0 / (A * A * B * B), 0.5 / (A * A * (A * A - B * B))
 
 /// A matrix that takes `FROM` vectors to `TO`.
 pub(super) trait Transform<const FROM: usize, const TO: usize> {
-    fn apply<S: Simd, T: Float>(values: [T::Native<S>; FROM]) -> [T::Native<S>; TO];
+    fn apply<S: Arithmetic, T: Float>(values: [S::Vector<T>; FROM]) -> [S::Vector<T>; TO];
 }
 
 /// `factor`·`x` + `y`.
 #[inline(always)]
-fn scaled_sum<S: Simd, T: Float>(factor: f64, x: T::Native<S>, y: T::Native<S>) -> T::Native<S> {
-    x.mul_add(T::from_f64(factor), y)
+fn scaled_sum<S: Arithmetic, T: Float>(factor: f64, x: S::Vector<T>, y: S::Vector<T>) -> S::Vector<T> {
+    x.scale_add(T::from_f64(factor), y)
 }
 
 /// Q, whose rows are the polynomials that vanish at all points but one.
@@ -32,7 +32,7 @@ pub(super) struct Inputs;
 
 impl Transform<6, 6> for Inputs {
     #[inline(always)]
-    fn apply<S: Simd, T: Float>([x0, x1, x2, x3, x4, x5]: [T::Native<S>; 6]) -> [T::Native<S>; 6] {
+    fn apply<S: Arithmetic, T: Float>([x0, x1, x2, x3, x4, x5]: [S::Vector<T>; 6]) -> [S::Vector<T>; 6] {
         let (sum, product) = (A * A + B * B, A * A * B * B);
         let (even_a, odd_a) = (scaled_sum::<S, T>(-B * B, x2, x4), scaled_sum::<S, T>(-B * B, x1, x3));
         let (even_b, odd_b) = (scaled_sum::<S, T>(-A * A, x2, x4), scaled_sum::<S, T>(-A * A, x1, x3));
@@ -52,7 +52,7 @@ pub(super) struct Cotangents;
 
 impl Transform<4, 6> for Cotangents {
     #[inline(always)]
-    fn apply<S: Simd, T: Float>([y0, y1, y2, y3]: [T::Native<S>; 4]) -> [T::Native<S>; 6] {
+    fn apply<S: Arithmetic, T: Float>([y0, y1, y2, y3]: [S::Vector<T>; 4]) -> [S::Vector<T>; 6] {
         let (even_a, odd_a) = (scaled_sum::<S, T>(A * A, y2, y0), scaled_sum::<S, T>(A * A, y3, y1));
         let (even_b, odd_b) = (scaled_sum::<S, T>(B * B, y2, y0), scaled_sum::<S, T>(B * B, y3, y1));
         [
@@ -71,7 +71,7 @@ pub(super) struct Outputs;
 
 impl Transform<6, 4> for Outputs {
     #[inline(always)]
-    fn apply<S: Simd, T: Float>([m0, m1, m2, m3, m4, m5]: [T::Native<S>; 6]) -> [T::Native<S>; 4] {
+    fn apply<S: Arithmetic, T: Float>([m0, m1, m2, m3, m4, m5]: [S::Vector<T>; 6]) -> [S::Vector<T>; 4] {
         let (even_a, odd_a, even_b, odd_b) = (m1 + m2, m1 - m2, m3 + m4, m3 - m4);
         [
             m0 + even_a + even_b,
@@ -87,7 +87,7 @@ pub(super) struct Weights;
 
 impl Transform<3, 6> for Weights {
     #[inline(always)]
-    fn apply<S: Simd, T: Float>([w0, w1, w2]: [T::Native<S>; 3]) -> [T::Native<S>; 6] {
+    fn apply<S: Arithmetic, T: Float>([w0, w1, w2]: [S::Vector<T>; 3]) -> [S::Vector<T>; 6] {
         let [at_zero, at_a, at_b] = SCALES.map(T::from_f64);
         let (even_a, even_b) = (scaled_sum::<S, T>(A * A, w2, w0), scaled_sum::<S, T>(B * B, w2, w0));
         [
@@ -106,7 +106,7 @@ pub(super) struct WeightGradients;
 
 impl Transform<6, 3> for WeightGradients {
     #[inline(always)]
-    fn apply<S: Simd, T: Float>([m0, m1, m2, m3, m4, m5]: [T::Native<S>; 6]) -> [T::Native<S>; 3] {
+    fn apply<S: Arithmetic, T: Float>([m0, m1, m2, m3, m4, m5]: [S::Vector<T>; 6]) -> [S::Vector<T>; 3] {
         let [_, at_a, at_b] = SCALES.map(T::from_f64);
         let (even_a, odd_a, even_b, odd_b) = ((m1 + m2) * at_a, (m1 - m2) * at_a, (m3 + m4) * at_b, (m3 - m4) * at_b);
         [
@@ -127,7 +127,7 @@ pub(super) fn transform<M: Transform<FROM, TO>, T: Float, const FROM: usize, con
     count: usize,
     channels: usize,
 ) {
-    with_simd!(simd => {
+    with_arithmetic!(simd => {
         let mut half = Half::<_, T, FROM, TO>::new(simd);
         for square in 0..count {
             for channel in (0..channels).step_by(half.lanes()) {
@@ -146,27 +146,27 @@ pub(super) fn transform<M: Transform<FROM, TO>, T: Float, const FROM: usize, con
 
 /// One vector of channels of a square, with only its columns transformed. It is made once for many squares, since
 /// clearing it takes a third as long as a transform.
-pub(super) struct Half<S: Simd, T: Float, const FROM: usize, const TO: usize> {
+pub(super) struct Half<S: Arithmetic, T: Float, const FROM: usize, const TO: usize> {
     simd: S,
-    rows: [[T::Native<S>; FROM]; TO],
+    rows: [[S::Vector<T>; FROM]; TO],
 }
 
-impl<S: Simd, T: Float, const FROM: usize, const TO: usize> Half<S, T, FROM, TO> {
+impl<S: Arithmetic, T: Float, const FROM: usize, const TO: usize> Half<S, T, FROM, TO> {
     #[inline(always)]
     pub(super) fn new(simd: S) -> Self {
-        Self { simd, rows: [[T::Native::<S>::splat(simd, T::zero()); FROM]; TO] }
+        Self { simd, rows: [[S::Vector::<T>::splat(simd, T::zero()); FROM]; TO] }
     }
 
     #[inline(always)]
     fn lanes(&self) -> usize {
-        T::Native::<S>::LEN
+        S::Vector::<T>::LEN
     }
 
     /// Reads a square, and transforms its columns.
     #[inline(always)]
     pub(super) fn load<M: Transform<FROM, TO>>(&mut self, square: &[T], [row_stride, column_stride]: [usize; 2]) {
         for column in 0..FROM {
-            let mut values = [T::Native::<S>::splat(self.simd, T::zero()); FROM];
+            let mut values = [S::Vector::<T>::splat(self.simd, T::zero()); FROM];
             for (row, value) in values.iter_mut().enumerate() {
                 [*value] = load(self.simd, &square[row * row_stride + column * column_stride..]);
             }
@@ -178,7 +178,7 @@ impl<S: Simd, T: Float, const FROM: usize, const TO: usize> Half<S, T, FROM, TO>
 
     /// A row of the square, transformed along both axes.
     #[inline(always)]
-    pub(super) fn row<M: Transform<FROM, TO>>(&self, row: usize) -> [T::Native<S>; TO] {
+    pub(super) fn row<M: Transform<FROM, TO>>(&self, row: usize) -> [S::Vector<T>; TO] {
         M::apply::<S, T>(self.rows[row])
     }
 }
