@@ -1,0 +1,21 @@
+#![no_main]
+
+use tensor_core::DType;
+use tensor_core::files::nifti::{self, Version};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let ratio = if bytes.starts_with(&[0x1f, 0x8b]) { fuzz::DEFLATED } else { fuzz::PLAIN };
+    // The same bytes serve as both halves of a pair.
+    std::fs::write(fuzz::path("input.img"), bytes).unwrap();
+    let dtype = [DType::F32, DType::I64, DType::U32, DType::U8, DType::Bool][bytes.len() % 5];
+    fuzz::read("input.hdr", bytes, ratio, |path| nifti::read_as(path, dtype));
+
+    let Some(volume) = fuzz::read("input.nii", bytes, ratio, |path| nifti::read(path)) else { return };
+    assert!(volume.geometry.orientation().is_none_or(|letters| letters.len() == 3));
+    let path = fuzz::path("again.nii");
+    nifti::write_as(&path, &volume, Version::Nifti2).unwrap();
+    let again = nifti::read(&path).unwrap();
+    fuzz::assert_same(&volume.data, &again.data);
+    // As text, a NaN equals itself.
+    assert_eq!(format!("{:?}", volume.geometry), format!("{:?}", again.geometry));
+});
