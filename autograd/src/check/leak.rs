@@ -115,7 +115,8 @@ impl LeakCheck {
         Self::default()
     }
 
-    /// Sets the steps in which memory may still grow, as an optimiser's state does in its first.
+    /// Sets the steps in which memory may still grow. They must cover all that happens once, such as the optimiser's
+    /// first step or the first copy of the best weights.
     pub fn warm_up(self, warm_up: usize) -> Self {
         Self { warm_up, ..self }
     }
@@ -130,7 +131,7 @@ impl LeakCheck {
         Self { peak_bound: Some(bytes), ..self }
     }
 
-    /// Sets how far the heap may pass the bound on the peak. The default is 4 MiB.
+    /// Sets how far the heap may pass the bound on the peak. The default is 4 MiB. It allows no growth.
     pub fn heap_allowance(self, heap_allowance: usize) -> Self {
         Self { heap_allowance, ..self }
     }

@@ -36,6 +36,37 @@ struct Floor {
     pool: Option<usize>,
 }
 
+/// The steps of a round after which the ledger stood higher than ever since its start.
+#[derive(Clone, Copy, Debug, Default)]
+struct Rises {
+    highest: usize,
+    count: usize,
+    /// The index of the first such step, and the bytes by which it rose.
+    first: Option<(usize, usize)>,
+}
+
+impl Rises {
+    fn record(&mut self, index: usize, ledger: usize) {
+        if ledger > self.highest {
+            self.first.get_or_insert((index, ledger - self.highest));
+            (self.highest, self.count) = (ledger, self.count + 1);
+        }
+    }
+
+    /// A rate says little about growth that comes in only some of the steps.
+    fn clue(&self, steps: usize) -> String {
+        match (self.count, self.first) {
+            (1, Some((index, bytes))) if steps > 1 => {
+                format!(". It rose only in step {index}, by {bytes} bytes; if that is set-up, lengthen the warm-up")
+            }
+            (count, Some((index, bytes))) if count < steps => {
+                format!(". It rose in {count} of them, first in step {index}, by {bytes} bytes")
+            }
+            _ => String::new(),
+        }
+    }
+}
+
 #[derive(Debug)]
 enum Phase {
     WarmUp,
@@ -64,6 +95,7 @@ pub struct Steps {
     taken: usize,
     phase_end: usize,
     floor: Floor,
+    rises: Rises,
     report: LeakReport,
 }
 
@@ -78,16 +110,18 @@ impl Steps {
             phase: Phase::WarmUp,
             taken: 0,
             floor: Floor::default(),
+            rises: Rises::default(),
             report,
         }
     }
 
     pub(super) fn into_report(mut self) -> Result<LeakReport> {
-        let taken = self.taken;
+        let (taken, needed) = (self.taken, self.phase_end);
         ensure!(
             matches!(self.phase, Phase::Done),
             Argument,
-            "leak check: the loop must take every step, but took {taken}"
+            "leak check: the loop must take every step, but stopped after taking {taken} of at least {needed}. \
+             The check adds steps when the heap rises, so give the loop data that does not run out"
         );
         Ok(std::mem::take(&mut self.report))
     }
@@ -107,6 +141,7 @@ impl Steps {
             memory::empty_cache();
         }
         let usage = self.account.usage();
+        self.rises.record(self.taken - 1, usage.live);
         let heap = heap::live_bytes().map(|bytes| bytes.saturating_sub(Account::process(Device::CPU).usage().cached));
         if self.taken <= planned && self.taken.is_multiple_of(planned.div_ceil(CHART_POINTS)) {
             self.report.readings.push(Reading { step: self.taken, ledger: usage.live, heap });
@@ -127,13 +162,14 @@ impl Steps {
 
     fn next_phase(&mut self) -> Phase {
         let (floor, start) = (std::mem::take(&mut self.floor), self.taken);
+        let rises = std::mem::replace(&mut self.rises, Rises { highest: floor.ledger, ..Rises::default() });
         match self.phase {
             Phase::WarmUp => {
                 self.phase_end = start.saturating_add(self.check.steps);
                 Phase::Round { number: 1, start, base: floor }
             }
             Phase::Round { number, start: earlier, base } => {
-                if self.judge(base, floor, start - earlier, number == ROUNDS) {
+                if self.judge(base, floor, rises, start - earlier, number == ROUNDS) {
                     self.phase_end = 2 * start;
                     return Phase::Round { number: number + 1, start, base: floor };
                 }
@@ -161,7 +197,7 @@ impl Steps {
     }
 
     /// Reports a round of `count` steps, and tells whether another must follow.
-    fn judge(&mut self, base: Floor, floor: Floor, count: usize, is_last: bool) -> bool {
+    fn judge(&mut self, base: Floor, floor: Floor, rises: Rises, count: usize, is_last: bool) -> bool {
         let rise = |from: usize, to: usize| to as i64 - from as i64;
         let report = &mut self.report;
         report.growth_bytes = rise(base.ledger, floor.ledger);
@@ -180,7 +216,9 @@ impl Steps {
         let findings = [(Meter::Ledger, ledger), (Meter::Pool, pool), (Meter::Heap, heap), (Meter::Rss, rss)];
         if let Some((meter, bytes)) = findings.into_iter().find_map(|(meter, bytes)| Some((meter, bytes?))) {
             let rate = bytes as f64 / count as f64;
-            report.fail(meter, format!("grew by {bytes} bytes in {count} steps, which is {rate:.1} bytes a step"));
+            let clue = if meter == Meter::Ledger { rises.clue(count) } else { String::new() };
+            report
+                .fail(meter, format!("grew by {bytes} bytes in {count} steps, which is {rate:.1} bytes a step{clue}"));
         }
         false
     }

@@ -84,6 +84,24 @@ fn the_leak_check_catches_what_the_compiler_cannot() -> Result<()> {
 }
 
 #[test]
+fn the_leak_check_names_the_steps_of_an_occasional_rise() -> Result<()> {
+    let snapshots = |most: usize| {
+        move |steps: &mut Steps| {
+            let mut kept = Vec::new();
+            for _ in steps.filter(|step| step.index % 32 == 31) {
+                kept.insert(0, vector(&[1.0, 2.0]));
+                kept.truncate(most);
+            }
+            Ok(())
+        }
+    };
+    let check = LeakCheck::new();
+    assert_error(check.run(snapshots(usize::MAX)), ErrorKind::Check, "in 3 of them, first in step 31, by 16 bytes");
+    assert_error(check.run(snapshots(1)), ErrorKind::Check, "only in step 31, by 16 bytes; if that is set-up");
+    check.warm_up(32).run(snapshots(1))
+}
+
+#[test]
 fn the_leak_check_holds_the_peak_and_the_end_and_needs_every_step() -> Result<()> {
     let level = |steps: &mut Steps| keeping(steps, || Tensor::zeros([100], tensor_core::DType::U8).map(drop));
     assert_eq!(LeakCheck::new().peak_bound(100).measure(level)?.peak_bytes, 100);
@@ -94,7 +112,7 @@ fn the_leak_check_holds_the_peak_and_the_end_and_needs_every_step() -> Result<()
     assert_error(
         LeakCheck::new().run(|steps| steps.take(5).try_for_each(|_| Ok(()))),
         ErrorKind::Argument,
-        "every step",
+        "every step, but stopped after taking 5 of at least 10",
     );
     Ok(())
 }
