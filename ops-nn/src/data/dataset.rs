@@ -42,6 +42,16 @@ pub trait Dataset<const N: usize>: Send + Sync {
     {
         Mapped::<_, _, N> { inner: self, function }
     }
+
+    /// Only the samples at `indices`, in that order. Two subsets of an [`Arc`] split a dataset without copying it.
+    fn subset(self, indices: impl IntoIterator<Item = usize>) -> Result<Subset<Self>>
+    where
+        Self: Sized,
+    {
+        let count = self.count();
+        let indices = indices.into_iter().map(|index| in_range(index, count)).collect::<Result<_>>()?;
+        Ok(Subset { inner: self, indices })
+    }
 }
 
 macro_rules! pointers {
@@ -116,6 +126,39 @@ where
     fn sample(&self, index: usize, random: &mut RandomStream) -> Result<[Tensor; M]> {
         (self.function)(self.inner.sample(index, random)?, random)
     }
+}
+
+/// Some samples of another dataset, from [`Dataset::subset`].
+#[derive(Clone, Debug)]
+pub struct Subset<D> {
+    inner: D,
+    indices: Vec<usize>,
+}
+
+impl<D> Subset<D> {
+    fn inner_index(&self, index: usize) -> Result<usize> {
+        Ok(self.indices[in_range(index, self.indices.len())?])
+    }
+}
+
+impl<D: Dataset<N>, const N: usize> Dataset<N> for Subset<D> {
+    fn count(&self) -> usize {
+        self.indices.len()
+    }
+
+    fn sample(&self, index: usize, random: &mut RandomStream) -> Result<[Tensor; N]> {
+        self.inner.sample(self.inner_index(index)?, random)
+    }
+
+    fn batch(&self, indices: &[usize], random: &RandomStream) -> Result<[Tensor; N]> {
+        let indices = indices.iter().map(|&index| self.inner_index(index)).collect::<Result<Vec<_>>>()?;
+        self.inner.batch(&indices, random)
+    }
+}
+
+fn in_range(index: usize, count: usize) -> Result<usize> {
+    ensure!(index < count, Index, "subset: an index must be below the count of {count} samples, got {index}");
+    Ok(index)
 }
 
 /// An array of what `make` gives for each index, or its first error.

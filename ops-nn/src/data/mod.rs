@@ -26,5 +26,5 @@ mod dataset;
 mod prefetch;
 
 pub use batches::Batches;
-pub use dataset::{Dataset, TensorDataset};
+pub use dataset::{Dataset, Subset, TensorDataset};
 pub use prefetch::{Prefetch, prefetch};

@@ -31,6 +31,18 @@ fn every_epoch_has_each_sample_once() -> Result<()> {
 }
 
 #[test]
+fn subsets_split_a_dataset() -> Result<()> {
+    let all = Arc::new(counting(6)?);
+    let (training, validation) = (all.clone().subset([5, 0, 3])?, all.clone().subset(1..3)?);
+    assert_eq!(collect(Batches::new(training, 2)?.epoch(0))?, [vec![5.0, 0.0], vec![3.0]]);
+    let random = &mut RandomStream::new(0);
+    assert_eq!(numbers(&validation.sample(1, random)?[0]), [2.0]);
+    assert_fails(validation.sample(2, random), &["subset", "2 samples", "got 2"]);
+    assert_fails(all.subset(0..usize::MAX), &["subset", "6 samples", "got 6"]);
+    Ok(())
+}
+
+#[test]
 fn a_batch_depends_on_its_step_alone() -> Result<()> {
     let noisy = counting(10)?.map(|[x], random| Ok([augment::jitter(x, 0.1, 0.2, random)?]));
     let batches = Batches::new(noisy, 4)?.shuffled(3);
