@@ -58,7 +58,9 @@ pub(crate) fn run(Options { name, path }: &Options) -> Result<()> {
     match workspace_manifest {
         Some(manifest) => {
             write_atomically(workspace_root().join("Cargo.toml"), |file| Ok(file.write_all(manifest.as_bytes())?))?;
-            println!("{made} Try it:\n    cargo test -p tapeworks-{name}\n    cargo xtask leaktest {name}");
+            println!(
+                "{made} Try it:\n    cargo test -p tapeworks-{name}\n    cargo xtask leaktest -p tapeworks-{name}"
+            );
         }
         None => println!("{made} Try it, in that folder:\n    cargo test\n    cargo bench --bench leaks"),
     }
