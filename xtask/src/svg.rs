@@ -1,6 +1,7 @@
 //! Writing a chart.
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use plotters::coord::Shift;
 use plotters::prelude::*;
@@ -16,8 +17,15 @@ pub(crate) const FONT: (&str, u32) = ("sans-serif", 16);
 pub(crate) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 pub(crate) type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
-/// Draws on a white page and writes it to `target/<name>`. It gives the notice that says so.
-pub(crate) fn write(name: &str, size: (u32, u32), draw: impl FnOnce(&Area) -> Drawn) -> Result<String> {
+/// `target/<name>`, in a folder that exists even if cargo builds elsewhere.
+pub(crate) fn default_path(name: &str) -> Result<PathBuf> {
+    let folder = workspace_root().join("target");
+    std::fs::create_dir_all(&folder).context(folder.display())?;
+    Ok(folder.join(name))
+}
+
+/// Draws on a white page and writes it. It gives the notice that says so.
+pub(crate) fn write(path: &Path, size: (u32, u32), draw: impl FnOnce(&Area) -> Drawn) -> Result<String> {
     let mut svg = String::new();
     let page = SVGBackend::with_string(&mut svg, size).into_drawing_area();
     page.fill(&WHITE)
@@ -25,8 +33,6 @@ pub(crate) fn write(name: &str, size: (u32, u32), draw: impl FnOnce(&Area) -> Dr
         .and_then(|()| page.present())
         .map_err(|error| Error::new(ErrorKind::Io, error))?;
     drop(page);
-    let folder = workspace_root().join("target");
-    std::fs::create_dir_all(&folder).context(folder.display())?;
-    write_atomically(folder.join(name), |file| Ok(file.write_all(svg.as_bytes())?))?;
-    Ok(format!("The chart is {}", folder.join(name).display()))
+    write_atomically(path, |file| Ok(file.write_all(svg.as_bytes())?))?;
+    Ok(format!("The chart is {}", path.display()))
 }

@@ -18,6 +18,15 @@ fn xtask(arguments: &[&str]) -> (Option<i32>, String, String) {
     run(Command::new(env!("CARGO_BIN_EXE_xtask")).args(arguments))
 }
 
+/// Runs one scenario. Its chart goes to a file of its own, so that the tests leave the user's alone.
+fn leaktest(arguments: &[&str]) -> (Option<i32>, String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let chart = folder.path().join("chart.svg");
+    let outcome = xtask(&[&["leaktest", "--chart", text(&chart)], arguments].concat());
+    assert!(fs::read_to_string(chart).is_ok_and(|svg| svg.contains(arguments[0])), "{outcome:?}");
+    outcome
+}
+
 fn text(path: &Path) -> &str {
     path.to_str().unwrap()
 }
@@ -34,14 +43,14 @@ fn each_planted_leak_fails_and_names_its_meter() {
     let (_, listed, _) = xtask(&["leaktest", "--list"]);
     assert!(listed.lines().any(|name| name == "broadcast-grad") && !listed.contains("planted"), "{listed}");
     for (name, finding) in planted {
-        let (status, out, error) = xtask(&["leaktest", name]);
+        let (status, out, error) = leaktest(&[name]);
         assert!(status == Some(1) && out.contains(&format!("{name} failed: {finding}")), "{out}{error}");
     }
 }
 
 #[test]
 fn lazy_set_up_passes_and_json_is_one_object_a_line() {
-    let (status, out, error) = xtask(&["leaktest", "lazy-set-up", "--json", "--steps", "150"]);
+    let (status, out, error) = leaktest(&["lazy-set-up", "--json", "--steps", "150"]);
     let line: Value = serde_json::from_str(&out).expect(&error);
     let keys =
         ["end_bytes", "growth_bytes", "heap_growth_bytes", "name", "passed", "peak_bytes", "rss_growth_bytes", "steps"];
@@ -57,13 +66,13 @@ fn an_emulated_run_says_so_and_finds_a_leak_on_the_device() {
     if cuda_stand_in::cuda_or_skip(cuda_stand_in::environment()).is_none() {
         return;
     }
-    let (status, out, error) = xtask(&["leaktest", "planted-tensor", "--device", "emulated"]);
+    let (status, out, error) = leaktest(&["planted-tensor", "--device", "emulated"]);
     assert!(
         status == Some(1) && out.contains("ledger: grew by 3200 bytes") && out.contains("EMULATED"),
         "{out}{error}"
     );
     assert!(error.contains("CUDA stand-in: a leak"), "{error}");
-    let (status, out, error) = xtask(&["leaktest", "planted-pool", "--device", "emulated"]);
+    let (status, out, error) = leaktest(&["planted-pool", "--device", "emulated"]);
     assert!(status == Some(1) && out.contains("device pool: grew by"), "{out}{error}");
 
     let (status, out, error) = xtask(&["bench", "matmul", "--json", "--device", "emulated"]);

@@ -17,7 +17,7 @@ pub(super) fn write(rows: &[Row]) -> Result<String> {
         bars.iter().fold((1.0f64, 2.0f64), |(low, high), &(_, (ratio, _))| (low.min(ratio), high.max(ratio)));
     let place = |ratio: f64| NAMES_END + 10 + (BARS_WIDTH * (ratio / low).ln() / (high / low).ln()) as i32;
     let bottom = (bars.len() as i32 + 2) * ROW_HEIGHT;
-    svg::write("bench.svg", (760, bottom as u32), |page| {
+    svg::write(&svg::default_path("bench.svg")?, (760, bottom as u32), |page| {
         let font = |side| FONT.into_font().color(&BLACK).pos(Pos::new(side, VPos::Center));
         page.draw_text("The fastest peer's time over ours, on a logarithmic scale", &font(HPos::Left), (12, 16))?;
         for (&(name, (ratio, peer)), middle) in bars.iter().zip((2 * ROW_HEIGHT..).step_by(ROW_HEIGHT as usize)) {

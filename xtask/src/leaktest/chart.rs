@@ -1,5 +1,7 @@
 //! The chart of memory against step, one panel for each scenario.
 
+use std::path::Path;
+
 use harness::protocol::LeakOutcome;
 use plotters::prelude::*;
 use tensor_core::Result;
@@ -12,10 +14,10 @@ const HEADER: u32 = 32;
 const LEDGER: RGBColor = svg::BLUE;
 const HEAP: RGBColor = svg::ORANGE;
 
-pub(super) fn write(outcomes: &[LeakOutcome]) -> Result<String> {
+pub(super) fn write(path: &Path, outcomes: &[LeakOutcome]) -> Result<String> {
     let columns = outcomes.len().clamp(1, 4);
     let rows = outcomes.len().div_ceil(columns).max(1);
-    svg::write("leaktest.svg", (PANEL.0 * columns as u32, HEADER + PANEL.1 * rows as u32), |page| {
+    svg::write(path, (PANEL.0 * columns as u32, HEADER + PANEL.1 * rows as u32), |page| {
         let (header, body) = page.split_vertically(HEADER);
         for (text, colour, left) in [("MiB after each step:", BLACK, 12), ("ledger", LEDGER, 160), ("heap", HEAP, 220)]
         {

@@ -3,10 +3,12 @@
 mod chart;
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use harness::protocol::{LeakFigures, LeakOutcome, Message, Request};
 use tensor_core::Result;
 
+use crate::svg;
 use crate::targets::{Scope, Target};
 use crate::terminal::{Terminal, mebibytes};
 
@@ -24,6 +26,9 @@ pub(crate) struct Options {
     /// Measure this many steps after the warm-up.
     #[arg(long, value_name = "N")]
     steps: Option<NonZeroUsize>,
+    /// Draw the chart into this SVG file, and not into target/leaktest.svg.
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[command(flatten)]
     scope: Scope,
 }
@@ -66,7 +71,8 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     } else if outcomes.iter().any(|outcome| outcome.figures.passed && outcome.figures.rss_growth_bytes.is_none()) {
         terminal.notice("The RSS meter was skipped: this system does not report anonymous resident memory.");
     }
-    terminal.notice(chart::write(&outcomes)?);
+    let path = options.chart.clone().map_or_else(|| svg::default_path("leaktest.svg"), Ok)?;
+    terminal.notice(chart::write(&path, &outcomes)?);
     let failed = outcomes.iter().filter(|outcome| !outcome.figures.passed).count();
     if !options.json {
         terminal.line(options.scope.summary(format_args!("{} passed, {failed} failed", outcomes.len() - failed)))?;
