@@ -8,6 +8,9 @@ use crate::cuda::kernels;
 use crate::shape::Layout;
 use crate::{Axis, Context, Element, Result, Tensor, bail, ensure, with_element};
 
+/// Views are too small for the ledger, so nothing else would stop a broadcast axis from filling the memory with them.
+const MOST_CHUNKS: usize = 1 << 22;
+
 impl Tensor {
     /// Joins tensors along an axis that they have. All their other lengths must agree.
     pub fn cat(parts: &[impl Borrow<Tensor>], axis: impl Axis) -> Result<Tensor> {
@@ -33,10 +36,13 @@ impl Tensor {
     }
 
     /// Views of at most `count` parts of equal length, the last perhaps shorter: 5 in 4 gives 2, 2 and 1.
+    /// More than 2²² parts are an error.
     pub fn chunk(&self, axis: impl Axis, count: usize) -> Result<Vec<Tensor>> {
         ensure!(count > 0, Argument, "chunk: the number of chunks must be positive");
         let whole = self.length(axis).context("chunk")?;
         let length = whole.div_ceil(count).max(1);
+        let parts = whole.div_ceil(length);
+        ensure!(parts <= MOST_CHUNKS, Limit, "chunk: it gives at most {MOST_CHUNKS} parts, and this would be {parts}");
         (0..whole.max(1)).step_by(length).map(|start| self.narrow(axis, start..whole.min(start + length))).collect()
     }
 }

@@ -103,6 +103,8 @@ fn views_share_their_storage() -> Result<()> {
 #[test]
 fn chunks_and_padding_follow_pytorch() -> Result<()> {
     assert_eq!(counting(&[5]).chunk(0, 4)?.iter().map(Tensor::len).collect::<Vec<_>>(), [2, 2, 1]);
+    let error = counting(&[1]).expand([1 << 27])?.chunk(0, usize::MAX).unwrap_err();
+    assert_eq!(error.kind(), tensor_core::ErrorKind::Limit);
     let x = vector(&[1.0, 2.0, 3.0]);
     assert_values(x.pad(&[[2, 1]], Padding::Constant(9.0)), &[9.0, 9.0, 1.0, 2.0, 3.0, 9.0]);
     assert_values(x.pad(&[[2, 1]], Padding::Reflect), &[3.0, 2.0, 1.0, 2.0, 3.0, 2.0]);
