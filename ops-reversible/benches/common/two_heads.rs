@@ -1,4 +1,4 @@
-//! The network of RevTorch's issue 1, which leaked whenever the loss ignored one of its two outputs.
+//! The network of the report against RevTorch, which leaked whenever the loss ignored one of its two outputs.
 
 use autograd::{Gradients, Layer, Module, Result, Var};
 use ops_nn::{Conv, ConvOptions, Optimizer, Sgd, relu};
