@@ -1,0 +1,197 @@
+//! Losses with one term for each element. The terms are summed as they are computed, and never stored.
+
+mod cuda;
+
+use std::cmp::Reverse;
+
+use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+use tensor_core::cpu::{math, parallel};
+use tensor_core::{Context, Float, Result, Tensor, with_float, with_simd};
+
+use super::{Reduction, target_for};
+use crate::ops::lanes;
+
+/// The mean of (prediction − target)². [`Mse`] has the options.
+pub fn mse<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
+    Mse::new().forward(prediction, target)
+}
+
+/// The mean of |prediction − target|. [`L1`] has the options.
+pub fn l1<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
+    L1::new().forward(prediction, target)
+}
+
+/// The mean binary cross-entropy between the sigmoid of `logits` and the probabilities `target`. [`BceWithLogits`] has
+/// the options.
+pub fn bce_with_logits<'t>(logits: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
+    BceWithLogits::new().forward(logits, target)
+}
+
+macro_rules! losses {
+    ($($(#[$doc:meta])+ $loss:ident, $name:literal;)+) => {$(
+        $(#[$doc])+
+        #[derive(Clone, Debug, Default)]
+        #[must_use]
+        pub struct $loss {
+            reduction: Reduction,
+        }
+
+        impl $loss {
+            /// The mean of the terms.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            /// Sets how the terms are combined.
+            pub fn reduction(self, reduction: Reduction) -> Self {
+                Self { reduction }
+            }
+
+            /// The loss of `prediction` against a target of the same shape, or against one number.
+            pub fn forward<'t>(&self, prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
+                let target = target_for(&prediction, target);
+                target.and_then(|target| Term::$loss.loss(prediction, target, self.reduction)).context($name)
+            }
+        }
+    )+};
+}
+
+losses! {
+    /// [`mse`] with options. A term is (x − t)².
+    Mse, "mse";
+    /// [`l1`] with options. A term is |x − t|, whose slope at 0 is 0.
+    L1, "l1";
+    /// [`bce_with_logits`] with options. A term is ln(1 + eˣ) − x·t.
+    BceWithLogits, "bce_with_logits";
+}
+
+/// The CUDA kernels number these in order.
+#[derive(Clone, Copy)]
+enum Term {
+    Mse,
+    L1,
+    BceWithLogits,
+}
+
+impl Term {
+    fn loss<'t>(self, prediction: Var<'t>, target: Var<'t>, reduction: Reduction) -> Result<Var<'t>> {
+        match self {
+            Self::Mse => apply(Penalty { is_squared: true, reduction }, (prediction - target)?),
+            Self::L1 => apply(Penalty { is_squared: false, reduction }, (prediction - target)?),
+            Self::BceWithLogits => apply(Bce(reduction), [prediction, target]),
+        }
+    }
+}
+
+/// r² or |r|. The residual r is all that it saves, and the gradient overwrites it.
+#[derive(Clone, Copy, Saved)]
+struct Penalty {
+    is_squared: bool,
+    #[saved(skip)]
+    reduction: Reduction,
+}
+
+impl AnyOrderOp for Penalty {
+    const NAME: &str = "residual_loss";
+    type In = One;
+    type Out = One;
+    type Saved = (Self, Option<Tensor>);
+
+    fn forward(self, residual: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let saved = cx.needs(0).then(|| residual.clone());
+        let loss = with_float!(residual.dtype(), T => if residual.is_cuda() {
+            let kind = if self.is_squared { Term::Mse } else { Term::L1 };
+            cuda::combine(kind, residual, None, self.reduction)
+        } else {
+            let term = move |[r]: [T; 1]| r.abs() * if self.is_squared { r.abs() } else { 1.0 };
+            combine([residual], self.reduction, term)
+        });
+        Ok((loss?, (self, saved)))
+    }
+
+    fn backward<'t>((penalty, residual): Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        let residual = cx.input(0, residual)?;
+        let share = share(dy, penalty.reduction, &residual)?;
+        if penalty.is_squared { residual * (share * 2.0) } else { residual.stop_gradient().sign()? * share }
+    }
+}
+
+struct Bce(Reduction);
+
+#[derive(Clone, Saved)]
+struct BceSaved {
+    #[saved(skip)]
+    reduction: Reduction,
+    logits: Option<Tensor>,
+    target: Option<Tensor>,
+}
+
+impl AnyOrderOp for Bce {
+    const NAME: &str = "bce_with_logits";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = BceSaved;
+
+    fn forward(self, [logits, target]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, BceSaved)> {
+        let saved = BceSaved {
+            reduction: self.0,
+            logits: cx.needs_any().then(|| logits.clone()),
+            target: cx.needs(0).then(|| target.clone()),
+        };
+        let loss = with_float!(logits.dtype(), T => if logits.is_cuda() {
+            cuda::combine(Term::BceWithLogits, logits, Some(target), self.0)
+        } else {
+            combine([logits, target], self.0, #[inline(always)] |[x, t]: [T; 2]| {
+                x * (if x > 0.0 { 1.0 - t } else { -t }) + math::ln_1p(math::exp(-x.abs()))
+            })
+        });
+        Ok((loss?, saved))
+    }
+
+    /// The slopes are σ(x) − t and −x.
+    fn backward<'t>(saved: BceSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        let logits = cx.input(0, saved.logits)?;
+        let share = share(dy, saved.reduction, &logits)?;
+        let by_target = cx.needs(1).then(|| &logits * -share.clone()).transpose()?;
+        let by_logits = cx.needs(0).then(|| (logits.sigmoid()? - cx.input(1, saved.target))? * share);
+        Ok([by_logits.transpose()?, by_target])
+    }
+}
+
+/// Reduces the terms of inputs of one shape. Sums are in `f64` and in a fixed order.
+fn combine<T: Float, const N: usize>(
+    mut inputs: [Tensor; N],
+    reduction: Reduction,
+    term: impl Fn([T; N]) -> T + Copy + Sync,
+) -> Result<Tensor> {
+    if reduction == Reduction::None {
+        return Tensor::elementwise(inputs, term);
+    }
+    let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
+    let order = (!inputs[0].is_contiguous()).then(|| memory_order(&inputs[0]));
+    for (slice, input) in slices.iter_mut().zip(&mut inputs) {
+        if let Some(order) = &order {
+            *input = input.permute(order.iter().copied())?;
+        }
+        *input = input.contiguous()?;
+        *slice = input.as_slice::<T>()?;
+    }
+    let sums = parallel::try_map((0..len).step_by(parallel::GRAIN), |start| {
+        let parts = slices.map(|slice| &slice[start..len.min(start + parallel::GRAIN)]);
+        Ok(with_simd!(_ => lanes::sum(parts, term)))
+    })?;
+    let count = if reduction == Reduction::Mean { len as f64 } else { 1.0 };
+    Tensor::scalar(T::from_f64(sums.iter().fold(0.0, |total, sum| total + sum) / count))
+}
+
+/// The axes from the widest stride to the narrowest. Summing in this order spares a copy if the channels are last.
+fn memory_order(x: &Tensor) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..x.rank()).collect();
+    order.sort_by_key(|&axis| Reverse(x.strides()[axis].unsigned_abs()));
+    order
+}
+
+/// The cotangent of each term.
+fn share<'t>(dy: Var<'t>, reduction: Reduction, terms: &Var<'t>) -> Result<Var<'t>> {
+    if reduction == Reduction::Mean { dy / terms.value().len() as f64 } else { Ok(dy) }
+}

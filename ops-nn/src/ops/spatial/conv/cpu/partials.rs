@@ -1,0 +1,97 @@
+//! Sharing out the weight's gradient, which is a sum over all pixels.
+//!
+//! A job sums one block of inputs × outputs over one share of the pixels. The shares are added in order.
+
+use std::ops::Range;
+
+use tensor_core::cpu::parallel;
+use tensor_core::memory::{Buffer, MIB};
+use tensor_core::ndarray::{Axis, Slice};
+use tensor_core::{Float, Result};
+
+use super::{Pass, even_part, padded};
+use crate::ops::spatial::images::Images;
+
+/// With a panel of outputs, this many inputs keep a block's sums in the second-level cache.
+const BLOCK_INPUTS: usize = 64;
+/// More jobs than this would only be more to add up.
+const MOST_JOBS: usize = 64;
+/// Clearing and adding up a share takes about as long as a piece, so it gets this many, unless that leaves few shares.
+const SHARE_PIECES: usize = 4;
+
+/// One job's operands, narrowed to its block.
+pub(super) struct Block<'a, T> {
+    pub source: Images<'a, T>,
+    pub cotangent: Images<'a, T>,
+    /// Its share of the pieces that the pixels are cut into.
+    pub pieces: Range<usize>,
+    /// Taps × the block's inputs × a padded panel, zero at first.
+    pub sums: &'a mut [T],
+}
+
+/// The most inputs in a block.
+pub(super) fn block_inputs(pass: &Pass) -> usize {
+    even_part(pass.inputs, BLOCK_INPUTS)
+}
+
+/// Fills `gradient`, which has the weight's layout, with the sums that `work` makes over `pieces` pieces.
+pub(super) fn sum_blocks<T: Float, S>(
+    pass: &Pass,
+    [source, cotangent]: [Images<T>; 2],
+    pieces: usize,
+    gradient: &mut [T],
+    make_scratch: impl Fn() -> Result<S> + Sync,
+    work: impl Fn(&mut S, Block<T>) + Sync,
+) -> Result<()> {
+    let (Pass { groups, inputs, outputs, .. }, taps) = (*pass, pass.taps());
+    let (height, width) = (block_inputs(pass), pass.panel_width::<T>());
+    let (down, across, pitch) = (inputs.div_ceil(height), outputs.div_ceil(width), padded::<T>(width));
+    let (blocks, block_len) = (groups * across * down, taps * height * pitch);
+    let ranges = |block: usize| {
+        let (top, left) = (block % down * height, block / down % across * width);
+        (block / down / across, top..inputs.min(top + height), left..outputs.min(left + width))
+    };
+    // The shares may take a sixteenth of what the operands do. A power of two suits the usual counts of threads.
+    let room = (MIB / size_of::<T>()).max((source.len() + cotangent.len()) / 16) / (blocks * block_len);
+    let worthwhile = (pieces / SHARE_PIECES).max(pieces.min(SHARE_PIECES));
+    let shares = 1 << room.min(worthwhile).min(MOST_JOBS / blocks).max(1).ilog2();
+
+    let mut sums = Buffer::zeroed(shares * blocks * block_len)?;
+    parallel::try_for_each_with(sums.chunks_mut(block_len).enumerate(), make_scratch, |scratch, (job, sums)| {
+        let (share, (group, rows, columns)) = (job / blocks, ranges(job % blocks));
+        let narrow = |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
+        let read = if pass.is_depthwise { &columns } else { &rows };
+        let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
+        let all_or_some = if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
+        let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
+        work(
+            scratch,
+            Block { source, cotangent, pieces: share * pieces / shares..(share + 1) * pieces / shares, sums },
+        );
+        Ok(())
+    })?;
+
+    let (total, others) = sums.split_at_mut(blocks * block_len);
+    for share in others.chunks(total.len()) {
+        total.iter_mut().zip(share).for_each(|(total, &term)| *total += term);
+    }
+    let mut rest = gradient;
+    let panels = total.chunks(down * block_len).enumerate().map(|(panel, sums)| {
+        let len = ranges(panel * down).2.len() * inputs * taps;
+        (sums, rest.split_off_mut(..len).expect("the panels cover the gradient"))
+    });
+    let unpack = |(sums, gradient): (&[T], &mut [T])| {
+        for input in 0..inputs {
+            let (sums, rows) = (&sums[input / height * block_len + input % height * pitch..], ranges(input / height).1);
+            for (column, gradient) in gradient.chunks_mut(inputs * taps).enumerate() {
+                for (tap, value) in gradient[input * taps..][..taps].iter_mut().enumerate() {
+                    *value = sums[tap * rows.len() * pitch + column];
+                }
+            }
+        }
+    };
+    parallel::with_threads(parallel::threads().min(8 * total.len() / parallel::GRAIN), || {
+        parallel::for_each(panels, unpack)
+    });
+    Ok(())
+}
