@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::cuda::Gpu;
-use crate::{Context, Error, Result, bail};
+use crate::{Context, Error, Result, bail, located};
 
 /// A place for tensors, with its own memory ledger. Having one shows that it could be opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +20,7 @@ enum Kind {
     Cuda,
 }
 
+#[located]
 impl Device {
     /// The host.
     pub const CPU: Self = Self { kind: Kind::Cpu, ordinal: 0 };
@@ -70,6 +71,7 @@ impl fmt::Display for Device {
 }
 
 /// Reads `cpu`, `cuda` or `cuda:N`, and opens that device.
+#[located]
 impl FromStr for Device {
     type Err = Error;
 

@@ -1,6 +1,9 @@
 //! The one error type of every Tapeworks crate.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt;
+
+use crate::call::{self, Line};
 
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,20 +43,41 @@ pub enum ErrorKind {
 }
 
 /// An error whose message names the op or file, the broken rule and what was received.
+///
+/// `Display` gives that message. `Debug`, which `main` prints, adds the line of the user's program, and a backtrace if
+/// `RUST_BACKTRACE` asks for one. The line is also the error's `source`, so that reporters such as `anyhow` show it.
 pub struct Error(Box<Details>);
 
 struct Details {
     kind: ErrorKind,
     message: String,
+    origin: Origin,
+    backtrace: Backtrace,
+}
+
+/// Where an error came from. It prints as one fact a line.
+#[derive(Debug)]
+struct Origin {
+    line: Line,
+    notes: Vec<String>,
     cause: Cause,
 }
 
 impl Error {
     /// Wraps a message, or an error of another type.
     #[cold]
+    #[track_caller]
     pub fn new(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
-        let cause = cause.into();
-        Self(Box::new(Details { kind, message: cause.to_string(), cause }))
+        let (cause, line) = (cause.into(), call::line());
+        let own_line = call::last_own_line_before(line).map(|own| format!("after {own}"));
+        let landmark = call::landmark().map(|name| format!("after the use of `{name}`"));
+        let (message, notes) = (cause.to_string(), own_line.into_iter().chain(landmark).collect());
+        Self(Box::new(Details {
+            kind,
+            message,
+            origin: Origin { line, notes, cause },
+            backtrace: Backtrace::capture(),
+        }))
     }
 
     /// The class of the error.
@@ -61,17 +85,23 @@ impl Error {
         self.0.kind
     }
 
+    /// The line of the user's program that failed. For a backward pass, it is the line that recorded the failing op.
+    pub fn line(&self) -> Line {
+        self.0.origin.line
+    }
+
     /// For [`bail!`](crate::bail). With the formatting out of line, a check costs its caller little more than a branch.
     #[doc(hidden)]
     #[cold]
     #[inline(never)]
+    #[track_caller]
     pub fn formatted(kind: ErrorKind, message: fmt::Arguments) -> Self {
         Self::new(kind, message.to_string())
     }
 
     /// The error that was given to [`Error::new`], if it is an `E`.
     pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.cause.downcast_ref()
+        self.0.origin.cause.downcast_ref()
     }
 
     /// Puts `place` (an op, a layer, a file) in front of the message, unless it is there already.
@@ -85,6 +115,28 @@ impl Error {
         }
         self
     }
+
+    /// Says that the error came from the layer at `position` of a container. Nested ones join up, as in `layer 2.0: `.
+    #[cold]
+    #[must_use]
+    pub fn in_layer(mut self, position: usize) -> Self {
+        const LAYER: &str = "layer ";
+        let inner =
+            self.0.message.strip_prefix(LAYER).filter(|path| path.starts_with(|first: char| first.is_ascii_digit()));
+        self.0.message = match inner {
+            Some(path) => format!("{LAYER}{position}.{path}"),
+            None => format!("{LAYER}{position}: {}", self.0.message),
+        };
+        self
+    }
+
+    /// Adds a line to what `Debug` shows below the message.
+    #[cold]
+    #[must_use]
+    pub fn note(mut self, note: impl fmt::Display) -> Self {
+        self.0.origin.notes.push(note.to_string());
+        self
+    }
 }
 
 /// [`Error::context`] for results.
@@ -95,8 +147,13 @@ pub trait Context<T> {
 
 impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     #[inline]
+    #[track_caller]
     fn context(self, place: impl fmt::Display) -> Result<T> {
-        self.map_err(|error| error.into().context(place))
+        // A closure would hide the caller from the conversion.
+        match self {
+            Ok(value) => Ok(value),
+            Err(error) => Err(error.into().context(place)),
+        }
     }
 }
 
@@ -106,20 +163,39 @@ impl fmt::Display for Error {
     }
 }
 
-// `main` prints its error with `Debug`, so that too shows the message.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
+        let Details { message, origin, backtrace, .. } = &*self.0;
+        f.write_str(message)?;
+        origin.to_string().lines().try_for_each(|fact| write!(f, "\n    {fact}"))?;
+        if backtrace.status() == BacktraceStatus::Captured {
+            write!(f, "\n\nBacktrace:\n{backtrace}")?;
+        }
+        Ok(())
     }
 }
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.cause.source()
+        Some(&self.0.origin)
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "at {}", self.line)?;
+        self.notes.iter().try_for_each(|note| write!(f, "\n{note}"))
+    }
+}
+
+impl std::error::Error for Origin {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.source()
     }
 }
 
 impl From<std::io::Error> for Error {
+    #[track_caller]
     fn from(error: std::io::Error) -> Self {
         use std::io::ErrorKind::{InvalidData, OutOfMemory, UnexpectedEof};
         let kind = match error.kind() {

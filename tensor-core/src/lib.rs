@@ -1,5 +1,9 @@
 #![doc = include_str!("../README.md")]
 
+// `#[located]` names this crate, which uses it like any other.
+extern crate self as tensor_core;
+
+pub mod call;
 pub mod cpu;
 pub mod cuda;
 mod device;
@@ -23,3 +27,4 @@ pub use ops::{INFER, Order, Padding, TensorOperand};
 pub use random::RandomStream;
 pub use shape::{Axes, Axis, Keep, MAX_ELEMENTS, MAX_RANK, Reduction, Shape};
 pub use tensor::{StorageId, Tensor};
+pub use tensor_core_macros::located;

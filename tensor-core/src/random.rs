@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::parallel;
 use crate::cuda::kernels::{self, Distribution};
-use crate::{Context, DType, Device, Element, Result, Shape, Tensor, ensure, with_float, with_simd};
+use crate::{Context, DType, Device, Element, Result, Shape, Tensor, ensure, located, with_float, with_simd};
 
 /// Philox blocks that are computed side by side, which lets the rounds vectorise.
 const LANES: usize = 64;
@@ -31,6 +31,7 @@ pub struct RandomStream {
     draws: u64,
 }
 
+#[located]
 impl RandomStream {
     /// The stream of a seed.
     pub fn new(seed: u64) -> Self {

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Mutex;
 
 use autograd::check::{LeakCheck, LeakReport, Steps};
+use tensor_core::cpu::parallel;
 use tensor_core::memory::{self, Account, MIB};
 use tensor_core::{Device, Error, ErrorKind, Result, bail, cuda, ensure};
 
@@ -220,6 +221,7 @@ fn prepare_process() -> Result<()> {
     memory::set_cache_limit(CACHE_LIMIT);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(WORKERS).build_global();
     pool.map_err(|error| Error::new(ErrorKind::Io, error))?;
-    rayon::broadcast(|_| rayon::join(Account::current, Account::current));
+    rayon::broadcast(|_| ());
+    parallel::for_each(0..WORKERS, drop);
     Ok(())
 }

@@ -13,7 +13,7 @@ use super::matrix::{Matrix, ensure_fits};
 use super::parallel;
 use super::simd::{Arithmetic, Vector};
 use crate::memory::Buffer;
-use crate::{Float, Result, ensure, with_arithmetic};
+use crate::{Float, Result, ensure, located, with_arithmetic};
 
 /// Rows of sums in registers. Six rows of two or four vectors leave registers for a row of `b` and a value of `a`.
 const ROWS: usize = 6;
@@ -38,6 +38,7 @@ pub enum Store {
 }
 
 /// Stores the product `a · b` in rows of `out` that start `out_stride` apart.
+#[located]
 pub fn gemm<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) -> Result<()> {
     let (rows, depth, columns) = (a.rows, a.columns, b.columns);
     ensure!(depth == b.rows, Shape, "cannot multiply a {rows}×{depth} matrix by a {}×{columns} one", b.rows);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::simd::prelude::*;
-use crate::{Float, Result, ensure, with_simd};
+use crate::{Float, Result, ensure, located, with_simd};
 
 /// A borrowed matrix with any strides, as [`gemm`](super::gemm) reads it.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +16,7 @@ pub struct Matrix<'a, T> {
     pub(crate) column_stride: isize,
 }
 
+#[located]
 impl<'a, T: Float> Matrix<'a, T> {
     /// The matrix whose rows follow each other in `data`.
     pub fn row_major(data: &'a [T], [rows, columns]: [usize; 2]) -> Result<Self> {

@@ -7,6 +7,8 @@ pub(crate) mod map;
 pub mod math;
 mod matrix;
 pub mod parallel;
+mod pool;
+pub(crate) mod scatter;
 pub mod simd;
 pub(crate) mod special;
 pub(crate) mod walk;

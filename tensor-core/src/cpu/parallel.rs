@@ -1,7 +1,11 @@
-//! Loops that share their jobs with rayon's threads.
+//! Loops that share their jobs with other threads.
 //!
 //! Unlike rayon's own loops, these carry the caller's memory account and instruction set to each job, and the
 //! calling thread works too instead of sleeping, which matters for kernels that take well under a millisecond.
+//!
+//! There are as many threads as rayon's global pool has, but they are a pool of their own. So the program's long jobs on
+//! the global pool delay no loop, and the child of a `fork` gets new threads. A loop that starts on a thread of one of the
+//! program's rayon pools, as within `install`, uses that pool.
 //!
 //! Jobs are handed out in order, one at a time, so each should be worth some microseconds. For results that do
 //! not depend on the number of threads, cut sums into jobs by the size of the input alone and combine them in order.
@@ -13,8 +17,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::pool::Helpers;
 use super::simd;
 use crate::Result;
+use crate::call::{self, Call};
 use crate::memory::Account;
 
 /// The number of cheap elements that make a job worth waking a thread for.
@@ -132,33 +138,34 @@ fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
         return drain();
     }
     let threads = threads();
+    let helpers = Helpers::claim(threads.min(job_count) - 1);
+    if helpers.count() == 0 {
+        return drain();
+    }
     // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
     let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
-    let (account, level) = (Account::current(), simd::level());
-    let members = threads.min(job_count);
+    let (account, level, caller) = (Account::current(), simd::level(), call::state());
+    let members = helpers.count() + 1;
     // Each member counts once when it runs out of jobs, and each helper once more when it leaves.
     let progress = AtomicUsize::new(0);
     let help = || {
+        let _call = Call::begin(caller);
         Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
         progress.fetch_add(1, Relaxed);
         stay_awake_until(|| progress.load(Relaxed) >= members);
         progress.fetch_add(1, Relaxed);
     };
-    rayon::in_place_scope(|scope| {
-        for _ in 1..members {
-            scope.spawn(|_| help());
-        }
+    helpers.run(&help, || {
         with_threads(nested_threads, drain);
         progress.fetch_add(1, Relaxed);
         stay_awake_until(|| progress.load(Relaxed) == 2 * members - 1);
     });
 }
 
-/// Only a matter of speed: it gives up after [`PATIENCE`], and a thread of the pool runs other jobs meanwhile.
+/// Only a matter of speed: it gives up after [`PATIENCE`].
 fn stay_awake_until(is_done: impl Fn() -> bool) {
     let start = Instant::now();
     while !is_done() && start.elapsed() < PATIENCE {
-        rayon::yield_now();
         thread::yield_now();
     }
 }

@@ -6,7 +6,7 @@ use super::kernels::Operand;
 use super::storage::{dirty_in, word};
 use super::{ByValue, Grid, Program, Strided};
 use crate::cpu::map::Plan;
-use crate::{DType, Element, Result, Tensor, with_element};
+use crate::{DType, Element, Result, Tensor, located, with_element};
 
 /// Declares [`Formula`]s: elementwise functions of tensors and, after a semicolon, of plain numbers.
 ///
@@ -79,6 +79,7 @@ pub struct Formula<const INPUTS: usize, const NUMBERS: usize> {
     gives_mask: bool,
 }
 
+#[located]
 impl<const INPUTS: usize, const NUMBERS: usize> Formula<INPUTS, NUMBERS> {
     #[doc(hidden)]
     pub const __KERNEL: &'static str = concat!(include_str!("kernels/operand.cu"), include_str!("formula.cu"));

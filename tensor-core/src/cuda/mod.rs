@@ -89,7 +89,7 @@ pub(crate) use storage::{DeviceStorage, constant, download, upload};
 
 #[doc(inline)]
 pub use crate::{__cuda_formula as formula, __cuda_program as program};
-use crate::{DType, Device, Result};
+use crate::{DType, Device, Result, located};
 
 /// The text in front of every program.
 ///
@@ -133,17 +133,20 @@ pub struct Pool {
 }
 
 /// Describes a CUDA device. The CPU is an error here, as it is for [`pool`] and [`empty_cache`].
+#[located]
 pub fn properties(device: Device) -> Result<&'static Properties> {
     Ok(Gpu::of(device)?.properties())
 }
 
 /// Waits for the device, and reads its pool.
+#[located]
 pub fn pool(device: Device) -> Result<Pool> {
     device.synchronize()?;
     Gpu::of(device)?.pool()
 }
 
 /// Waits for the device, and gives the pool's unused memory back to it, for other processes.
+#[located]
 pub fn empty_cache(device: Device) -> Result<()> {
     Gpu::of(device)?.trim()
 }

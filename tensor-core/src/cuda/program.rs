@@ -2,12 +2,11 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rayon::prelude::*;
-
 use super::driver::{self, Module};
 use super::launch::{Entry, signature};
 use super::{Gpu, Kernel, PRELUDE};
-use crate::{Context, DType, Device, Result, Tensor, bail, ensure};
+use crate::cpu::parallel;
+use crate::{Context, DType, Device, Result, Tensor, bail, ensure, located};
 
 /// Declares [`Program`]s: CUDA text, and the dtypes that it is compiled for.
 ///
@@ -88,6 +87,7 @@ struct Loaded {
     entries: Vec<Arc<Entry>>,
 }
 
+#[located]
 impl Program {
     #[doc(hidden)]
     pub const fn __new(
@@ -166,6 +166,7 @@ impl std::fmt::Debug for Program {
 }
 
 /// An error unless NVRTC can be loaded. It needs no GPU.
+#[located]
 pub fn ensure_compiler() -> Result<()> {
     driver::ensure_compiler()
 }
@@ -174,6 +175,7 @@ pub fn ensure_compiler() -> Result<()> {
 /// their number. A kernel that spills registers is an error. It needs NVRTC and no GPU.
 ///
 /// `library` is the name in `use`. The test's binary must use something of it, or it is not linked.
+#[located]
 pub fn compile_all(library: &str) -> Result<usize> {
     ensure_compiler()?;
     #[cfg(feature = "cuda-unversioned")]
@@ -188,10 +190,10 @@ pub fn compile_all(library: &str) -> Result<usize> {
     }
     ensure!(!instances.is_empty(), Check, "no program of `{library}` is linked");
     let strict = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"];
-    let failures: Vec<String> = instances
-        .par_iter()
-        .filter_map(|&(program, dtype, variant)| Some(program.compile(dtype, variant, 90, &strict).err()?.to_string()))
-        .collect();
+    let outcomes = parallel::try_map(instances.iter(), |&(program, dtype, variant)| {
+        Ok(program.compile(dtype, variant, 90, &strict).err())
+    })?;
+    let failures: Vec<String> = outcomes.iter().flatten().map(ToString::to_string).collect();
     ensure!(failures.is_empty(), Check, "{}", failures.join("\n"));
     Ok(instances.len())
 }

@@ -7,7 +7,9 @@ use super::Gpu;
 use super::driver::Allocation;
 use crate::memory::{Buffer, Reservation};
 use crate::shape::Layout;
-use crate::{DType, Device, Element, Error, ErrorKind, Result, Shape, Tensor, bail, with_element, with_number};
+use crate::{
+    DType, Device, Element, Error, ErrorKind, Result, Shape, Tensor, bail, located, with_element, with_number,
+};
 
 /// Device memory, or a number that needs none.
 #[expect(missing_debug_implementations, reason = "only a sealed trait names it")]
@@ -107,6 +109,7 @@ impl Tensor {
 
 /// A contiguous tensor of arbitrary values on a CUDA device, for a kernel that writes each element before anything
 /// reads it. It serves as scratch too. For zeros there is [`Tensor::zeros_on`].
+#[located]
 pub fn dirty(shape: impl Into<Shape>, dtype: DType, device: Device) -> Result<Tensor> {
     let shape = shape.into();
     shape.element_count()?;

@@ -28,11 +28,12 @@ pub use atomic::write_atomically;
 pub use compressed::MAX_DECOMPRESSED_BYTES;
 pub use raw::{ByteOrder, Encoding, read_raw, write_raw};
 
-use crate::{Result, ensure};
+use crate::{Result, ensure, located};
 
 /// Opens a file for reading and gives its size, against which a reader checks what the header claims.
 ///
 /// A folder, a pipe or a device has no such size and is refused. The caller adds the path to an error.
+#[located]
 pub fn open(path: impl AsRef<Path>) -> Result<(File, u64)> {
     let path = path.as_ref();
     let metadata = path.metadata()?;

@@ -26,7 +26,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::input::Input;
 use super::npy::{self, Header};
 use super::{ByteOrder, Encoding, MAX_DECOMPRESSED_BYTES, Quoted, compressed, open, write_atomically};
-use crate::{Context, Error, ErrorKind, Result, Tensor, ensure};
+use crate::{Context, Error, ErrorKind, Result, Tensor, ensure, located};
 
 /// The most arrays that an archive may hold.
 pub const MAX_ARRAYS: usize = 1 << 20;
@@ -35,12 +35,14 @@ pub const MAX_ARRAYS: usize = 1 << 20;
 const MAX_NAME_BYTES: usize = u16::MAX as usize - 4;
 
 /// Reads every array, by its name without `.npy`.
+#[located]
 pub fn read(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     let path = path.as_ref();
     read_archive(path, None).context(path.display())
 }
 
 /// Reads one array. The others may be of types that are not supported, such as text.
+#[located]
 pub fn read_one(path: impl AsRef<Path>, name: &str) -> Result<Tensor> {
     let path = path.as_ref();
     let missing = || Error::new(ErrorKind::Argument, format!("no array is named {}", Quoted(name)));
@@ -49,11 +51,13 @@ pub fn read_one(path: impl AsRef<Path>, name: &str) -> Result<Tensor> {
 }
 
 /// Writes the arrays atomically and without compression, like `numpy.savez`.
+#[located]
 pub fn write(path: impl AsRef<Path>, arrays: &BTreeMap<String, Tensor>) -> Result<()> {
     write_archive(path.as_ref(), arrays, CompressionMethod::Stored)
 }
 
 /// Writes the arrays atomically and deflated, like `numpy.savez_compressed`.
+#[located]
 pub fn write_compressed(path: impl AsRef<Path>, arrays: &BTreeMap<String, Tensor>) -> Result<()> {
     write_archive(path.as_ref(), arrays, CompressionMethod::Deflated)
 }

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use half::{bf16, f16};
 
 use crate::cpu::walk::Walk;
-use crate::{DType, Element, Result, Shape, Tensor, bail, with_element};
+use crate::{DType, Element, Result, Shape, Tensor, bail, located, with_element};
 
 /// Elements that are converted at once.
 const CHUNK: usize = 1 << 14;
@@ -102,6 +102,7 @@ impl From<DType> for Encoding {
 /// Reads a row-major tensor. It allocates first, so the caller must know that the data is there.
 ///
 /// Half-precision floats become `f32`, and integers that are not a [`DType`] become `i64`, if they fit.
+#[located]
 pub fn read_raw(reader: &mut dyn Read, encoding: Encoding, order: ByteOrder, shape: Shape) -> Result<Tensor> {
     let source = Source { reader, order, shape };
     match encoding {
@@ -122,6 +123,7 @@ pub fn read_raw(reader: &mut dyn Read, encoding: Encoding, order: ByteOrder, sha
 }
 
 /// Writes the elements in row-major order and little-endian, without a contiguous copy. Those on a GPU are fetched first.
+#[located]
 pub fn write_raw(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let tensor = tensor.to_device(crate::Device::CPU)?;
     let walk = Walk::of(tensor.layout());

@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::cache;
+use super::lines::Lines;
+use crate::call::{self, Line};
 use crate::cuda::{Gpu, MOST_DEVICES};
-use crate::{Device, Result, bail, ensure};
+use crate::{Device, Result, bail, ensure, located};
 
-static PROCESS: LazyLock<Account> = LazyLock::new(|| Account::inside(None, None, Device::CPU));
+static PROCESS: LazyLock<Account> = LazyLock::new(|| Account::inside(None, None, Device::CPU, None));
 
 thread_local! {
     static CURRENT: RefCell<Option<Account>> = const { RefCell::new(None) };
@@ -60,19 +62,30 @@ struct Counters {
     requests: AtomicU64,
     first_refused: AtomicU64,
     last_refused: AtomicU64,
+    lines: Option<Lines>,
 }
 
 impl Account {
     /// An empty account. It counts what is allocated within [`Account::run`].
     pub fn new(device: Device) -> Self {
-        Self::inside(Self::current(), Some(Self::current_on(device).unwrap_or_else(|| Self::process(device))), device)
+        Self::inside_current(device, None)
+    }
+
+    /// Like [`Account::new`], but it also counts by the line that allocates, which makes allocating a little slower.
+    pub fn by_line(device: Device) -> Self {
+        Self::inside_current(device, Some(Lines::new()))
+    }
+
+    fn inside_current(device: Device, lines: Option<Lines>) -> Self {
+        let parent = Self::current_on(device).unwrap_or_else(|| Self::process(device));
+        Self::inside(Self::current(), Some(parent), device, lines)
     }
 
     /// The account of everything that this process holds on `device`.
     pub fn process(device: Device) -> Self {
         static GPUS: [OnceLock<Account>; MOST_DEVICES] = [const { OnceLock::new() }; MOST_DEVICES];
         if device.is_cuda() {
-            GPUS[device.ordinal()].get_or_init(|| Self::inside(None, None, device))
+            GPUS[device.ordinal()].get_or_init(|| Self::inside(None, None, device, None))
         } else {
             &*PROCESS
         }
@@ -84,7 +97,7 @@ impl Account {
         self.0.device
     }
 
-    fn inside(outer: Option<Account>, parent: Option<Account>, device: Device) -> Self {
+    fn inside(outer: Option<Account>, parent: Option<Account>, device: Device, lines: Option<Lines>) -> Self {
         Self(Arc::new(Counters {
             outer,
             parent,
@@ -95,6 +108,7 @@ impl Account {
             requests: 0.into(),
             first_refused: 0.into(),
             last_refused: 0.into(),
+            lines,
         }))
     }
 
@@ -138,6 +152,13 @@ impl Account {
             cache::cached_bytes()
         };
         Usage { live: self.0.live.load(Relaxed), peak: self.0.peak.load(Relaxed), cached }
+    }
+
+    /// Replaces the contents of `list` with the lines that allocated the live bytes, if the account was made
+    /// [by line](Account::by_line). A line may come more than once. Reading into one list again allocates nothing.
+    pub fn read_lines(&self, list: &mut Vec<(Line, usize)>) {
+        list.clear();
+        self.0.lines.iter().for_each(|lines| lines.copy_into(list));
     }
 
     /// Lowers the peak to what is live now.
@@ -204,8 +225,11 @@ pub struct Reservation {
     /// `None` stands for the host's process account, which saves each tensor a reference count.
     account: Option<Account>,
     bytes: usize,
+    /// Set if an account counts the bytes by line.
+    line: Option<Line>,
 }
 
+#[located]
 impl Reservation {
     /// Charges `bytes` to the current account.
     pub fn new(bytes: usize) -> Result<Self> {
@@ -236,9 +260,12 @@ impl Reservation {
         if bytes > 0 {
             account.as_ref().unwrap_or(&PROCESS).charge(bytes)?;
         }
-        let reservation = Self { account, bytes };
+        let mut reservation = Self { account, bytes, line: None };
         let allocation = allocate()?;
-        for counters in reservation.account().lineage() {
+        for counters in reservation.account.as_ref().unwrap_or(&PROCESS).lineage() {
+            if let Some(lines) = &counters.lines {
+                lines.update(reservation.line.get_or_insert_with(call::line), |held| held + bytes);
+            }
             let live = counters.live.load(Relaxed);
             if live > counters.peak.load(Relaxed) {
                 counters.peak.fetch_max(live, Relaxed);
@@ -263,6 +290,9 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         for counters in self.account().lineage() {
             counters.live.fetch_sub(self.bytes, Relaxed);
+            if let (Some(line), Some(lines)) = (self.line, &counters.lines) {
+                lines.update(line, |held| held - self.bytes);
+            }
         }
     }
 }

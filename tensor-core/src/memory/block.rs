@@ -5,11 +5,16 @@ use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
+use super::trim;
+
+/// The system allocator reuses smaller blocks well by itself, so they are not cached.
+pub(super) const LARGE: usize = 64 << 10;
+
 /// A cache line, and the widest vector.
 pub(super) const ALIGNMENT: usize = 64;
 
 /// Below this size glibc has a quick list for each thread, which it does not use for zeroed memory.
-const SMALL: usize = 1024;
+const TINY: usize = 1024;
 
 /// An allocation of the global allocator, freed on drop.
 pub(super) struct Block {
@@ -33,16 +38,16 @@ impl Block {
     #[inline]
     pub(super) fn zeroed(size: usize, alignment: usize) -> Option<Self> {
         let layout = Layout::from_size_align(size.max(1), alignment).ok()?;
-        if size < SMALL {
+        if size < TINY {
             // SAFETY: the layout's size is not zero.
             let base = NonNull::new(unsafe { alloc::alloc(layout) })?;
             // SAFETY: the allocation has this many bytes. The hint keeps the two calls from becoming `alloc_zeroed`.
             unsafe { black_box(base).write_bytes(0, layout.size()) };
-            return Some(Self { base, layout });
+            return Some(Self::new(base, layout));
         }
         // SAFETY: the layout's size is not zero.
         let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        let block = Self { base, layout };
+        let block = Self::new(base, layout);
         #[cfg(target_os = "linux")]
         block.ask_for_huge_pages();
         Some(block)
@@ -52,7 +57,15 @@ impl Block {
     pub(super) fn adopt<T: Copy>(values: Vec<T>) -> Self {
         let mut values = ManuallyDrop::new(values);
         let layout = Layout::array::<T>(values.capacity()).expect("a vector's capacity has a valid layout");
-        Self { base: NonNull::new(values.as_mut_ptr()).expect("a vector's pointer is not null").cast(), layout }
+        Self::new(NonNull::new(values.as_mut_ptr()).expect("a vector's pointer is not null").cast(), layout)
+    }
+
+    #[inline]
+    fn new(base: NonNull<u8>, layout: Layout) -> Self {
+        if (1..LARGE).contains(&layout.size()) {
+            trim::note_allocated(layout.size());
+        }
+        Self { base, layout }
     }
 
     pub(super) fn base(&self) -> NonNull<u8> {
@@ -104,6 +117,19 @@ impl Drop for Block {
         if self.size() > 0 {
             // SAFETY: the global allocator gave `base` for this layout, to `zeroed` or to the adopted vector.
             unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) };
+            if self.size() < LARGE && trim::note_freed(self.size()) {
+                trim_heap();
+            }
         }
+    }
+}
+
+/// Gives the free pages within glibc's heap back to the system. Other allocators do so by themselves.
+#[cold]
+pub(super) fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes no pointer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }

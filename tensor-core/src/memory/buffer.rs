@@ -9,7 +9,7 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 use super::block::{ALIGNMENT, Block};
 use super::{Reservation, cache};
 use crate::cpu::parallel;
-use crate::{Result, bail};
+use crate::{Result, bail, located};
 
 /// Below this many bytes, aligning a buffer to a cache line wastes more than it gains.
 const ALIGNED_FROM: usize = 1024;
@@ -38,6 +38,7 @@ unsafe impl<T: Plain> Send for Buffer<T> {}
 // SAFETY: a shared buffer only gives out a shared slice of elements that are `Sync`.
 unsafe impl<T: Plain> Sync for Buffer<T> {}
 
+#[located]
 impl<T: Plain> Buffer<T> {
     /// `len` zeros.
     pub fn zeroed(len: usize) -> Result<Self> {

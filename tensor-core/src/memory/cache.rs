@@ -4,10 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::MIB;
-use super::block::Block;
-
-/// The system allocator reuses smaller blocks well by itself.
-const SMALLEST: usize = 64 << 10;
+use super::block::{Block, LARGE, trim_heap};
 
 /// Bounds the search for a block.
 const MOST_BLOCKS: usize = 256;
@@ -48,11 +45,13 @@ pub fn set_cache_limit(bytes: usize) {
     cache.shrink_to(bytes);
 }
 
-/// Gives all cached memory back to the system.
+/// Gives all cached memory back to the system, and with it what the allocator keeps of freed small tensors.
 pub fn empty_cache() {
     let mut cache = Cache::lock();
     cache.shrink_to(0);
     cache.blocks = VecDeque::new();
+    drop(cache);
+    trim_heap();
 }
 
 pub(super) fn cached_bytes() -> usize {
@@ -62,7 +61,7 @@ pub(super) fn cached_bytes() -> usize {
 /// The most recently freed block that holds `size` bytes and wastes at most an eighth more.
 #[inline]
 pub(super) fn take(size: usize) -> Option<Block> {
-    if size < SMALLEST {
+    if size < LARGE {
         return None;
     }
     let mut cache = Cache::lock();
@@ -74,7 +73,7 @@ pub(super) fn take(size: usize) -> Option<Block> {
 
 /// Keeps `block` in place of the oldest ones, or frees it.
 pub(super) fn offer(block: Block) {
-    if block.size() < SMALLEST {
+    if block.size() < LARGE {
         return;
     }
     let mut cache = Cache::lock();

@@ -12,6 +12,8 @@ mod block;
 #[allow(unsafe_code)]
 mod buffer;
 mod cache;
+mod lines;
+mod trim;
 
 pub use account::{Account, Refusal, Reservation, Usage};
 pub use buffer::{Buffer, Plain};

@@ -9,7 +9,7 @@ use crate::cpu::map::map;
 use crate::cpu::math;
 use crate::cuda::{self, kernels};
 use crate::element::is_nan;
-use crate::{Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, with_float, with_number};
+use crate::{Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, located, with_float, with_number};
 
 cuda::formula! {
     static CLAMP: cuda::NUMBERS = |x; low, high| "smaller(larger(x, low), high)";
@@ -66,6 +66,7 @@ pub(super) fn smaller<T: Element>(a: T, b: T) -> T {
     if a < b || is_nan(a) { a } else { b }
 }
 
+#[located]
 impl Tensor {
     /// The larger of each pair. NaN wins.
     pub fn maximum(self, other: impl TensorOperand) -> Result<Tensor> {
@@ -132,6 +133,7 @@ impl Tensor {
 
 macro_rules! operators {
     ($($trait:ident $method:ident),+) => {$(
+        #[located]
         impl<O: TensorOperand> $trait<O> for Tensor {
             type Output = Result<Tensor>;
 
@@ -142,6 +144,7 @@ macro_rules! operators {
             }
         }
 
+        #[located]
         impl<O: TensorOperand> $trait<O> for &Tensor {
             type Output = Result<Tensor>;
 
@@ -156,6 +159,7 @@ macro_rules! operators {
         operators!(@left $trait $method Result<Tensor>);
     )+};
     (@left $trait:ident $method:ident $left:ty) => {
+        #[located]
         impl $trait<Tensor> for $left {
             type Output = Result<Tensor>;
 
@@ -165,6 +169,7 @@ macro_rules! operators {
             }
         }
 
+        #[located]
         impl $trait<&Tensor> for $left {
             type Output = Result<Tensor>;
 
@@ -178,6 +183,7 @@ macro_rules! operators {
 
 operators!(Add add, Sub sub, Mul mul, Div div);
 
+#[located]
 impl Neg for Tensor {
     type Output = Result<Tensor>;
 
@@ -188,6 +194,7 @@ impl Neg for Tensor {
     }
 }
 
+#[located]
 impl Neg for &Tensor {
     type Output = Result<Tensor>;
 

@@ -4,8 +4,9 @@ use std::sync::OnceLock;
 
 use crate::cpu::map::map;
 use crate::cuda::kernels;
-use crate::{Context, DType, Element, Result, Tensor, bail, ensure, with_element};
+use crate::{Context, DType, Element, Result, Tensor, bail, ensure, located, with_element};
 
+#[located]
 impl Tensor {
     /// The values in another dtype. It copies only if the dtype differs.
     ///

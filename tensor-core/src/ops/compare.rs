@@ -7,7 +7,7 @@ use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::BLOCK;
 use crate::cuda::{self, kernels};
 use crate::element::is_nan;
-use crate::{Context, DType, Element, Result, Tensor, TensorOperand, ensure, with_element};
+use crate::{Context, DType, Element, Result, Tensor, TensorOperand, ensure, located, with_element};
 
 const MASKS: &[DType] = &[DType::Bool];
 
@@ -32,6 +32,7 @@ pub(crate) enum Comparison {
 
 macro_rules! comparisons {
     ($($(#[$doc:meta])+ $name:ident $comparison:ident;)+) => {
+        #[located]
         impl Tensor {$(
             $(#[$doc])+
             pub fn $name(&self, other: impl TensorOperand) -> Result<Tensor> {
@@ -57,6 +58,7 @@ comparisons! {
     greater_equal GreaterEqual;
 }
 
+#[located]
 impl Tensor {
     pub(crate) fn compare(&self, other: Tensor, comparison: Comparison) -> Result<Tensor> {
         // One kernel serves all six: each is true for some of the four ways in which two values can relate.
@@ -129,6 +131,7 @@ fn choose<T: Element>(inputs: &[Tensor; 3]) -> Result<Tensor> {
     Ok(Tensor::from_parts(out, plan.layout))
 }
 
+#[located]
 impl<O: TensorOperand> BitAnd<O> for Tensor {
     type Output = Result<Tensor>;
 
@@ -139,6 +142,7 @@ impl<O: TensorOperand> BitAnd<O> for Tensor {
     }
 }
 
+#[located]
 impl<O: TensorOperand> BitOr<O> for Tensor {
     type Output = Result<Tensor>;
 
@@ -149,6 +153,7 @@ impl<O: TensorOperand> BitOr<O> for Tensor {
     }
 }
 
+#[located]
 impl Not for Tensor {
     type Output = Result<Tensor>;
 

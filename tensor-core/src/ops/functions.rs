@@ -3,7 +3,7 @@
 use super::dispatch::elementwise;
 use crate::cpu::map::map;
 use crate::cpu::{math, special};
-use crate::{Context, Element, Number, Result, Tensor, cuda, with_float};
+use crate::{Context, Element, Number, Result, Tensor, cuda, located, with_float};
 
 cuda::formula! {
     static POLYGAMMA: cuda::FLOATS = |x; order| "polygamma(int(order), x)", using [include_str!("polygamma.cu")];
@@ -11,6 +11,7 @@ cuda::formula! {
 
 macro_rules! functions {
     ($($(#[$doc:meta])+ $name:ident: $with:ident |$x:ident| $rust:expr, $cuda:literal;)+) => {
+        #[located]
         impl Tensor {$(
             $(#[$doc])+
             pub fn $name(self) -> Result<Tensor> {
@@ -59,6 +60,7 @@ functions! {
     ln_gamma: with_float |x| T::from_f64(libm::lgamma(x.as_f64())), "lgamma(f64(x))";
 }
 
+#[located]
 impl Tensor {
     /// Derivative `order + 1` of ln Γ. Order 0 is the digamma function.
     pub fn polygamma(self, order: u8) -> Result<Tensor> {

@@ -3,11 +3,15 @@
 //! Indices on the host serve for a tensor on any device.
 
 use crate::cpu::parallel::{self, GRAIN};
+use crate::cpu::scatter;
 use crate::cpu::walk::{BLOCK, Walk};
 use crate::cuda::kernels;
 use crate::memory::Buffer;
-use crate::{Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, with_element, with_number};
+use crate::{
+    Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, located, with_element, with_number,
+};
 
+#[located]
 impl Tensor {
     /// The slices at `indices` along `axis`, which the axes of `indices` replace.
     pub fn index_select(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
@@ -24,7 +28,7 @@ impl Tensor {
     }
 
     /// Adds the slices of `values` at `indices` along `axis`, repeats included: the transpose of
-    /// [`Tensor::index_select`]. It works in place if the storage is not shared.
+    /// [`Tensor::index_select`]. It works in place if the storage is not shared. Many terms of `f32` are added in `f64`.
     pub fn index_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
         let mut add = || {
             let axis = axis.resolve(self.rank())?;
@@ -37,9 +41,10 @@ impl Tensor {
                 "the values must have the shape {expected}, got {}",
                 values.shape()
             );
-            if self.is_cuda() {
+            // A few rows are not worth the copy that would make a transposed tensor contiguous.
+            if self.is_cuda() || (!self.is_contiguous() && 8 * values.len() < self.len()) {
                 let indices = kernels::spread_indices(&indices, self.shape(), axis)?;
-                return kernels::scatter_add(&mut self, axis, &indices, &values.reshape(indices.shape())?);
+                return self.add_elements(axis, &indices, &values.reshape(indices.shape())?);
             }
             with_number!(self.dtype(), T => add_slices::<T>(&mut self, axis, indices.as_slice()?, values))
         };
@@ -52,29 +57,25 @@ impl Tensor {
     pub fn gather(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
         let gather = || {
             let axis = axis.resolve(self.rank())?;
-            let lookup = Lookup::new(self, axis, indices)?;
+            let indices = self.indices_of_elements(axis, indices)?;
             if self.is_cuda() {
-                return kernels::gather(self, axis, &lookup.indices);
+                return kernels::gather(self, axis, &indices);
             }
-            with_element!(self.dtype(), T => lookup.gather::<T>(self))
+            with_element!(self.dtype(), T => Lookup::new(self, axis, indices).gather::<T>(self))
         };
         gather().context("gather")
     }
 
     /// Adds each of `values` where [`Tensor::gather`] would read it, repeats included. It works in place if the
-    /// storage is not shared.
+    /// storage is not shared. Many terms of `f32` are added in `f64`.
     pub fn scatter_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
         let mut scatter = || {
             self.ensure_like(values)?;
             let (expected, got) = (indices.shape(), values.shape());
             ensure!(expected == got, Shape, "the values must have the indices' shape {expected}, got {got}");
-            self.make_writable()?;
             let axis = axis.resolve(self.rank())?;
-            let lookup = Lookup::new(&self, axis, indices)?;
-            if self.is_cuda() {
-                return kernels::scatter_add(&mut self, axis, &lookup.indices, values);
-            }
-            with_number!(self.dtype(), T => lookup.scatter_add::<T>(self.storage_mut()?, values))
+            let indices = self.indices_of_elements(axis, indices)?;
+            self.add_elements(axis, &indices, values)
         };
         scatter().context("scatter_add")?;
         Ok(self)
@@ -129,6 +130,27 @@ impl Tensor {
         }
         indices.checked_indices(self.shape()[axis])?.to_device(self.device())
     }
+
+    /// [`Tensor::indices_along`] for indices that each stand for one element.
+    fn indices_of_elements(&self, axis: usize, indices: &Tensor) -> Result<Tensor> {
+        let (own, shape) = (self.shape(), indices.shape());
+        ensure!(
+            shape.len() == own.len() && (0..own.len()).all(|other| other == axis || shape[other] <= own[other]),
+            Shape,
+            "but for axis {axis}, the indices' shape {shape} must fit within {own}"
+        );
+        self.indices_along(axis, indices)
+    }
+
+    /// [`Tensor::scatter_add`] of arguments that have been checked.
+    fn add_elements(&mut self, axis: usize, indices: &Tensor, values: &Tensor) -> Result<()> {
+        self.make_writable()?;
+        if self.is_cuda() {
+            return kernels::scatter_add(self, axis, indices, values);
+        }
+        let lookup = Lookup::new(self, axis, indices.contiguous()?);
+        with_number!(self.dtype(), T => lookup.scatter_add::<T>(self.storage_mut()?, values))
+    }
 }
 
 fn select<T: Element>(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
@@ -166,40 +188,33 @@ fn add_slices<T: Number>(x: &mut Tensor, axis: usize, indices: &[i64], values: &
     let blocks_per_job = GRAIN.div_ceil(values_len);
     let values = values.contiguous()?;
     let targets = x.as_slice_mut::<T>()?.chunks_mut(blocks_per_job * block_len);
-    parallel::for_each(
-        targets.zip(values.as_slice::<T>()?.chunks(blocks_per_job * values_len)),
-        |(targets, values)| {
-            for (block, values) in targets.chunks_mut(block_len).zip(values.chunks(values_len)) {
-                for (&index, values) in indices.iter().zip(values.chunks(slice_len)) {
-                    let slice = &mut block[index as usize * slice_len..];
-                    slice.iter_mut().zip(values).for_each(|(total, &value)| *total = total.plus(value));
-                }
+    let jobs = targets.zip(values.as_slice::<T>()?.chunks(blocks_per_job * values_len));
+    parallel::try_for_each(jobs, |(targets, values)| {
+        for (block, values) in targets.chunks_mut(block_len).zip(values.chunks(values_len)) {
+            if scatter::needs_wide_totals(T::DTYPE, indices.len()) {
+                scatter::add_rows_widely(block, indices, values)?;
+            } else {
+                scatter::add_rows(block, indices, values);
             }
-        },
-    );
-    Ok(())
+        }
+        Ok(())
+    })
 }
 
 /// The storage positions that `gather` reads and `scatter_add` writes.
 struct Lookup {
     indices: Tensor,
+    axis: usize,
     /// The positions if every index were 0.
     bases: Walk,
     stride: isize,
 }
 
 impl Lookup {
-    fn new(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Self> {
+    fn new(x: &Tensor, axis: usize, indices: Tensor) -> Self {
         let (shape, layout) = (indices.shape(), x.layout());
-        ensure!(
-            shape.len() == x.rank() && (0..x.rank()).all(|other| other == axis || shape[other] <= x.shape()[other]),
-            Shape,
-            "but for axis {axis}, the indices' shape {shape} must fit within {}",
-            x.shape()
-        );
         let axes = (0..x.rank()).map(|other| (shape[other], if other == axis { 0 } else { layout.strides[other] }));
-        let bases = Walk::new(axes, layout.offset);
-        Ok(Self { indices: x.indices_along(axis, indices)?, bases, stride: layout.strides[axis] })
+        Self { bases: Walk::new(axes, layout.offset), stride: layout.strides[axis], indices, axis }
     }
 
     /// Calls `visit` with each of `items` and the position for its index, which are those from `first` on.
@@ -223,11 +238,24 @@ impl Lookup {
     }
 
     fn scatter_add<T: Number>(&self, data: &mut [T], values: &Tensor) -> Result<()> {
-        let (walk, mut block) = (Walk::of(values.layout()), [T::default(); BLOCK]);
-        for first in (0..values.len()).step_by(BLOCK) {
-            let block = &mut block[..BLOCK.min(values.len() - first)];
-            walk.copy(values.storage()?, 0, first, block);
-            self.for_each(first, block, |value, position| data[position] = data[position].plus(*value))?;
+        if values.is_empty() {
+            return Ok(());
+        }
+        let is_wide = scatter::needs_wide_totals(T::DTYPE, values.shape()[self.axis]);
+        // All terms of a total have the same place on the earlier axes, so a piece that spans the others holds them all.
+        let together: usize = if is_wide { values.shape()[self.axis..].iter().product() } else { 1 };
+        let piece = BLOCK.next_multiple_of(together).min(values.len());
+        let (mut positions, mut spare) = (Buffer::<i64>::dirty(piece)?, Buffer::<T>::dirty(piece)?);
+        let walk = Walk::of(values.layout());
+        for first in (0..values.len()).step_by(piece) {
+            let positions = &mut positions[..piece.min(values.len() - first)];
+            self.for_each(first, positions, |slot, position| *slot = position as i64)?;
+            let values = walk.read(values.storage()?, 0, first, &mut spare[..positions.len()]);
+            if is_wide {
+                scatter::add_rows_widely(data, positions, values)?;
+            } else {
+                scatter::add_rows(data, positions, values);
+            }
         }
         Ok(())
     }

@@ -6,11 +6,12 @@ use std::mem;
 use crate::cpu::copy;
 use crate::cuda::kernels;
 use crate::shape::Layout;
-use crate::{Axis, Context, Element, Result, Tensor, bail, ensure, with_element};
+use crate::{Axis, Context, Element, Result, Tensor, bail, ensure, located, with_element};
 
 /// Views are too small for the ledger, so nothing else would stop a broadcast axis from filling the memory with them.
 const MOST_CHUNKS: usize = 1 << 22;
 
+#[located]
 impl Tensor {
     /// Joins tensors along an axis that they have. All their other lengths must agree.
     pub fn cat(parts: &[impl Borrow<Tensor>], axis: impl Axis) -> Result<Tensor> {

@@ -6,13 +6,14 @@ use nalgebra::DMatrix;
 
 use crate::cpu::parallel;
 use crate::memory::{Buffer, Reservation};
-use crate::{Context, DType, Result, Shape, Tensor, bail, ensure};
+use crate::{Context, DType, Result, Shape, Tensor, bail, ensure, located};
 
 type Matrix = DMatrix<f64>;
 
 /// How far a symmetric matrix may be from its transpose, as a share of its largest element. It allows for `f32` rounding.
 const ASYMMETRY: f64 = 1e-4;
 
+#[located]
 impl Tensor {
     /// The x with `self · x = right`, by LU with pivoting. Leading axes broadcast, and a `right` of rank 1 is one vector.
     /// A singular matrix is an error.

@@ -7,7 +7,7 @@ use crate::cpu::walk::Walk;
 use crate::cuda::kernels;
 use crate::element::is_nan;
 use crate::memory::Buffer;
-use crate::{Axis, Context, Element, Number, Result, Tensor, ensure, with_element, with_float};
+use crate::{Axis, Context, Element, Number, Result, Tensor, ensure, located, with_element, with_float};
 
 /// The direction of a sort. NaN counts as larger than every number, and equal elements keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,7 @@ pub enum Order {
     Descending,
 }
 
+#[located]
 impl Tensor {
     /// The sorted values along `axis`, and their indices.
     pub fn sort(&self, axis: impl Axis, order: Order) -> Result<(Tensor, Tensor)> {

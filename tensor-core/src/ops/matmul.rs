@@ -4,8 +4,9 @@ use crate::cpu::walk::Walk;
 use crate::cpu::{Matrix, Store, gemm, parallel};
 use crate::memory::Buffer;
 use crate::shape::merge_axes;
-use crate::{Context, Float, Result, Shape, Tensor, cuda, ensure, with_float};
+use crate::{Context, Float, Result, Shape, Tensor, cuda, ensure, located, with_float};
 
+#[located]
 impl Tensor {
     /// The matrix product over the last two axes, with the leading axes broadcast. As in NumPy, a vector counts as
     /// a row on the left and as a column on the right, and that axis is dropped from the result.

@@ -1,6 +1,6 @@
 //! Padding.
 
-use crate::{Context, Result, Shape, SliceItem, Tensor, bail, ensure};
+use crate::{Context, Result, Shape, SliceItem, Tensor, bail, ensure, located};
 
 /// What fills the border that [`Tensor::pad`] adds.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +33,7 @@ impl Padding {
     }
 }
 
+#[located]
 impl Tensor {
     /// Adds `[before, after]` elements to each of the last `sides.len()` axes, in the order of the axes. (PyTorch
     /// lists the last axis first.)

@@ -6,10 +6,13 @@ use super::arithmetic::{larger, smaller};
 use super::dispatch::elementwise;
 use crate::cpu::fold::fold;
 use crate::cuda::kernels::{self, Finish, Fold};
-use crate::{Axes, Context, DType, Element, Keep, Reduction, Result, Shape, Tensor, ensure, with_float, with_number};
+use crate::{
+    Axes, Context, DType, Element, Keep, Reduction, Result, Shape, Tensor, ensure, located, with_float, with_number,
+};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $whole:ident $over:ident;)+) => {
+        #[located]
         impl Tensor {$(
             $(#[$doc])+
             pub fn $whole(&self) -> Result<Tensor> {
@@ -49,6 +52,7 @@ reductions! {
     all all_over;
 }
 
+#[located]
 impl Tensor {
     /// The squared deviations from the mean, summed and divided by n − `correction`. NumPy's default is 0.
     pub fn variance_with(&self, axes: impl Axes, correction: usize) -> Result<Tensor> {

@@ -5,8 +5,11 @@ use std::ops::{Bound, RangeBounds};
 use crate::cpu::copy;
 use crate::cuda::kernels;
 use crate::shape::{Layout, PerAxis};
-use crate::{Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, with_element, with_number};
+use crate::{
+    Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, located, with_element, with_number,
+};
 
+#[located]
 impl Tensor {
     /// A view by ndarray's [`s!`](crate::s) macro: indices, ranges, steps and new axes. Axes that are not mentioned
     /// stay whole.
@@ -78,6 +81,7 @@ impl Tensor {
     }
 }
 
+#[located]
 impl Shape {
     /// The items that make [`Tensor::slice`] take `range` along `axis`.
     pub fn narrowing(&self, axis: impl Axis, range: impl RangeBounds<usize>) -> Result<Vec<SliceItem>> {

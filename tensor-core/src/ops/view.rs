@@ -1,11 +1,12 @@
 //! Views that rearrange axes. Only `reshape`, `flatten` and `repeat` ever copy.
 
 use crate::shape::{Layout, PerAxis};
-use crate::{Axes, Axis, Context, Result, Shape, Tensor, ensure};
+use crate::{Axes, Axis, Context, Result, Shape, Tensor, ensure, located};
 
 /// Stands for one length in [`Tensor::reshape`], which is then worked out from the others.
 pub const INFER: usize = usize::MAX;
 
+#[located]
 impl Tensor {
     /// The same elements in row-major order under another shape, in which one length may be [`INFER`]. It copies
     /// only if strides cannot express the result.

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 pub use axes::{Axes, Axis, Keep, Reduction};
 pub(crate) use layout::{Layout, merge_axes};
 
-use crate::{Result, bail, ensure};
+use crate::{Result, bail, ensure, located};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
@@ -39,6 +39,7 @@ enum Lengths {
     Many(Box<[usize]>),
 }
 
+#[located]
 impl Shape {
     /// The number of elements, or an error past [`MAX_RANK`] or [`MAX_ELEMENTS`].
     #[inline]

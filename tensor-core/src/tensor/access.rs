@@ -5,8 +5,9 @@ use crate::cpu::copy;
 use crate::cpu::walk::Walk;
 use crate::cuda::{self, kernels};
 use crate::shape::Layout;
-use crate::{Context, DType, Device, Element, Error, ErrorKind, Result, ensure, with_element};
+use crate::{Context, DType, Device, Element, Error, ErrorKind, Result, ensure, located, with_element};
 
+#[located]
 impl Tensor {
     /// The only element, converted to `T` from any dtype as [`Tensor::to_dtype`] would. It waits for a GPU.
     pub fn item<T: Element>(&self) -> Result<T> {

@@ -5,8 +5,9 @@ use crate::cuda;
 use crate::memory::Buffer;
 use crate::ops::{Comparison, exactly};
 use crate::shape::Layout;
-use crate::{Context, DType, Device, Element, Result, Shape, ensure, with_element, with_float, with_number};
+use crate::{Context, DType, Device, Element, Result, Shape, ensure, located, with_element, with_float, with_number};
 
+#[located]
 impl Tensor {
     /// Takes over `values`, in row-major order, without a copy.
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl Into<Shape>) -> Result<Tensor> {

@@ -15,7 +15,7 @@ use triomphe::Arc;
 use crate::cuda::DeviceStorage;
 use crate::memory::Buffer;
 use crate::shape::Layout;
-use crate::{Axis, DType, Device, Element, Result, Shape, ensure};
+use crate::{Axis, DType, Device, Element, Result, Shape, ensure, located};
 
 /// An n-dimensional array. It is data alone, and never holds the history of a computation.
 ///
@@ -48,6 +48,7 @@ enum Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StorageId(usize);
 
+#[located]
 impl Tensor {
     /// The lengths of the axes.
     #[inline]

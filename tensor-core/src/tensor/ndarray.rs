@@ -4,8 +4,9 @@ use ndarray::{Array, ArrayD, ArrayViewD, ArrayViewMutD, Axis, Dimension, IxDyn, 
 
 use super::Tensor;
 use crate::shape::Layout;
-use crate::{Context, Element, Error, ErrorKind, Result};
+use crate::{Context, Element, Error, ErrorKind, Result, located};
 
+#[located]
 impl Tensor {
     /// Takes over an owned array, with whatever strides it has.
     pub fn from_ndarray<T: Element, D: Dimension>(array: Array<T, D>) -> Result<Tensor> {
@@ -46,6 +47,7 @@ impl Tensor {
     }
 }
 
+#[located]
 impl<T: Element, D: Dimension> TryFrom<Array<T, D>> for Tensor {
     type Error = Error;
 

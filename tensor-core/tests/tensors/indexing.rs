@@ -1,6 +1,6 @@
 use proptest::prelude::*;
 use tensor_core::ndarray::{ArrayD, Axis};
-use tensor_core::{Order, RandomStream, Result, Tensor};
+use tensor_core::{DType, Order, RandomStream, Result, Tensor};
 
 use crate::support::*;
 
@@ -42,6 +42,25 @@ proptest! {
         }
         assert_near(&x.gather(axis, &indices)?, gathered.view(), 0.0);
         assert_near(&x.scatter_add(axis, &indices, &values)?, scattered.view(), 0.0);
+    }
+
+    /// Long and short targets take the two ways to keep totals.
+    #[test]
+    fn many_terms_of_f32_are_rounded_once(shape in shapes(1..=3), length in prop_oneof![1usize..9, 2000usize..3000], seed: u64) {
+        let (random, mut shape) = (&mut RandomStream::new(seed), shape);
+        let axis = below(random, shape.len());
+        shape[axis] = length;
+        let x = strided_from(random, &shape, |x| x.to_dtype(DType::F32))?;
+        shape[axis] = 17 + below(random, 40);
+        let values = strided_from(random, &shape, |x| x.to_dtype(DType::F32))?;
+        let mut indices = |shape: &[usize]| random.integers(shape, 0..4)? * (length as f64 / 4.0).floor();
+        let (of_slices, of_elements) = (indices(&[shape[axis]])?, indices(&shape)?);
+        let add = |dtype| -> Result<_> {
+            let (x, values) = (x.to_dtype(dtype)?, values.to_dtype(dtype)?);
+            let sums = [x.clone().index_add(axis, &of_slices, &values)?, x.scatter_add(axis, &of_elements, &values)?];
+            Tensor::stack(&sums, 0)?.to_dtype(DType::F32)?.to_vec::<f32>()
+        };
+        prop_assert_eq!(add(DType::F32)?, add(DType::F64)?);
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub use argument::{Argument, Arguments, ByValue, Strided};
 pub(super) use walk::Walk;
 
 use super::driver::Function;
-use crate::{Context, Device, Result, ensure};
+use crate::{Context, Device, Result, ensure, located};
 
 /// The threads of a block in [`Grid::cover`]. A block of this size can be launched whatever registers it uses.
 pub(super) const BLOCK: usize = 256;
@@ -86,6 +86,7 @@ pub(super) struct Entry {
     pub function: Function,
 }
 
+#[located]
 impl Kernel {
     /// Queues the kernel and returns. `arguments` is a tuple with one [`Argument`] for each parameter.
     ///

@@ -12,7 +12,7 @@ use super::header::Header;
 use super::names::Name;
 use crate::files::input::Input;
 use crate::files::{Encoding, compressed, open, read_raw};
-use crate::{Context, DType, Element, Result, Shape, Tensor, ensure, with_element};
+use crate::{Context, DType, Element, Result, Shape, Tensor, ensure, located, with_element};
 
 /// Voxels that are converted at once.
 const CHUNK: usize = 1 << 13;
@@ -24,6 +24,7 @@ const MAX_PADDING: u64 = 1 << 20;
 ///
 /// Nothing is lost to `f32`: that is the dtype for unscaled `f32` and integers of up to 16 bits, and all else is `f64`.
 /// Reordering the voxels takes twice the tensor's size for a moment.
+#[located]
 pub fn read(path: impl AsRef<Path>) -> Result<Volume> {
     read_volume(path.as_ref(), None).context(path.as_ref().display())
 }
@@ -31,6 +32,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Volume> {
 /// Like [`read`], straight into `dtype`: `f32` to halve the memory, or integers for labels.
 ///
 /// Floats round. A voxel that an integer dtype cannot hold exactly is an error.
+#[located]
 pub fn read_as(path: impl AsRef<Path>, dtype: DType) -> Result<Volume> {
     read_volume(path.as_ref(), Some(dtype)).context(path.as_ref().display())
 }

@@ -9,18 +9,20 @@ use flate2::write::GzEncoder;
 use super::names::Name;
 use super::{Version, Volume, header};
 use crate::files::{write_atomically, write_raw};
-use crate::{Context, Result, ensure};
+use crate::{Context, Result, ensure, located};
 
 /// Writes `.nii`, or a pair of `.hdr` and `.img`, gzipped if the name ends in `.gz`. Each file is replaced atomically.
 ///
 /// The voxels keep their dtype, with `bool` as `u8`, and are not scaled. The header is NIfTI-1, unless an axis is too
 /// long for it.
+#[located]
 pub fn write(path: impl AsRef<Path>, volume: &Volume) -> Result<()> {
     let version = if header::fits_nifti1(volume.data.shape()) { Version::Nifti1 } else { Version::Nifti2 };
     write_as(path, volume, version)
 }
 
 /// Like [`write()`], with a header of the given version.
+#[located]
 pub fn write_as(path: impl AsRef<Path>, volume: &Volume, version: Version) -> Result<()> {
     write_volume(path.as_ref(), volume, version).context(path.as_ref().display())
 }

@@ -24,9 +24,10 @@ pub use header::MAX_HEADER_BYTES;
 
 use super::input::Input;
 use super::{open, read_raw, write_atomically, write_raw};
-use crate::{Context, Result, Tensor};
+use crate::{Context, Result, Tensor, located};
 
 /// Reads an array as a contiguous tensor. One in Fortran order takes twice its size while it is reordered.
+#[located]
 pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
     let path = path.as_ref();
     let read =
@@ -35,6 +36,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Tensor> {
 }
 
 /// Writes a tensor atomically, little-endian and in C order.
+#[located]
 pub fn write(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     write_atomically(path, |writer| write_to(writer, tensor))
 }

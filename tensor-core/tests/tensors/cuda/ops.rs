@@ -202,6 +202,27 @@ fn indexing() {
 }
 
 #[test]
+fn many_terms_at_one_index() {
+    compare(3, |source| {
+        let (x, values) = (source.strided(&[4, 5, 3], DType::F32)?, source.strided(&[4, 40, 3], DType::F32)?);
+        let (slices, places) = (source.indices(&[40], 5)?, source.indices(&[4, 40, 3], 5)?);
+        Ok(vec![x.clone().index_add(1, &slices, &values)?, x.scatter_add(1, &places, &values)?])
+    });
+    compare(1, |source| {
+        // In `f32`, each 1 would be lost on this total.
+        let total = Tensor::full_on([1], 2f64.powi(24), DType::F32, source.device)?;
+        let (indices, ones) = (source.indices(&[100], 1)?, total.scalar_like(1.0)?.expand([100])?);
+        Ok(vec![(total.clone().index_add(0, &indices, &ones)? - total)?])
+    });
+    compare(1, |source| {
+        // The totals of this target are kept in two slabs.
+        let x = Tensor::zeros_on([1_500_000, 3], DType::F32, source.device)?;
+        let (indices, values) = (source.indices(&[20], 4)?, source.dense(&[20, 3], DType::F32)?);
+        Ok(vec![x.index_add(0, &indices, &values)?.narrow(0, ..5)?])
+    });
+}
+
+#[test]
 fn products() {
     let pairs: [[&[usize]; 2]; 8] = [
         [&[5, 7], &[7, 3]],

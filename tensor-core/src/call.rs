@@ -1,0 +1,146 @@
+//! Which line of the user's program is running.
+//!
+//! Errors, the nodes of a tape and the leak check all name that line. A release build has no line tables, so the line
+//! comes from `#[track_caller]`: each public function [enters](Call::enter) a call, usually through
+//! [`#[located]`](crate::located), and everything that happens until it returns is put down to its caller.
+//!
+//! Calls nest. The innermost one that was not made by Tapeworks itself counts, so an error in the user's own layer names
+//! its line there, and an error in a built-in layer names the line that ran the model.
+
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::path::{Path, is_separator};
+use std::ptr;
+use std::sync::{Arc, LazyLock};
+
+/// A place in the source.
+pub type Line = &'static Location<'static>;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct State {
+    line: Option<Line>,
+    /// Whether the calls within keep this line, whoever makes them.
+    is_pinned: bool,
+}
+
+thread_local! {
+    static STATE: Cell<State> = const { Cell::new(State { line: None, is_pinned: false }) };
+    static LAST_OWN_LINE: Cell<Option<Line>> = const { Cell::new(None) };
+    static LANDMARK: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
+}
+
+/// A call in progress on this thread. It ends when this is dropped.
+#[derive(Debug)]
+#[must_use = "the call ends when this is dropped"]
+pub struct Call {
+    /// What to go back to, if this call changed anything.
+    outer: Option<State>,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+impl Call {
+    /// Begins a call from the caller of the `#[track_caller]` function that this is in.
+    #[inline(always)]
+    #[track_caller]
+    pub fn enter() -> Self {
+        let (outer, caller) = (STATE.get(), Location::caller());
+        if outer.is_pinned || outer.line.is_some_and(|line| ptr::eq(line, caller)) {
+            return Self { outer: None, stays_on_its_thread: PhantomData };
+        }
+        Self::begin(State { line: Some(choose(outer.line, caller)), is_pinned: false })
+    }
+
+    /// Begins a call in which everything is put down to `line`, as the passes of an op are to the line that applied it.
+    #[inline]
+    pub fn pin(line: Line) -> Self {
+        Self::begin(State { line: Some(line), is_pinned: true })
+    }
+
+    /// Lifts a [pin](Call::pin), so that the user's code that runs now is named again.
+    pub fn unpin() -> Self {
+        Self::begin(State { is_pinned: false, ..STATE.get() })
+    }
+
+    /// Carries on with a [`state`], as a worker does with that of the thread that it helps.
+    #[inline(always)]
+    pub(crate) fn begin(state: State) -> Self {
+        Self { outer: Some(STATE.replace(state)), stays_on_its_thread: PhantomData }
+    }
+}
+
+impl Drop for Call {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(outer) = self.outer {
+            STATE.set(outer);
+        }
+    }
+}
+
+pub(crate) fn state() -> State {
+    STATE.get()
+}
+
+/// The user's line that is running.
+#[inline]
+#[track_caller]
+pub fn line() -> Line {
+    let (state, caller) = (STATE.get(), Location::caller());
+    match state.line {
+        Some(line) if state.is_pinned || ptr::eq(line, caller) => line,
+        outer => choose(outer, caller),
+    }
+}
+
+/// Names the last thing that this thread has used, such as a param. Errors mention it, since one line of a model serves
+/// all of its blocks.
+pub fn set_landmark(name: Option<Arc<str>>) {
+    // A tape may be dropped while its thread ends.
+    _ = LANDMARK.try_with(|landmark| landmark.replace(name));
+}
+
+pub(crate) fn landmark() -> Option<Arc<str>> {
+    LANDMARK.try_with(|landmark| landmark.borrow().clone()).ok().flatten()
+}
+
+/// If `line` is in a dependency that does not pass on its caller, the last line of the program's own that ran.
+pub(crate) fn last_own_line_before(line: Line) -> Option<Line> {
+    LAST_OWN_LINE.get().filter(|_| author(line.file()) != Author::Program)
+}
+
+#[derive(PartialEq, Eq)]
+enum Author {
+    Program,
+    /// Cargo gives absolute paths to whatever lies outside the workspace.
+    Dependency,
+    /// Tapeworks, or the standard library calling a function that was passed by name.
+    Library,
+}
+
+/// The line of a call by `caller` within one from `outer`.
+#[inline(never)]
+fn choose(outer: Option<Line>, caller: Line) -> Line {
+    let is_known = LAST_OWN_LINE.get().is_some_and(|last| ptr::eq(last.file(), caller.file()));
+    match if is_known { Author::Program } else { author(caller.file()) } {
+        Author::Program => LAST_OWN_LINE.set(Some(caller)),
+        Author::Dependency => {}
+        Author::Library => return outer.unwrap_or(caller),
+    }
+    caller
+}
+
+fn author(file: &str) -> Author {
+    /// The folder in which Tapeworks' crates lie side by side: a checkout, or a registry's sources.
+    static CRATES: LazyLock<&str> =
+        LazyLock::new(|| Path::new(file!()).ancestors().nth(3).and_then(Path::to_str).unwrap_or_default());
+    let in_crates = file.strip_prefix(*CRATES).map(|path| path.trim_start_matches(is_separator));
+    let is_beside = in_crates.is_some_and(|path| path.split(is_separator).nth(1) == Some("src"));
+    if is_beside || file.rsplit(is_separator).take(4).eq(["function.rs", "ops", "src", "core"]) {
+        Author::Library
+    } else if Path::new(file).is_absolute() {
+        Author::Dependency
+    } else {
+        Author::Program
+    }
+}

@@ -1,0 +1,95 @@
+//! The threads that help with a loop.
+//!
+//! They are a rayon pool of our own, and a loop takes only those that are idle. So it never waits behind another's long
+//! job, be it the program's own on rayon's global pool or a second thread's op.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
+
+struct Pool {
+    process: u32,
+    /// `None` if the system gave no threads. Loops then run on their callers.
+    threads: Option<ThreadPool>,
+    idle: AtomicUsize,
+    /// The child of a `fork` inherits the pool without its threads, and adds its own here.
+    successor: OnceLock<Box<Pool>>,
+}
+
+impl Pool {
+    fn of_this_process() -> &'static Self {
+        static FIRST: OnceLock<Box<Pool>> = OnceLock::new();
+        let (process, mut place) = (std::process::id(), &FIRST);
+        loop {
+            let pool = place.get_or_init(|| Box::new(Self::new(process)));
+            if pool.process == process {
+                return pool;
+            }
+            place = &pool.successor;
+        }
+    }
+
+    /// As many threads as rayon's global pool has, so that rayon's settings apply.
+    fn new(process: u32) -> Self {
+        let builder = ThreadPoolBuilder::new().thread_name(|index| format!("tapeworks-{index}"));
+        let threads = builder.num_threads(rayon::current_num_threads()).build().ok();
+        // Waiting for each to start keeps its set-up out of a later reading of the heap.
+        let idle = threads.as_ref().map_or(0, |threads| threads.broadcast(|_| ()).len());
+        Self { process, threads, idle: idle.into(), successor: OnceLock::new() }
+    }
+}
+
+/// Threads that are set aside for one loop.
+pub(super) struct Helpers {
+    /// `None` on a thread of the program's own rayon pool, which has then chosen where its work runs.
+    pool: Option<&'static Pool>,
+    count: usize,
+}
+
+impl Helpers {
+    /// Up to `most` threads.
+    pub(super) fn claim(most: usize) -> Self {
+        let pool = Pool::of_this_process();
+        let is_on_own_thread = pool.threads.as_ref().and_then(ThreadPool::current_thread_index).is_some();
+        if rayon::current_thread_index().is_some() && !is_on_own_thread {
+            return Self { pool: None, count: most };
+        }
+        let idle = pool.idle.update(Relaxed, Relaxed, |idle| idle.saturating_sub(most));
+        Self { pool: Some(pool), count: idle.min(most) }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Runs `help` on each of the threads and `lead` on this one, and waits for all.
+    pub(super) fn run<'a>(self, help: &'a (dyn Fn() + Sync), lead: impl FnOnce()) {
+        let spawn_all = |scope: &Scope<'a>| {
+            for _ in 0..self.count {
+                let claim = Claim(self.pool);
+                scope.spawn(move |_| {
+                    let _claim = claim;
+                    help();
+                });
+            }
+            lead();
+        };
+        match self.pool.and_then(|pool| pool.threads.as_ref()) {
+            Some(threads) => threads.in_place_scope(spawn_all),
+            None => rayon::in_place_scope(spawn_all),
+        }
+    }
+}
+
+/// One thread, which is idle again once this is dropped.
+struct Claim(Option<&'static Pool>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if let Some(pool) = self.0 {
+            pool.idle.fetch_add(1, Relaxed);
+        }
+    }
+}
