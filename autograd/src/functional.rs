@@ -3,10 +3,10 @@
 //! Each takes and gives `Var`s of the caller's tape, so they nest and their closures may capture other `Var`s. A result
 //! has a history only if it depends on something that wants a gradient. They also work on a tape that does not record.
 
-use tensor_core::{Context, Result, Shape, Tensor, bail, ensure};
+use tensor_core::{Context, Result, Shape, Tensor, bail, ensure, located};
 
 use crate::pass::Route;
-use crate::tape::{Role, with_switch};
+use crate::tape::{Role, with_setting};
 use crate::{Operand, Var};
 
 /// Being unnameable, this seals [`Arguments`].
@@ -73,11 +73,13 @@ impl<'t> Arguments<'t> for Vec<Var<'t>> {
 /// assert_eq!(product.to_string(), "Var([2290.,  880.], shape=[2], dtype=f64)");
 /// # Ok::<(), autograd::Error>(())
 /// ```
+#[located]
 pub fn grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x: A) -> Result<A> {
     Ok(value_and_grad(function, x)?.1)
 }
 
 /// The function's result, and its [`grad`].
+#[located]
 pub fn value_and_grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x: A) -> Result<(Var<'t>, A)> {
     differentiate(function, x, |y, arguments| {
         ensure!(
@@ -92,6 +94,7 @@ pub fn value_and_grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<V
 
 /// The derivative of each element of the result by each element of an argument. Its shape is the result's, then the
 /// argument's. It takes one backward pass for each element of the result.
+#[located]
 pub fn jacobian<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x: A) -> Result<A> {
     let rows = |y: &Var<'t>, arguments: &[&Var<'t>]| {
         let shape = |argument: &Var| y.shape().iter().chain(argument.shape().iter()).copied().collect::<Shape>();
@@ -114,11 +117,13 @@ pub fn jacobian<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>
 }
 
 /// The second derivatives of a function with one element as its result. The shape is that of `x`, twice.
+#[located]
 pub fn hessian<'t>(function: impl FnOnce(Var<'t>) -> Result<Var<'t>>, x: Var<'t>) -> Result<Var<'t>> {
     jacobian(|x| grad(function, x), x)
 }
 
 /// The [`hessian`] times `vector`, which has the shape of `x`, at the cost of two backward passes.
+#[located]
 pub fn hessian_vector_product<'t>(
     function: impl FnOnce(Var<'t>) -> Result<Var<'t>>,
     x: Var<'t>,
@@ -150,7 +155,7 @@ fn differentiate<'t, A: Arguments<'t>>(
         let shape = argument.shape().clone();
         if argument.wants_gradient() { argument.reshape(shape) } else { Ok(tape.watch(argument.value)) }
     };
-    let (copies, y) = with_switch(&tape.recording, true, || -> Result<_> {
+    let (copies, y) = with_setting(&tape.recording, true, || -> Result<_> {
         let copies: Vec<Var> = arguments.into_iter().map(fresh_copy).collect::<Result<_>>()?;
         let y = function(A::from_vars(copies.clone()))?;
         Ok((copies, y))
@@ -161,9 +166,9 @@ fn differentiate<'t, A: Arguments<'t>>(
     let links: Vec<_> = copies.iter().filter_map(Var::link).collect();
     let route = Route::to_links(&tape.graph.borrow(), y.link(), &links);
     let is_constant = !was_recording || !(has_history || route.depends_on_more(y.link()));
-    let derivatives = with_switch(&tape.recording, !is_constant, || pull(&y, &copies.iter().collect::<Vec<_>>()))?;
+    let derivatives = with_setting(&tape.recording, !is_constant, || pull(&y, &copies.iter().collect::<Vec<_>>()))?;
     for link in copies.iter().filter(|copy| copy.leaf().is_some()).filter_map(Var::link) {
-        tape.graph.borrow_mut()[link.node()].role = Role::Retired;
+        tape.graph.borrow_mut()[link.node()].role = Role::Detached;
     }
     Ok((if is_constant { y.stop_gradient() } else { y }, A::from_vars(derivatives)))
 }

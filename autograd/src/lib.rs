@@ -15,8 +15,10 @@ mod var;
 
 pub use autograd_derive::{Module, Saved};
 pub use functional::{Arguments, grad, hessian, hessian_vector_product, jacobian, value_and_grad};
-pub use module::{Evaluating, FromFn, Layer, Module, Param, ParamId, ParamWriter, WeakParam, from_fn, visit_child};
-pub use op::{AnyOrderOp, Arity, Each, Fixed, Forward, Many, Maybe, One, Op, Saved, apply};
+pub use module::{
+    Evaluating, FromFn, Layer, Module, Param, ParamId, ParamWriter, Summary, WeakParam, from_fn, visit_child,
+};
+pub use op::{AnyOrderOp, Arity, Each, Fixed, Forward, Many, Maybe, One, Op, Rearrangement, Saved, apply};
 pub use ops::Operand;
 pub use pass::{Backward, GradientKey, Gradients};
 pub use recompute::{Checkpointed, Fingerprint, Replay, checkpoint, checkpoint_many};

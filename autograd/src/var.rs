@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensor_core::{Axis, Context, DType, Device, Element, Result, Shape, Tensor};
+use tensor_core::{Axis, Context, DType, Device, Element, Result, Shape, Tensor, located};
 
 use crate::tape::{Edge, Link};
 use crate::{Leaf, Tape};
@@ -20,6 +20,7 @@ pub struct Var<'t> {
     pub(crate) edge: Option<Edge>,
 }
 
+#[located]
 impl<'t> Var<'t> {
     #[inline]
     pub(crate) fn new(tape: &'t Tape, value: Tensor, edge: Option<Edge>) -> Self {

@@ -24,7 +24,7 @@ const TEMPLATE: [(&str, &str); 6] = [
 const RESERVED: &str = "abstract as async await become box break const continue crate do dyn else enum extern false \
     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static struct \
     super trait true try type typeof unsafe unsized use virtual where while yield \
-    alloc core proc_macro std test autograd autograd_derive cuda_stand_in harness tensor_core leaks ops \
+    alloc core proc_macro std test autograd autograd_derive cuda_stand_in harness tensor_core tensor_core_macros leaks ops \
     aux con nul prn com1 com2 com3 com4 com5 com6 com7 com8 com9 lpt1 lpt2 lpt3 lpt4 lpt5 lpt6 lpt7 lpt8 lpt9";
 
 const MEMBERS: &str = "\nmembers = [";

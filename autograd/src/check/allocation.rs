@@ -1,7 +1,7 @@
 //! Running out of memory at every possible point.
 
 use tensor_core::memory::{Account, Refusal};
-use tensor_core::{Context, DType, ErrorKind, Result, Shape, Tensor, bail, ensure};
+use tensor_core::{Context, DType, ErrorKind, Result, Shape, Tensor, bail, ensure, located};
 
 use crate::{Tape, Var};
 
@@ -16,6 +16,7 @@ use crate::{Tape, Var};
 ///
 /// The allocations are those on the device of the results and the state. If that is a GPU, give the step sums that
 /// do not depend on the order of atomic additions.
+#[located]
 pub fn sweep_allocations<M>(
     make: impl Fn() -> Result<M>,
     step: impl Fn(&mut M) -> Result<Vec<Tensor>>,
@@ -64,6 +65,7 @@ pub fn sweep_allocations<M>(
 }
 
 /// [`sweep_allocations`] over the forward and backward pass of a function.
+#[located]
 pub fn sweep_op_allocations<const N: usize>(
     inputs: [Tensor; N],
     function: impl for<'t> Fn([Var<'t>; N]) -> Result<Var<'t>>,

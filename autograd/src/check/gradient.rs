@@ -1,6 +1,6 @@
 //! Gradients against finite differences.
 
-use tensor_core::{DType, RandomStream, Result, SliceItem, Tensor, ensure};
+use tensor_core::{DType, RandomStream, Result, SliceItem, Tensor, ensure, located};
 
 use crate::{Module, Param, Tape, Var};
 
@@ -41,6 +41,7 @@ impl Default for GradientCheck {
     }
 }
 
+#[located]
 impl GradientCheck {
     /// First derivatives, with a step and a tolerance of 10⁻⁶.
     pub fn new() -> Self {
@@ -110,6 +111,7 @@ impl GradientCheck {
 }
 
 /// The same values with awkward strides: the axes lie in reverse order, and each runs backward with gaps.
+#[located]
 pub fn scrambled(x: &Tensor) -> Result<Tensor> {
     let shape: Vec<usize> = x.shape().iter().rev().map(|length| 2 * length).collect();
     let mut roomy = Tensor::full_on(shape, 1.0, x.dtype(), x.device())?;

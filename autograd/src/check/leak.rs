@@ -3,8 +3,9 @@
 use std::fmt;
 
 use tensor_core::memory::{Account, MIB};
-use tensor_core::{Device, Result, ensure};
+use tensor_core::{Device, Error, ErrorKind, Result, ensure, located};
 
+use super::lines::{self, Holder};
 use super::steps::{Progress, Steps};
 
 /// Runs a loop and finds out whether its memory grows.
@@ -99,6 +100,8 @@ pub struct LeakReport {
     pub pool_growth_bytes: Option<i64>,
     /// Empty if the check passed.
     pub failures: Vec<Failure>,
+    /// The lines that allocated what the ledger grew by, or else what it ended with. The largest comes first.
+    pub holders: Vec<Holder>,
     /// Evenly spaced readings, for a chart.
     pub readings: Vec<Reading>,
 }
@@ -109,6 +112,7 @@ impl Default for LeakCheck {
     }
 }
 
+#[located]
 impl LeakCheck {
     /// 10 steps of warm-up, 100 measured steps, and no bound on the peak.
     pub fn new() -> Self {
@@ -146,11 +150,15 @@ impl LeakCheck {
         Self { progress: Some(progress), ..self }
     }
 
-    /// Runs `work`. A leak is an error that names the meter and the bytes a step.
+    /// Runs `work`. A leak is an error that names the meter and the bytes a step, and whose `Debug` adds the lines
+    /// that allocated them.
     pub fn run(&self, work: impl FnOnce(&mut Steps) -> Result<()>) -> Result<()> {
         let report = self.measure(work)?;
-        ensure!(report.passed(), Check, "leak check: {report}");
-        Ok(())
+        if report.passed() {
+            return Ok(());
+        }
+        let error = Error::new(ErrorKind::Check, format!("leak check: {}", report.findings()));
+        Err(report.holders.iter().fold(error, Error::note))
     }
 
     /// Runs `work` and gives the figures, leak or not.
@@ -161,13 +169,16 @@ impl LeakCheck {
             Argument,
             "leak check: it takes warm-up and measured steps, got {warm_up} and {steps}"
         );
-        let account = Account::new(self.device);
+        let account = Account::by_line(self.device);
         let mut steps = Steps::new(self.clone(), account.clone());
         account.run(|| work(&mut steps))?;
         let mut report = steps.into_report()?;
 
         let usage = account.usage();
         (report.end_bytes, report.peak_bytes) = (usage.live, usage.peak);
+        if usage.live > 0 && report.holders.is_empty() {
+            report.holders = lines::grown_since(&[], &account);
+        }
         if usage.live > 0 {
             report.fail(Meter::Ledger, format!("{} bytes were live after everything was dropped", usage.live));
         }
@@ -184,6 +195,10 @@ impl LeakReport {
         self.failures.is_empty()
     }
 
+    fn findings(&self) -> String {
+        self.failures.iter().map(Failure::to_string).collect::<Vec<_>>().join("; ")
+    }
+
     pub(super) fn fail(&mut self, meter: Meter, finding: String) {
         self.failures.push(Failure { meter, finding });
     }
@@ -194,7 +209,8 @@ impl fmt::Display for LeakReport {
         if self.passed() {
             return write!(f, "no growth in {} steps, with a peak of {} bytes", self.steps, self.peak_bytes);
         }
-        f.write_str(&self.failures.iter().map(Failure::to_string).collect::<Vec<_>>().join("; "))
+        f.write_str(&self.findings())?;
+        self.holders.iter().try_for_each(|holder| write!(f, "\n{holder}"))
     }
 }
 

@@ -4,10 +4,11 @@
 //! leak or a `Vec` that doubles rises every time, so three failed rounds are a leak. No tolerance is added and no slope
 //! is fitted. Readings go into memory that was reserved beforehand.
 
+use tensor_core::call::Line;
 use tensor_core::memory::{self, Account, MIB};
 use tensor_core::{Device, Result, cuda, ensure};
 
-use super::{LeakCheck, LeakReport, Meter, Reading, heap};
+use super::{LeakCheck, LeakReport, Meter, Reading, heap, lines};
 
 pub(super) type Progress = fn(usize, usize);
 
@@ -96,6 +97,8 @@ pub struct Steps {
     phase_end: usize,
     floor: Floor,
     rises: Rises,
+    /// The ledger by line at the start of this round.
+    lines: Vec<(Line, usize)>,
     report: LeakReport,
 }
 
@@ -103,7 +106,10 @@ impl Steps {
     pub(super) fn new(check: LeakCheck, account: Account) -> Self {
         let readings = Vec::with_capacity(CHART_POINTS + 1);
         let report = LeakReport { steps: check.steps, readings, ..LeakReport::default() };
+        let mut lines = Vec::new();
+        account.read_lines(&mut lines);
         Self {
+            lines,
             phase_end: check.warm_up,
             check,
             account,
@@ -165,11 +171,13 @@ impl Steps {
         let rises = std::mem::replace(&mut self.rises, Rises { highest: floor.ledger, ..Rises::default() });
         match self.phase {
             Phase::WarmUp => {
+                self.account.read_lines(&mut self.lines);
                 self.phase_end = start.saturating_add(self.check.steps);
                 Phase::Round { number: 1, start, base: floor }
             }
             Phase::Round { number, start: earlier, base } => {
                 if self.judge(base, floor, rises, start - earlier, number == ROUNDS) {
+                    self.account.read_lines(&mut self.lines);
                     self.phase_end = 2 * start;
                     return Phase::Round { number: number + 1, start, base: floor };
                 }
@@ -206,6 +214,9 @@ impl Steps {
         report.pool_growth_bytes = base.pool.zip(floor.pool).map(|(from, to)| rise(from, to));
 
         let ledger = Some(report.growth_bytes).filter(|&bytes| bytes != 0);
+        if ledger.is_some() {
+            report.holders = lines::grown_since(&self.lines, &self.account);
+        }
         let heap = report.heap_growth_bytes.filter(|&bytes| bytes > 0);
         let rss = report.rss_growth_bytes.filter(|&bytes| bytes > RSS_ALLOWANCE);
         let pool = report.pool_growth_bytes.filter(|&bytes| bytes > 0);

@@ -1,8 +1,9 @@
 //! Modules that map one `Var` to another.
 
 use std::sync::Arc;
+use std::{any, fmt};
 
-use tensor_core::Result;
+use tensor_core::{Result, located};
 
 use crate::{Module, Param, Var};
 
@@ -19,10 +20,27 @@ pub trait Layer: Module {
         let _ = extras;
         self.forward(x)
     }
+
+    /// Writes what `Debug` shows for this layer in a container. By default that is its type and its params' shapes.
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // The type without the paths of modules.
+        let words = any::type_name::<Self>()
+            .split_inclusive(|letter: char| !letter.is_alphanumeric() && !"_:".contains(letter));
+        let mut fields = f.debug_struct(&words.filter_map(|word| word.rsplit("::").next()).collect::<String>());
+        self.visit(&mut |name, param| _ = fields.field(name, &format_args!("{}", param.value().shape())));
+        fields.finish()
+    }
+}
+
+impl fmt::Debug for dyn Layer + '_ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.describe(f)
+    }
 }
 
 macro_rules! pointers {
     ($($pointer:ty),+) => {$(
+        #[located]
         impl<L: Layer + ?Sized> Layer for $pointer {
             fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
                 L::forward(self, x)
@@ -30,6 +48,10 @@ macro_rules! pointers {
 
             fn forward_with<'t>(&self, x: Var<'t>, extras: &[Var<'t>]) -> Result<Var<'t>> {
                 L::forward_with(self, x, extras)
+            }
+
+            fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                L::describe(self, f)
             }
         }
     )+};
@@ -53,12 +75,17 @@ impl<F: Send + Sync> Module for FromFn<F> {
     fn visit(&self, _: &mut dyn FnMut(&str, &Param)) {}
 }
 
+#[located]
 impl<F> Layer for FromFn<F>
 where
     F: for<'t> Fn(Var<'t>) -> Result<Var<'t>> + Send + Sync,
 {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         self.0(x)
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("FromFn")
     }
 }
 
@@ -67,6 +94,7 @@ where
 #[derive(Debug, Module)]
 pub struct Evaluating<L>(#[module(flatten)] pub L);
 
+#[located]
 impl<L: Layer> Layer for Evaluating<L> {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         self.forward_with(x, &[])

@@ -3,13 +3,15 @@
 mod containers;
 mod layer;
 mod param;
+mod summary;
 
 use std::collections::HashSet;
 
-use tensor_core::{Context, DType, Device, INFER, Result, Tensor, ensure};
+use tensor_core::{Context, DType, Device, INFER, Result, Tensor, ensure, located};
 
 pub use layer::{Evaluating, FromFn, Layer, from_fn};
 pub use param::{Param, ParamId, ParamWriter, WeakParam};
+pub use summary::Summary;
 
 use crate::tape::Signature;
 
@@ -36,6 +38,7 @@ use crate::tape::Signature;
     message = "`{Self}` is not a `Module`",
     note = "derive `Module` for it, or mark a field that holds no params `#[module(skip)]`; a `Var` cannot be kept in a module"
 )]
+#[located]
 pub trait Module: Send + Sync {
     /// Shows each param and buffer with its name. A tied param comes once under each of its names.
     fn visit(&self, visitor: &mut dyn FnMut(&str, &Param));
@@ -57,6 +60,11 @@ pub trait Module: Send + Sync {
     /// The number of elements in [`Module::params`].
     fn param_count(&self) -> usize {
         self.params().iter().map(|param| param.value().len()).sum()
+    }
+
+    /// The params and buffers as a tree to print, with their shapes, dtypes, counts and bytes, and what is frozen.
+    fn summary(&self) -> Summary {
+        Summary::of(self)
     }
 
     /// [`Param::set_frozen`] for every param.
@@ -126,9 +134,11 @@ pub trait Module: Send + Sync {
 /// Visits `child` with `name` and a dot in front of its params' names, for hand-written [`Module`]s. An empty name
 /// adds nothing.
 pub fn visit_child(name: &str, child: &(impl Module + ?Sized), visitor: &mut dyn FnMut(&str, &Param)) {
-    child.visit(&mut |inner, param| match (name, inner) {
-        ("", only) | (only, "") => visitor(only, param),
-        _ => visitor(&format!("{name}.{inner}"), param),
+    child.visit(&mut |inner, param| {
+        let dot = if name.is_empty() || inner.is_empty() { "" } else { "." };
+        let path = [name, dot, inner].concat();
+        param.offer_name(&path);
+        visitor(&path, param);
     });
 }
 

@@ -7,10 +7,10 @@ use std::ops::Deref;
 use std::panic::Location;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard, Weak};
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use tensor_core::cuda::Argument;
-use tensor_core::{Element, Result, Tensor, ensure};
+use tensor_core::{Element, Result, Tensor, ensure, located};
 
 use crate::tape::Signature;
 
@@ -32,13 +32,16 @@ pub struct WeakParam(Weak<Shared>);
 struct Shared {
     id: ParamId,
     origin: &'static Location<'static>,
+    /// Its name in the outermost module that has been visited, for errors.
+    name: Mutex<Option<Arc<str>>>,
     is_buffer: bool,
     is_frozen: AtomicBool,
     value: RwLock<Tensor>,
-    /// The thread that has a [`ParamWriter`], or 0. Only that thread ever finds itself here.
+    /// The thread that has a [`ParamWriter`], or 0. A thread only compares it with its own number, so relaxed loads serve.
     writer: AtomicUsize,
 }
 
+#[located]
 impl Param {
     /// A param that is trained, if its dtype is a float.
     #[track_caller]
@@ -60,6 +63,7 @@ impl Param {
         Self(Arc::new(Shared {
             id,
             origin: Location::caller(),
+            name: None.into(),
             is_buffer,
             is_frozen: false.into(),
             value: value.into(),
@@ -135,6 +139,18 @@ impl Param {
         WeakParam(Arc::downgrade(&self.0))
     }
 
+    pub(crate) fn name(&self) -> Option<Arc<str>> {
+        self.0.name.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// An outer module's name for a param is the longer one.
+    pub(super) fn offer_name(&self, name: &str) {
+        let mut own = self.0.name.lock().unwrap_or_else(PoisonError::into_inner);
+        if name.len() > own.as_deref().map_or(0, str::len) {
+            *own = Some(name.into());
+        }
+    }
+
     pub(crate) fn try_value(&self) -> Result<Tensor> {
         self.ensure_no_own_writer()?;
         Ok(self.0.value.read().unwrap_or_else(PoisonError::into_inner).clone())
@@ -176,6 +192,7 @@ pub struct ParamWriter<'a> {
     writer: &'a AtomicUsize,
 }
 
+#[located]
 impl ParamWriter<'_> {
     /// See [`Tensor::as_slice_mut`].
     pub fn as_slice_mut<T: Element>(&mut self) -> Result<&mut [T]> {

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::{fmt, mem};
 
+use tensor_core::call::{self, Call, Line};
 use tensor_core::{Context, RandomStream, Result, Tensor, bail, ensure};
 
 use super::record::Typed;
@@ -31,22 +32,28 @@ macro_rules! enter_span {
 pub(crate) use enter_span;
 
 /// Runs `op` on `inputs`, and records it if a gradient may be wanted.
+///
+/// Errors of both passes, and the memory that the op saves, are put down to the caller's line. A function that wraps this
+/// passes on its own caller with [`#[located]`](tensor_core::located).
 #[inline]
+#[track_caller]
 pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<O::Out, Var<'t>>> {
-    let _span = enter_span!("forward", O::NAME);
+    let line = call::line();
+    let (_call, _span) = (Call::pin(line), enter_span!("forward", O::NAME));
     let tape = common_tape(O::In::as_slice(&inputs)).context(O::NAME)?;
     let edges = O::In::map_mut(&mut inputs, |input| input.edge.take());
     let inputs = O::In::map(inputs, |Var { value, edge, .. }| {
-        // It is `None` now. With nothing to drop, this loop compiles to a few moves.
+        // The edge was taken above. Forgetting the `None` saves the test that dropping it would make.
         mem::forget(edge);
         value
     });
-    let had_nan = tape.detects_nan.get() && first_with_nan(O::In::as_slice(&inputs)).context(O::NAME)?.is_some();
+    let detects_nan = tape.modes.get().detects_nan;
+    let had_nan = detects_nan && first_with_nan(O::In::as_slice(&inputs)).context(O::NAME)?.is_some();
     let mut cx = Forward::new(tape, O::In::as_slice(&edges));
     let (outputs, saved) = op.forward(inputs, &mut cx).context(O::NAME)?;
 
     let values = O::Out::as_slice(&outputs);
-    if tape.detects_nan.get() {
+    if detects_nan {
         ensure_no_nan(values, had_nan).context(O::NAME)?;
     }
     if !cx.will_record(values) {
@@ -54,7 +61,7 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
     }
     let mut bytes = 0usize;
     saved.visit(&mut |tensor| bytes = bytes.saturating_add(tensor.storage_bytes()));
-    let node = cx.record(Box::new(Typed::<O>(saved)), values);
+    let node = cx.record(Box::new(Typed::<O>(saved)), line, values);
     tape.alarm.note(tape, bytes);
     let mut indices = 0..;
     Ok(O::Out::map(outputs, |value: Tensor| {
@@ -105,8 +112,8 @@ impl<'t> Forward<'t> {
     }
 
     #[inline(always)]
-    fn record(&self, record: Box<dyn Record>, outputs: &[Tensor]) -> NodeId {
-        let role = Role::Op { arity: self.edges.len(), record: Some(record) };
+    fn record(&self, record: Box<dyn Record>, line: Line, outputs: &[Tensor]) -> NodeId {
+        let role = Role::Op { arity: self.edges.len(), record: Some(record), line };
         if self.captured.is_empty() {
             self.tape.graph.borrow_mut().insert(role, self.edges, outputs)
         } else {
@@ -114,11 +121,11 @@ impl<'t> Forward<'t> {
         }
     }
 
-    /// After the op's own inputs, the node gets a leaf for each distinct param that was captured.
+    /// After the op's own inputs, the node gets the leaf of each distinct param that was captured.
     fn record_with_params(&self, role: Role, outputs: &[Tensor]) -> NodeId {
         let mut seen = HashSet::new();
         let distinct = self.captured.iter().filter(|read| seen.insert(read.param.id()));
-        let leaves = distinct.map(|read| self.tape.leaf_edge(Role::Param(read.param.clone()), &read.value));
+        let leaves = distinct.map(|read| self.tape.param_edge(&read.param, &read.value));
         let edges: Vec<_> = self.edges.iter().cloned().chain(leaves).collect();
         self.tape.graph.borrow_mut().insert(role, &edges, outputs)
     }

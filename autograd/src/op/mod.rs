@@ -2,6 +2,7 @@
 
 mod apply;
 mod arity;
+mod rearrangement;
 mod record;
 mod saved;
 
@@ -10,6 +11,7 @@ use tensor_core::{Result, Tensor};
 pub use apply::{Forward, apply};
 pub(crate) use apply::{enter_span, first_with_nan};
 pub use arity::{Arity, Each, Fixed, Many, Maybe, One};
+pub use rearrangement::Rearrangement;
 pub(crate) use record::{NoSecondDerivative, Record};
 pub use saved::Saved;
 
@@ -102,6 +104,12 @@ pub trait Op: Sized + 'static {
         let gradients = Self::backward(saved, cotangents, cx)?;
         Ok(Self::In::map_maybe(gradients, |gradient| cx.tape.input(gradient)))
     }
+
+    /// Says that the op only rearranges its one input. Sparse gradients of its output then go straight to that input's,
+    /// so that reading a row through a view costs no more than the row.
+    fn rearrangement(_: &Self::Saved) -> Option<Rearrangement> {
+        None
+    }
 }
 
 /// An [`Op`] whose one rule is written in differentiable ops, and so serves for derivatives of every order.
@@ -154,6 +162,11 @@ pub trait AnyOrderOp: Sized + 'static {
         cotangents: Maybe<Self::Out, Var<'t>>,
         cx: &mut Backward<'t>,
     ) -> Result<Maybe<Self::In, Var<'t>>>;
+
+    /// See [`Op::rearrangement`].
+    fn rearrangement(_: &Self::Saved) -> Option<Rearrangement> {
+        None
+    }
 }
 
 impl<O: AnyOrderOp> Op for O {
@@ -189,5 +202,9 @@ impl<O: AnyOrderOp> Op for O {
         cx: &mut Backward<'t>,
     ) -> Result<Maybe<Self::In, Var<'t>>> {
         <O as AnyOrderOp>::backward(saved, cotangents, cx)
+    }
+
+    fn rearrangement(saved: &Self::Saved) -> Option<Rearrangement> {
+        <O as AnyOrderOp>::rearrangement(saved)
     }
 }

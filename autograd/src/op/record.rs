@@ -2,7 +2,7 @@
 
 use tensor_core::{Result, Tensor, bail};
 
-use super::{Arity, Op, Saved};
+use super::{Arity, Op, Rearrangement, Saved};
 use crate::{Backward, Var};
 
 /// An op's saved state, together with the code that uses it.
@@ -10,6 +10,10 @@ pub(crate) trait Record {
     fn name(&self) -> &'static str;
 
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor));
+
+    fn rearrangement(&self) -> Option<Rearrangement> {
+        None
+    }
 
     /// A copy for a pass that keeps the graph.
     fn duplicate(&self) -> Box<dyn Record>;
@@ -27,6 +31,10 @@ impl<O: Op> Record for Typed<O> {
 
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.0.visit(visitor);
+    }
+
+    fn rearrangement(&self) -> Option<Rearrangement> {
+        O::rearrangement(&self.0)
     }
 
     fn duplicate(&self) -> Box<dyn Record> {

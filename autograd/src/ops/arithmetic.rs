@@ -2,7 +2,7 @@
 
 use std::ops::Neg;
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{Element, Result, Tensor, cuda, located, with_float};
 
 use super::{saved_for, unbroadcast};
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
@@ -97,9 +97,47 @@ impl AnyOrderOp for Div {
     }
 
     fn backward<'t>(saved: DivSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
-        let scaled = (dy / cx.input(1, saved.divisor))?;
-        let db = unbroadcast(cx, 1, || &scaled * cx.output(0, saved.quotient))?.map(Neg::neg).transpose()?;
-        Ok([unbroadcast(cx, 0, || Ok(scaled))?, db])
+        let divisor = cx.input(1, saved.divisor)?;
+        let db =
+            unbroadcast(cx, 1, || apply(DivisorSlope, [dy.clone(), cx.output(0, saved.quotient)?, divisor.clone()]))?;
+        Ok([unbroadcast(cx, 0, || dy / divisor)?, db])
+    }
+}
+
+/// −p·q/b, the gradient of a divisor b for the cotangent p and the quotient q.
+///
+/// Either order of the two steps can overflow where the result does not: for q = 0 and a tiny b, (p/b)·q is ∞·0. So
+/// it divides first only if that gives a normal number.
+struct DivisorSlope;
+
+cuda::formula! {
+    static DIVISOR_SLOPE: cuda::FLOATS = |p, q, b; least| "fabs(p / b) >= least && isfinite(p / b) ? -(p / b * q) : -(p * q / b)";
+}
+
+impl AnyOrderOp for DivisorSlope {
+    const NAME: &str = "divisor_slope";
+    type In = Fixed<3>;
+    type Out = One;
+    type Saved = Option<([Tensor; 3], Tensor)>;
+
+    fn forward(self, inputs: [Tensor; 3], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let saved = cx.needs_any().then(|| inputs.clone());
+        let slope = with_float!(inputs[0].dtype(), T => if inputs[0].is_cuda() {
+            DIVISOR_SLOPE.apply(inputs, [T::MIN_POSITIVE.as_f64()])
+        } else {
+            Tensor::elementwise(inputs, |[p, q, b]: [T; 3]| {
+                let (divided_first, multiplied_first) = (p / b * q, p * q / b);
+                if (T::MIN_POSITIVE..=T::MAX).contains(&(p / b).abs()) { -divided_first } else { -multiplied_first }
+            })
+        })?;
+        Ok((slope.clone(), saved.map(|inputs| (inputs, slope))))
+    }
+
+    fn backward<'t>(saved: Self::Saved, dz: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 3]> {
+        let ([p, q, b], z) = cx.saved(saved)?;
+        let (p, q, b, z) = (cx.input(0, p)?, cx.input(1, q)?, cx.input(2, b)?, cx.output(0, z)?);
+        let gradient = |input, factor| unbroadcast(cx, input, || apply(Self, [dz.clone(), factor, b.clone()]));
+        Ok([gradient(0, q)?, gradient(1, p)?, gradient(2, z)?])
     }
 }
 
@@ -122,6 +160,7 @@ impl AnyOrderOp for LogAddExp {
     }
 }
 
+#[located]
 impl<'t> Var<'t> {
     /// ln(eᵃ + eᵇ) of each pair, without overflow.
     pub fn log_add_exp(self, other: impl Operand<'t>) -> Result<Self> {
@@ -130,6 +169,7 @@ impl<'t> Var<'t> {
     }
 }
 
+#[located]
 impl<'t> Neg for Var<'t> {
     type Output = Result<Var<'t>>;
 
@@ -138,6 +178,7 @@ impl<'t> Neg for Var<'t> {
     }
 }
 
+#[located]
 impl<'t> Neg for &Var<'t> {
     type Output = Result<Var<'t>>;
 

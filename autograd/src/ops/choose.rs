@@ -1,10 +1,11 @@
 //! Ops that pass one of several values on, and the gradient back to it.
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{Result, Tensor, located};
 
 use super::unbroadcast;
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
 
+#[located]
 impl<'t> Var<'t> {
     /// This element where `mask` is true and `other`'s elsewhere: NumPy's `where(mask, self, other)`.
     ///

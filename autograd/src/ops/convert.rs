@@ -1,20 +1,19 @@
 //! Changes of dtype, device and memory layout.
 
-use tensor_core::{DType, Device, Result, Tensor};
+use tensor_core::{DType, Device, Result, Tensor, located};
 
-use crate::{AnyOrderOp, Backward, Forward, One, Var, apply};
+use crate::{AnyOrderOp, Backward, Forward, One, Rearrangement, Var, apply};
 
+#[located]
 impl Var<'_> {
     /// The values in another dtype. Gradients flow only between floats.
     pub fn to_dtype(self, dtype: DType) -> Result<Self> {
-        let device = self.device();
-        apply(Convert(dtype, device), self)
+        if dtype == self.dtype() { Ok(self) } else { apply(Convert(dtype, self.device()), self) }
     }
 
     /// The values on another device. The gradient comes back to this one.
     pub fn to_device(self, device: Device) -> Result<Self> {
-        let dtype = self.dtype();
-        apply(Convert(dtype, device), self)
+        if device == self.device() { Ok(self) } else { apply(Convert(self.dtype(), device), self) }
     }
 
     /// The same values side by side in row-major order.
@@ -54,5 +53,9 @@ impl AnyOrderOp for Contiguous {
 
     fn backward<'t>((): (), dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         Ok(dy)
+    }
+
+    fn rearrangement((): &()) -> Option<Rearrangement> {
+        Some(Rearrangement::Reshape)
     }
 }

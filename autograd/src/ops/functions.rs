@@ -2,13 +2,14 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use tensor_core::{Result, Tensor, bail, cuda, with_float};
+use tensor_core::{Result, Tensor, bail, cuda, located, with_float};
 
 use super::saved_for;
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
 
 macro_rules! functions {
     ($($(#[$doc:meta])+ $name:ident: |$dy:ident, $side:ident $saved:ident| $rule:expr;)+) => {
+        #[located]
         impl<'t> Var<'t> {$(
             $(#[$doc])+
             pub fn $name(self) -> Result<Self> {
@@ -52,7 +53,7 @@ functions! {
     /// x².
     square: |dy, input x| (dy * x)? * 2.0;
     /// 1/x.
-    recip: |dy, output y| (dy * y.square())? * -1;
+    recip: |dy, output y| (dy * &y * y)? * -1;
     /// √x. Its slope at 0 is ∞.
     sqrt: |dy, output y| (dy / y)? * 0.5;
     /// eˣ.
@@ -79,6 +80,7 @@ functions! {
     ln_gamma: |dy, input x| dy * x.polygamma(0);
 }
 
+#[located]
 impl Var<'_> {
     /// −1, 0 or 1. Its slope is 0.
     pub fn sign(self) -> Result<Self> {

@@ -1,9 +1,10 @@
 //! Reading and adding at indices, and the ops that first compute their indices. The choice of indices is a constant.
 
-use tensor_core::{Axis, Context, Order, Result, Tensor};
+use tensor_core::{Axis, Context, Order, Result, Tensor, located};
 
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
 
+#[located]
 impl<'t> Var<'t> {
     /// The slices at `indices` along `axis`, as [`Tensor::index_select`]. Repeats add their gradients.
     pub fn index_select(self, axis: impl Axis, indices: &Tensor) -> Result<Self> {

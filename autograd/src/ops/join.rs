@@ -1,9 +1,10 @@
 //! Joining `Var`s, and padding one.
 
-use tensor_core::{Axis, Context, Padding, Result, Tensor};
+use tensor_core::{Axis, Context, Padding, Result, Tensor, located};
 
 use crate::{AnyOrderOp, Backward, Forward, Many, One, Saved, Var, apply};
 
+#[located]
 impl Var<'_> {
     /// Joins `Var`s along an axis that they have.
     pub fn cat(parts: impl IntoIterator<Item = Self>, axis: impl Axis) -> Result<Self> {

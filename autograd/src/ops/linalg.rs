@@ -1,10 +1,11 @@
 //! Solving, the Cholesky factor and the log-determinant.
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{Result, Tensor, located};
 
 use super::{saved_for, unbroadcast};
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
 
+#[located]
 impl<'t> Var<'t> {
     /// The x with `self · x = right`, as [`Tensor::solve`].
     pub fn solve(self, right: impl Operand<'t>) -> Result<Self> {

@@ -1,10 +1,11 @@
 //! Products of matrices and vectors.
 
-use tensor_core::{Context, Result, Shape, Tensor, ensure};
+use tensor_core::{Context, Result, Shape, Tensor, ensure, located};
 
 use super::arithmetic::Factors;
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
 
+#[located]
 impl<'t> Var<'t> {
     /// The matrix product, with batches and vectors as for [`Tensor::matmul`].
     pub fn matmul(self, other: impl Operand<'t>) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{Result, Tensor, located};
 
 use super::arithmetic;
 use crate::{Param, Var, apply};
@@ -52,6 +52,7 @@ impl<'t, O: Operand<'t>> Operand<'t> for Result<O> {
 
 macro_rules! operators {
     ($($trait:ident $method:ident),+) => {$(
+        #[located]
         impl<'t, O: Operand<'t>> $trait<O> for Var<'t> {
             type Output = Result<Var<'t>>;
 
@@ -62,6 +63,7 @@ macro_rules! operators {
             }
         }
 
+        #[located]
         impl<'t, O: Operand<'t>> $trait<O> for &Var<'t> {
             type Output = Result<Var<'t>>;
 
@@ -75,6 +77,7 @@ macro_rules! operators {
         operators!(@left $trait $method f64, Tensor, &Tensor, Result<Var<'t>>);
     )+};
     (@left $trait:ident $method:ident $($left:ty),+) => {$(
+        #[located]
         impl<'t> $trait<Var<'t>> for $left {
             type Output = Result<Var<'t>>;
 
@@ -84,6 +87,7 @@ macro_rules! operators {
             }
         }
 
+        #[located]
         impl<'t> $trait<&Var<'t>> for $left {
             type Output = Result<Var<'t>>;
 

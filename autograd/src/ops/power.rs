@@ -1,6 +1,6 @@
 //! Powers.
 
-use tensor_core::{Result, Tensor};
+use tensor_core::{Result, Tensor, located};
 
 use super::unbroadcast;
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
@@ -36,6 +36,7 @@ impl AnyOrderOp for Pow {
     }
 }
 
+#[located]
 impl<'t> Var<'t> {
     /// Each element raised to `exponent`.
     pub fn pow(self, exponent: impl Operand<'t>) -> Result<Self> {

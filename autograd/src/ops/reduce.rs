@@ -1,11 +1,12 @@
 //! Reductions. Each comes for the whole `Var` and, with `_over`, for chosen axes.
 
-use tensor_core::{Axes, Axis, Context, Keep, Reduction, Result, Shape, Tensor};
+use tensor_core::{Axes, Axis, Context, Keep, Reduction, Result, Shape, Tensor, located};
 
 use crate::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $whole:ident $over:ident: |$x:ident, $axes:ident| $body:expr;)+) => {
+        #[located]
         impl Var<'_> {$(
             $(#[$doc])+
             pub fn $whole(self) -> Result<Self> {
@@ -42,6 +43,7 @@ reductions! {
     std std_over: |x, axes| centred(x, &axes)?.norm_over(&axes)? / (axes.count().saturating_sub(1) as f64).sqrt();
 }
 
+#[located]
 impl Var<'_> {
     /// The squared deviations from the mean, summed and divided by n − `correction`. NumPy's default is 0.
     pub fn variance_with(self, axes: impl Axes, correction: usize) -> Result<Self> {

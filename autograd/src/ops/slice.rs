@@ -4,11 +4,12 @@
 
 use std::ops::RangeBounds;
 
-use tensor_core::{Axis, Context, Result, SliceItem, Tensor};
+use tensor_core::{Axis, Context, Result, SliceItem, Tensor, located};
 
 use super::unbroadcast;
 use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
 
+#[located]
 impl<'t> Var<'t> {
     /// A part, by [`s!`](tensor_core::s) as for [`Tensor::slice`]. It is a view, unless it is under a sixteenth of the
     /// storage: then it is copied, so that one element never keeps a matrix alive.

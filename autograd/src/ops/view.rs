@@ -2,10 +2,11 @@
 
 use std::iter;
 
-use tensor_core::{Axes, Axis, Context, Reduction, Result, Shape, Tensor};
+use tensor_core::{Axes, Axis, Context, Reduction, Result, Shape, Tensor, located};
 
-use crate::{AnyOrderOp, Backward, Forward, One, Var, apply};
+use crate::{AnyOrderOp, Backward, Forward, One, Rearrangement, Var, apply};
 
+#[located]
 impl Var<'_> {
     /// The same elements under another shape, in which one length may be [`INFER`](tensor_core::INFER).
     pub fn reshape(self, shape: impl Into<Shape>) -> Result<Self> {
@@ -83,6 +84,10 @@ impl AnyOrderOp for Reshape {
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         dy.reshape(cx.input_shape(0)?)
     }
+
+    fn rearrangement((): &()) -> Option<Rearrangement> {
+        Some(Rearrangement::Reshape)
+    }
 }
 
 struct Flatten(usize, usize);
@@ -99,6 +104,10 @@ impl AnyOrderOp for Flatten {
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         dy.reshape(cx.input_shape(0)?)
+    }
+
+    fn rearrangement((): &()) -> Option<Rearrangement> {
+        Some(Rearrangement::Reshape)
     }
 }
 
@@ -118,6 +127,10 @@ impl AnyOrderOp for Permute {
         let mut inverse: Vec<usize> = (0..order.len()).collect();
         inverse.sort_by_key(|&axis| order[axis]);
         apply(Permute(inverse), dy)
+    }
+
+    fn rearrangement(order: &Vec<usize>) -> Option<Rearrangement> {
+        Some(Rearrangement::Permute(order.clone()))
     }
 }
 
@@ -177,5 +190,9 @@ impl AnyOrderOp for Flip {
 
     fn backward<'t>(axes: Reduction, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         apply(Flip(axes), dy)
+    }
+
+    fn rearrangement(axes: &Reduction) -> Option<Rearrangement> {
+        Some(Rearrangement::Flip(axes.clone()))
     }
 }

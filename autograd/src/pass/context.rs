@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::{fmt, slice};
 
+use tensor_core::call::{self, Line};
 use tensor_core::{Result, Shape, Tensor, bail, ensure};
 
-use super::engine::{Aftermath, Pass};
+use super::engine::{GraphUse, Pass};
 use crate::op::{NoSecondDerivative, Record, first_with_nan};
 use crate::tape::{Edge, Link, Node, NodeId, Role, Signature};
 use crate::{Param, ParamId, Tape, Var};
@@ -14,21 +15,22 @@ use crate::{Param, ParamId, Tape, Var};
 pub struct Backward<'t> {
     pub(crate) tape: &'t Tape,
     pub(super) pass: Pass<'t>,
-    pub(crate) detects_nan: bool,
+    detects_nan: bool,
     /// The node that is running.
     node: NodeId,
     inputs: Vec<Input>,
     /// The params that the op captured and whose gradients are wanted.
     captured: HashMap<ParamId, Link>,
-    /// Set while a recorded pass runs an op that has only a plain rule, with an edge to it and the history of its cotangents.
+    /// Set while a recorded pass runs an op that has no second derivative. Its gradients then get a node that fails if
+    /// it is reached, whose inputs are these edges: to the op itself, and to its cotangents.
     barrier: Option<(NoSecondDerivative, Vec<Option<Edge>>)>,
 }
 
 struct Input {
     link: Option<Link>,
     is_needed: bool,
-    /// Whether the op may give no gradient for it.
-    is_excused: bool,
+    /// Whether the op has called `skip` or `accumulate` for it, and so may give `None`.
+    is_skipped: bool,
 }
 
 /// Whom a gradient is for, as errors name it.
@@ -100,27 +102,24 @@ impl<'t> Backward<'t> {
         }
         let link = self.needed_link(input)?;
         self.skip(input);
-        // Behind a barrier the share must get a history of its own, so it cannot be mixed with the others first.
-        let total = match if self.barrier.is_none() { self.pass.total(link).take() } else { None } {
-            Some(total) => total,
-            None => {
-                let Signature { shape, dtype, device } = self.tape.graph.borrow().signature(link).clone();
-                self.tape.input(Tensor::zeros_on(shape, dtype, device)?)
-            }
+        let (link, sum) = match self.barrier {
+            None => self.pass.add_in_place(link, add)?,
+            // The share must get a history of its own, so it cannot be mixed with the others first.
+            Some(_) => (link, add(self.pass.zeros(link)?)?),
         };
-        self.deliver(link, add(total)?, Receiver::Input(input))
+        self.deliver(link, sum, Receiver::Input(input))
     }
 
     /// States that no gradient flows to this input, such as one that only an unused output depends on. Without this,
     /// giving `None` for a needed input is an error.
     pub fn skip(&mut self, input: usize) {
         if let Some(input) = self.inputs.get_mut(input) {
-            input.is_excused = true;
+            input.is_skipped = true;
         }
     }
 
     pub(super) fn new(tape: &'t Tape, pass: Pass<'t>) -> Self {
-        let detects_nan = tape.detects_nan.get();
+        let detects_nan = tape.modes.get().detects_nan;
         Self {
             tape,
             pass,
@@ -132,17 +131,18 @@ impl<'t> Backward<'t> {
         }
     }
 
-    /// Turns to `node`, and gives its op unless it is a leaf or none of its gradients is wanted.
-    pub(super) fn enter(&mut self, node: NodeId) -> Option<Box<dyn Record>> {
+    /// Turns to `node`, and gives its op and the line that recorded it, unless it is a leaf or none of its gradients is
+    /// wanted.
+    pub(super) fn enter(&mut self, node: NodeId) -> Option<(Box<dyn Record>, Line)> {
         (self.node, self.barrier) = (node, None);
         self.inputs.clear();
         self.captured.clear();
         let mut graph = self.tape.graph.borrow_mut();
-        let Node { role: Role::Op { arity, .. }, ref inputs, .. } = graph[node] else { return None };
+        let Node { role: Role::Op { arity, line, .. }, ref inputs, .. } = graph[node] else { return None };
         let ((own, captured), mut is_wanted) = (inputs.split_at(arity), false);
         for &link in own {
             let is_needed = link.is_some_and(|link| self.pass.wants(&graph, link));
-            self.inputs.push(Input { link, is_needed, is_excused: false });
+            self.inputs.push(Input { link, is_needed, is_skipped: false });
             is_wanted |= is_needed;
         }
         for &link in captured.iter().flatten().filter(|&&link| self.pass.wants(&graph, link)) {
@@ -153,17 +153,17 @@ impl<'t> Backward<'t> {
         }
         let record = graph[node].record().filter(|_| is_wanted)?.take()?;
         drop(graph);
-        if self.pass.aftermath == Aftermath::End {
-            return Some(record);
+        if self.pass.graph_use == GraphUse::Consume {
+            return Some((record, line));
         }
         let copy = record.duplicate();
         *self.tape.graph.borrow_mut()[node].record()? = Some(record);
-        Some(copy)
+        Some((copy, line))
     }
 
     #[inline]
     pub(crate) fn is_recorded(&self) -> bool {
-        self.pass.aftermath == Aftermath::Record && self.barrier.is_none()
+        self.pass.graph_use == GraphUse::Extend && self.barrier.is_none()
     }
 
     /// Makes it an error to differentiate the gradients that this op delivers.
@@ -199,7 +199,7 @@ impl<'t> Backward<'t> {
                 (&Input { link: Some(link), is_needed: true, .. }, Some(gradient)) => {
                     self.deliver(link, gradient, Receiver::Input(input))?;
                 }
-                (Input { is_needed: true, is_excused: false, .. }, None) => bail!(
+                (Input { is_needed: true, is_skipped: false, .. }, None) => bail!(
                     Gradient,
                     "the op gave no gradient for input {input}, which needs one; if there is none, call `cx.skip({input})`"
                 ),
@@ -234,7 +234,7 @@ impl<'t> Backward<'t> {
     /// A node that depends on all that the running op and its cotangents depend on, and cannot be run.
     fn barrier_edge(&self, gradient: &Tensor) -> Option<Edge> {
         let (barrier, inputs) = self.barrier.as_ref()?;
-        let role = Role::Op { arity: inputs.len(), record: Some(Box::new(*barrier)) };
+        let role = Role::Op { arity: inputs.len(), record: Some(Box::new(*barrier)), line: call::line() };
         let node = self.tape.graph.borrow_mut().insert(role, inputs, slice::from_ref(gradient));
         Some(Edge::new(&self.tape.graph, Link::new(node, 0)))
     }

@@ -3,54 +3,60 @@
 //! Only nodes that have received a cotangent wait in the queue, and each cotangent is summed in place as its parts
 //! arrive. So the pass holds one tensor for each value on its frontier, however many terms that value has.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
+use tensor_core::call::{self, Call};
 use tensor_core::{Context, Result, Tensor, ensure};
 
 use super::gradients::Owner;
 use super::queue::Queue;
 use super::{Backward, Gradients, Route};
 use crate::op::enter_span;
-use crate::tape::{Graph, Link, NodeId, Role, Signature, with_switch};
+use crate::tape::{Graph, Link, Modes, NodeId, Role, Signature, with_setting};
 use crate::{Tape, Var};
 
-/// What becomes of the graph.
+/// What a pass does to the graph.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Aftermath {
-    /// The pass uses it up.
-    End,
-    /// It stays as it is.
-    Keep,
-    /// It stays, and the pass is recorded on it.
-    Record,
+pub(super) enum GraphUse {
+    /// It frees the graph as it goes, and ends the tape.
+    Consume,
+    /// It leaves the graph as it is, like PyTorch's `retain_graph`.
+    Retain,
+    /// It records its own ops on the graph, for a higher derivative, like PyTorch's `create_graph`.
+    Extend,
 }
 
 pub(super) struct Pass<'t> {
-    tape: &'t Tape,
-    pub aftermath: Aftermath,
+    pub tape: &'t Tape,
+    pub graph_use: GraphUse,
     /// `None` follows every link.
     route: Option<Route>,
     queue: Queue<'t>,
-    /// If present, cotangents of leaves are summed here and not in the queue, so that all uses of a param share one.
-    leaves: Option<BTreeMap<Owner, Option<Var<'t>>>>,
 }
 
 impl<'t> Pass<'t> {
-    pub(super) fn new(tape: &'t Tape, aftermath: Aftermath, route: Option<Route>) -> Self {
-        if aftermath == Aftermath::End {
+    pub(super) fn new(tape: &'t Tape, graph_use: GraphUse, route: Option<Route>) -> Self {
+        if graph_use == GraphUse::Consume {
             tape.graph.borrow_mut().has_ended = true;
         }
-        Self { tape, aftermath, route, queue: Queue::default(), leaves: None }
+        Self { tape, graph_use, route, queue: Queue::default() }
     }
 
     /// The gradients of the leaves. Unless the pass ends the tape, the caller must keep the outputs alive.
     pub(super) fn gradients(mut self, seeds: Vec<(Var<'t>, Tensor)>) -> Result<Gradients> {
-        self.leaves = Some(BTreeMap::new());
         for (output, cotangent) in seeds {
             self.seed(&output, self.tape.input(cotangent))?;
         }
-        let leaves = self.run(|_, _| {})?.leaves.take().into_iter().flatten();
-        Gradients::collect(leaves.filter_map(|(owner, gradient)| Some((owner, gradient?.value))))
+        let (tape, mut leaves) = (self.tape, Vec::new());
+        self.run(|node, cotangents| {
+            let owner = match &tape.graph.borrow()[node].role {
+                Role::Watched(leaf) => Owner::Watched(*leaf),
+                Role::Param(param) => Owner::Param(param.clone()),
+                Role::Detached | Role::Op { .. } => return,
+            };
+            leaves.extend(cotangents[0].take().map(|gradient| (owner, gradient.value)));
+        })?;
+        Gradients::collect(tape, leaves)
     }
 
     /// The cotangent that reaches each of `targets`.
@@ -61,38 +67,36 @@ impl<'t> Pass<'t> {
         targets: &[Link],
     ) -> Result<Vec<Option<Var<'t>>>> {
         self.seed(output, cotangent)?;
-        let mut found = vec![None; targets.len()];
+        let mut found: HashMap<Link, Option<Var>> = targets.iter().map(|&target| (target, None)).collect();
         self.run(|node, cotangents| {
-            for (found, target) in found.iter_mut().zip(targets).filter(|(_, target)| target.node() == node) {
-                found.clone_from(&cotangents[target.output()]);
+            for (output, cotangent) in cotangents.iter().enumerate() {
+                found.entry(Link::new(node, output)).and_modify(|found| found.clone_from(cotangent));
             }
         })?;
-        Ok(found)
+        Ok(targets.iter().map(|target| found[target].clone()).collect())
     }
 
     /// Whether a gradient along `link` is of any use.
     #[inline]
     pub(super) fn wants(&self, graph: &Graph, link: Link) -> bool {
-        !matches!(graph[link.node()].role, Role::Retired)
+        !matches!(graph[link.node()].role, Role::Detached)
             && self.route.as_ref().is_none_or(|route| route.includes(link))
     }
 
-    /// The sum of the cotangents that `link` has received so far.
-    #[inline(always)]
-    pub(super) fn total(&mut self, link: Link) -> &mut Option<Var<'t>> {
-        let graph = self.tape.graph.borrow();
-        let node = &graph[link.node()];
-        match (&mut self.leaves, &node.role) {
-            (Some(leaves), Role::Watched(leaf)) => leaves.entry(Owner::Watched(*leaf)).or_default(),
-            (Some(leaves), Role::Param(param)) => leaves.entry(Owner::Param(param.clone())).or_default(),
-            _ => &mut self.queue.cotangents(link.node(), node)[link.output()],
-        }
+    /// Whether the cotangent of `link` is itself asked for.
+    pub(super) fn is_target(&self, link: Link) -> bool {
+        self.route.as_ref().is_some_and(|route| route.ends_at(link))
+    }
+
+    /// Takes out the sum of the cotangents that `link` has received so far.
+    pub(super) fn take_total(&mut self, link: Link) -> Option<Var<'t>> {
+        self.queue.received(link.node(), &self.tape.graph.borrow()[link.node()])?[link.output()].take()
     }
 
     #[inline(always)]
     pub(super) fn add(&mut self, link: Link, cotangent: Var<'t>) -> Result<()> {
-        let (tape, is_recorded) = (self.tape, self.aftermath == Aftermath::Record);
-        let total = self.total(link);
+        let (tape, is_recorded) = (self.tape, self.graph_use == GraphUse::Extend);
+        let total = &mut self.queue.cotangents(link.node(), &tape.graph.borrow()[link.node()])[link.output()];
         *total = Some(match total.take() {
             Some(earlier) if is_recorded => (earlier + cotangent)?,
             Some(earlier) => tape.input((earlier.value + cotangent.value)?),
@@ -106,35 +110,36 @@ impl<'t> Pass<'t> {
         self.tape.ensure_is(cotangent.tape)?;
         let (expected, got) = (Signature::of(&output.value), Signature::of(&cotangent.value));
         ensure!(expected == got, Gradient, "the cotangent must be {expected} like its output, got {got}");
-        let cotangent = if self.aftermath == Aftermath::Record { cotangent } else { cotangent.stop_gradient() };
+        let cotangent = if self.graph_use == GraphUse::Extend { cotangent } else { cotangent.stop_gradient() };
         let link = output.link().filter(|&link| self.wants(&self.tape.graph.borrow(), link));
         link.map_or(Ok(()), |link| self.add(link, cotangent))
     }
 
     /// Empties the queue. `observe` sees each node's complete cotangents.
-    fn run(self, mut observe: impl FnMut(NodeId, &[Option<Var<'t>>])) -> Result<Self> {
+    fn run(self, mut observe: impl FnMut(NodeId, &mut [Option<Var<'t>>])) -> Result<()> {
         let tape = self.tape;
         let mut cx = Backward::new(tape, self);
+        call::set_landmark(None);
         // A rule may make NaNs that it then masks, so only the gradients that it delivers are checked.
-        with_switch(&tape.detects_nan, false, || {
+        with_setting(&tape.modes, Modes { detects_nan: false, ..tape.modes.get() }, || {
             let mut cotangents = Vec::new();
             while let Some(node) = cx.pass.queue.pop(&mut cotangents) {
-                observe(node, &cotangents);
-                if let Some(record) = cx.enter(node) {
+                observe(node, &mut cotangents);
+                if let Some((record, line)) = cx.enter(node) {
                     let name = record.name();
-                    let _span = enter_span!("backward", name);
+                    let (_call, _span) = (Call::pin(line), enter_span!("backward", name));
                     record.run(&mut cotangents, &mut cx).context(format_args!("gradient of {name}"))?;
                 }
             }
-            Ok(cx.pass)
+            Ok(())
         })
     }
 }
 
 impl Drop for Pass<'_> {
-    /// Being here, this also happens after an error or a panic.
+    /// As a destructor, this frees the graph after an error or a panic too.
     fn drop(&mut self) {
-        if self.aftermath == Aftermath::End {
+        if self.graph_use == GraphUse::Consume {
             Graph::clear(&self.tape.graph);
         }
     }

@@ -5,38 +5,40 @@ mod engine;
 mod gradients;
 mod queue;
 mod route;
+mod sparse;
 
 use std::collections::HashSet;
 
-use tensor_core::{Context, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure, located};
 
 pub use context::Backward;
-use engine::{Aftermath, Pass};
+use engine::{GraphUse, Pass};
 pub use gradients::{GradientKey, Gradients};
 pub(crate) use route::Route;
 
 use crate::tape::Link;
 use crate::{Module, Operand, ParamId, Tape, Var};
 
+#[located]
 impl<'t> Var<'t> {
     /// The gradients of this one-element loss, for every watched `Var` and trainable param that it depends on.
     ///
     /// **This ends the tape.** Saved state is freed as it is used, and the rest of the graph afterwards, even if the
     /// pass fails. Later ops only compute values, and a second call is an error.
     pub fn backward(&self) -> Result<Gradients> {
-        self.gradients(Aftermath::End, None).context("backward")
+        self.gradients(GraphUse::Consume, None).context("backward")
     }
 
     /// Like [`Var::backward`], for the params of `module` alone. Work that leads only elsewhere is not done.
     pub fn backward_for(&self, module: &(impl Module + ?Sized)) -> Result<Gradients> {
         let mut chosen = HashSet::new();
         module.visit(&mut |_, param| _ = chosen.insert(param.id()));
-        self.gradients(Aftermath::End, Some(&chosen)).context("backward_for")
+        self.gradients(GraphUse::Consume, Some(&chosen)).context("backward_for")
     }
 
     /// Like [`Var::backward`], but the graph stays and can be run backward again.
     pub fn backward_keeping_graph(&self) -> Result<Gradients> {
-        self.gradients(Aftermath::Keep, None).context("backward_keeping_graph")
+        self.gradients(GraphUse::Retain, None).context("backward_keeping_graph")
     }
 
     /// The gradient of Σ cotangent·self for each of `inputs`, which may be any `Var`s of this tape. It is zero for one
@@ -57,15 +59,15 @@ impl<'t> Var<'t> {
             }
             let targets: Vec<Link> = inputs.iter().filter_map(|input| input.link()).collect();
             let route = Route::to_links(&self.tape.graph.borrow(), self.link(), &targets);
-            let aftermath = if self.tape.is_recording() { Aftermath::Record } else { Aftermath::Keep };
-            let found = Pass::new(self.tape, aftermath, Some(route)).cotangents_at(self, cotangent, &targets)?;
+            let graph_use = if self.tape.is_recording() { GraphUse::Extend } else { GraphUse::Retain };
+            let found = Pass::new(self.tape, graph_use, Some(route)).cotangents_at(self, cotangent, &targets)?;
             let zeros = |input: &Var| input.value.full_like(0.0).map(|zeros| self.tape.input(zeros));
             found.into_iter().zip(inputs).map(|(found, input)| found.map_or_else(|| zeros(input), Ok)).collect()
         };
         run().context("vjp")
     }
 
-    fn gradients(&self, aftermath: Aftermath, chosen: Option<&HashSet<ParamId>>) -> Result<Gradients> {
+    fn gradients(&self, graph_use: GraphUse, chosen: Option<&HashSet<ParamId>>) -> Result<Gradients> {
         self.tape.ensure_not_ended()?;
         ensure!(
             self.value.len() == 1,
@@ -80,11 +82,12 @@ impl<'t> Var<'t> {
              not recording"
         );
         let route = chosen.map(|chosen| Route::to_params(&self.tape.graph.borrow(), self.link(), chosen));
-        let pass = Pass::new(self.tape, aftermath, route);
+        let pass = Pass::new(self.tape, graph_use, route);
         pass.gradients(vec![(self.clone(), self.value.full_like(1.0)?)])
     }
 }
 
+#[located]
 impl Tape {
     /// Like [`Var::backward`] for the sum of Σ cotangent·output over all pairs. It ends the tape.
     ///
@@ -92,7 +95,7 @@ impl Tape {
     pub fn backward_from<'t>(&'t self, seeds: impl IntoIterator<Item = (Var<'t>, Tensor)>) -> Result<Gradients> {
         let seeds = seeds.into_iter().collect();
         self.ensure_not_ended()
-            .and_then(|()| Pass::new(self, Aftermath::End, None).gradients(seeds))
+            .and_then(|()| Pass::new(self, GraphUse::Consume, None).gradients(seeds))
             .context("backward")
     }
 

@@ -30,7 +30,11 @@ impl Route {
     }
 
     pub(super) fn includes(&self, link: Link) -> bool {
-        self.through.contains(&link.node()) || self.targets.contains(&link)
+        self.through.contains(&link.node()) || self.ends_at(link)
+    }
+
+    pub(super) fn ends_at(&self, link: Link) -> bool {
+        self.targets.contains(&link)
     }
 
     /// Whether `root` depends on anything but the targets that wants a gradient.

@@ -3,12 +3,13 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use tensor_core::call::Call;
 use tensor_core::{RandomStream, Result, Tensor};
 
-use crate::tape::{Read, Snapshot};
+use crate::tape::{Modes, Read, Snapshot};
 use crate::{Backward, Forward, Gradients, Saved, Tape};
 
-/// What a captured call saw: its params and buffers, its mode and its random numbers.
+/// What a captured call saw: its params and buffers, its modes and its random numbers.
 ///
 /// [`Forward::capture`] makes it, the op saves it, and [`Backward::replay`] uses it. State that does not go through the
 /// tape is not in it; compare [`Fingerprint`](crate::Fingerprint)s to notice that.
@@ -16,13 +17,20 @@ use crate::{Backward, Forward, Gradients, Saved, Tape};
 pub struct Replay {
     reads: Vec<Read>,
     random: RandomStream,
-    is_training: bool,
+    modes: Modes,
 }
 
 impl Replay {
     /// Whether the call read a param that wants a gradient.
     pub fn has_trainable_params(&self) -> bool {
         self.reads.iter().any(|read| read.wants_gradient)
+    }
+
+    /// A tape with the call's modes, whose random numbers start where the call's did.
+    fn tape(&self) -> Tape {
+        let tape = Tape::with_stream(self.random.clone());
+        tape.modes.set(self.modes);
+        tape
     }
 }
 
@@ -35,13 +43,12 @@ impl Saved for Replay {
 impl Forward<'_> {
     /// Runs `work` on a tape that records nothing, and notes what it would take to run it again.
     ///
-    /// That tape has this one's mode and continues its random numbers, so capturing changes no result. If `work` reads
+    /// That tape has this one's modes and continues its random numbers, so capturing changes no result. If `work` reads
     /// a trainable param, the op is recorded even if none of its inputs wants a gradient.
     pub fn capture<R>(&mut self, work: impl FnOnce(&Tape) -> Result<R>) -> Result<(R, Replay)> {
-        let (parent, is_training) = (self.tape, self.tape.is_training());
-        let random = parent.random.borrow().clone();
-        let mut child = Tape::with_stream(random.clone()).recording(false).training(is_training);
-        child.detects_nan.set(parent.detects_nan.get());
+        let (parent, _call) = (self.tape, Call::unpin());
+        let replay = Replay { reads: Vec::new(), random: parent.random.borrow().clone(), modes: parent.modes.get() };
+        let mut child = replay.tape().recording(false);
         child.state.log = Some(RefCell::default());
         child.state.snapshot.clone_from(&parent.state.snapshot);
 
@@ -52,8 +59,11 @@ impl Forward<'_> {
         if let Some(log) = &parent.state.log {
             log.borrow_mut().extend_from_slice(&reads);
         }
+        if parent.is_recording() {
+            reads.iter().for_each(|read| parent.state.note_param(&read.param));
+        }
         self.captured.extend(reads.iter().filter(|read| read.wants_gradient).cloned());
-        Ok((result, Replay { reads, random, is_training }))
+        Ok((result, Replay { reads, ..replay }))
     }
 }
 
@@ -67,8 +77,7 @@ impl Backward<'_> {
         let wanted =
             |read: &Read| Read { wants_gradient: read.wants_gradient && self.needs_param(&read.param), ..read.clone() };
         let snapshot: Snapshot = replay.reads.iter().map(wanted).collect();
-        let mut tape = Tape::with_stream(replay.random.clone()).training(replay.is_training);
-        tape.detects_nan.set(self.detects_nan);
+        let (mut tape, _call) = (replay.tape(), Call::unpin());
         tape.state.snapshot = Some(Rc::new(RefCell::new(snapshot)));
 
         let mut gradients = work(&tape)?;

@@ -1,21 +1,25 @@
 //! The nodes of a tape, and the counted edges that keep them alive.
 //!
 //! Invariants: a node points only at older nodes, so there are no cycles; a node holds no value but its op's saved
-//! state; and no op's code or state is run or dropped while the graph is borrowed.
+//! state; and no op's passes run, and its state is never dropped, while the graph is borrowed.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
+use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::{fmt, mem};
+use std::{fmt, iter, mem, slice, thread};
 
 use smallvec::SmallVec;
+use tensor_core::call::Line;
 use tensor_core::{DType, Device, Shape, Tensor};
 
-use crate::Param;
+use super::slots::Slots;
 use crate::op::Record;
+use crate::{Param, ParamId};
 
 /// Names a [watched](crate::Tape::watch) `Var` in [`Gradients`](crate::Gradients), without keeping its value alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,14 +36,18 @@ impl Leaf {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct NodeId(u32);
 
-/// One output of one node, as one word: the output plus one, above the slot.
+/// One output of one node.
+///
+/// It is packed so that it fits a register: the low 32 bits hold the node's slot, and the high ones the output's index
+/// plus 1. That keeps it from being 0, so an `Option<Link>` is no larger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Link(NonZeroU64);
 
 impl Link {
     #[inline]
     pub(crate) fn new(node: NodeId, output: usize) -> Self {
-        let word = u64::from(narrow(output + 1)) << u32::BITS | u64::from(node.0);
+        let output = u32::try_from(output + 1).expect("memory runs out long before 2³² outputs");
+        let word = u64::from(output) << u32::BITS | u64::from(node.0);
         Self(word.try_into().expect("the upper half is not 0"))
     }
 
@@ -52,11 +60,6 @@ impl Link {
     pub(crate) fn output(self) -> usize {
         (self.0.get() >> u32::BITS) as usize - 1
     }
-}
-
-#[inline]
-fn narrow(index: usize) -> u32 {
-    index.try_into().expect("memory runs out long before 2³² nodes or outputs")
 }
 
 /// What a value's gradient must look like.
@@ -89,18 +92,20 @@ pub(crate) enum Role {
     Watched(Leaf),
     Param(Param),
     /// The argument of a functional derivative that has been taken. It wants no further gradient.
-    Retired,
-    /// The first `arity` inputs are the op's own, and the rest are params that it captured. The record is gone once
-    /// a final pass has used it.
+    Detached,
     Op {
+        /// How many inputs are the op's own. The rest are params that it captured.
         arity: usize,
+        /// It is gone once the pass that ends the tape has used it.
         record: Option<Box<dyn Record>>,
+        /// The user's line that applied the op.
+        line: Line,
     },
 }
 
 pub(crate) struct Node {
-    /// The edges and nodes that point here.
-    holders: usize,
+    /// The number of edges and nodes that point here.
+    references: usize,
     /// Slots are reused, so this and not the index gives the order of recording.
     pub sequence: u64,
     pub role: Role,
@@ -118,44 +123,50 @@ impl Node {
 
 #[derive(Default)]
 pub(crate) struct Graph {
-    slots: Vec<Option<Node>>,
-    vacant: Vec<NodeId>,
+    slots: Slots<Node>,
     recorded: u64,
-    /// Once set, edges no longer count, and the nodes go all at once.
+    /// The one leaf that all uses of a param share, for as long as any of them lives.
+    param_leaves: HashMap<ParamId, NodeId>,
+    /// Once set, references are no longer counted, and the nodes are freed all at once.
     pub has_ended: bool,
-    /// Once the nodes have gone, the watched ones by slot, since their `Var`s still name their gradients.
+    /// The watched leaves of a graph that has been freed. Their `Var`s can still be used to look up gradients.
     former_leaves: HashMap<NodeId, Leaf>,
 }
 
 impl Graph {
-    /// Adds a node that nothing holds yet. The caller makes an [`Edge`] to it.
+    /// Adds a node that nothing points at yet. The caller makes an [`Edge`] to it.
     #[inline(always)]
     pub(crate) fn insert(&mut self, role: Role, inputs: &[Option<Edge>], outputs: &[Tensor]) -> NodeId {
         let link = |input: &Option<Edge>| input.as_ref().map(Edge::link);
-        inputs.iter().filter_map(link).for_each(|input| self[input.node()].holders += 1);
+        inputs.iter().filter_map(link).for_each(|input| self[input.node()].references += 1);
         self.recorded += 1;
-        let (id, sequence) = (self.vacant.pop().unwrap_or_else(|| self.grow()), self.recorded);
-        // Most ops have an arity that is known here. Their node is then written in place, with no loop and no call.
-        let slot = &mut self.slots[id.0 as usize];
-        let inputs = match inputs {
-            [only] => SmallVec::from_buf_and_len([link(only), None], 1),
-            [first, second] => SmallVec::from_buf([link(first), link(second)]),
-            _ => inputs.iter().map(link).collect(),
-        };
-        let outputs = match outputs {
-            [only] => SmallVec::from_buf([Signature::of(only)]),
-            _ => outputs.iter().map(Signature::of).collect(),
-        };
-        // The slot is vacant, so there is nothing to drop.
-        mem::forget(slot.replace(Node { holders: 0, sequence, role, inputs, outputs }));
-        id
+        let sequence = self.recorded;
+        NodeId(self.slots.insert_with(
+            // Most ops have an arity that is known here. Their node is then written in place, with no loop and no call.
+            #[inline(always)]
+            || {
+                let inputs = match inputs {
+                    [only] => SmallVec::from_buf_and_len([link(only), None], 1),
+                    [first, second] => SmallVec::from_buf([link(first), link(second)]),
+                    _ => inputs.iter().map(link).collect(),
+                };
+                let outputs = match outputs {
+                    [only] => SmallVec::from_buf([Signature::of(only)]),
+                    _ => outputs.iter().map(Signature::of).collect(),
+                };
+                Node { references: 0, sequence, role, inputs, outputs }
+            },
+        ))
     }
 
-    /// Adds a vacant slot.
-    #[inline]
-    fn grow(&mut self) -> NodeId {
-        self.slots.push(None);
-        NodeId(narrow(self.slots.len() - 1))
+    /// The leaf of a param. It gets a new one if it has changed its dtype or device since its last use.
+    pub(crate) fn param_leaf(&mut self, param: &Param, value: &Tensor) -> NodeId {
+        let shared = self.param_leaves.get(&param.id()).filter(|&&leaf| self[leaf].outputs[0].matches(value));
+        shared.copied().unwrap_or_else(|| {
+            let leaf = self.insert(Role::Param(param.clone()), &[], slice::from_ref(value));
+            self.param_leaves.insert(param.id(), leaf);
+            leaf
+        })
     }
 
     #[inline]
@@ -163,61 +174,87 @@ impl Graph {
         &self[link.node()].outputs[link.output()]
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.slots.len() - self.vacant.len()
+        self.slots.len()
     }
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.slots.iter().flatten()
+        self.slots.entries().map(|(_, node)| node)
     }
 
     /// Ends the graph and frees every node, whoever still points at it.
     pub(crate) fn clear(graph: &RefCell<Self>) {
         let mut ended = graph.borrow_mut();
-        let slots = mem::take(&mut ended.slots);
-        (ended.vacant, ended.has_ended) = (Vec::new(), true);
-        for (index, node) in slots.iter().enumerate() {
-            if let &Some(Node { role: Role::Watched(leaf), .. }) = node {
-                ended.former_leaves.insert(NodeId(narrow(index)), leaf);
+        let mut slots = mem::take(&mut ended.slots);
+        (ended.param_leaves, ended.has_ended) = (HashMap::new(), true);
+        let mut records = Vec::new();
+        for (slot, node) in slots.entries_mut() {
+            match &mut node.role {
+                Role::Watched(leaf) => _ = ended.former_leaves.insert(NodeId(slot), *leaf),
+                Role::Op { record, .. } => records.extend(record.take()),
+                Role::Param(_) | Role::Detached => {}
             }
         }
-        drop(ended);
-        drop(slots);
+        drop((ended, slots));
+        drop_each(records.into_iter());
     }
 
     /// The name of a watched node, also after it has gone.
     pub(crate) fn leaf(&self, id: NodeId) -> Option<Leaf> {
-        match self.slots.get(id.0 as usize) {
-            Some(&Some(Node { role: Role::Watched(leaf), .. })) => Some(leaf),
+        match self.slots.get(id.0) {
+            Some(&Node { role: Role::Watched(leaf), .. }) => Some(leaf),
             _ => self.former_leaves.get(&id).copied(),
         }
     }
 
-    /// Takes one holder from a node, and says whether that was the last.
+    /// Takes one reference from a node, and says whether that was the last.
     #[inline]
     fn release(&mut self, id: NodeId) -> bool {
         if self.has_ended {
             return false;
         }
-        let holders = &mut self[id].holders;
-        *holders -= 1;
-        *holders == 0
+        let references = &mut self[id].references;
+        *references -= 1;
+        *references == 0
     }
 
-    /// Frees a node without holders, and all that only it held. It loops, since recursion would overflow on a long
-    /// chain.
+    /// Frees a node without references, and all that only it pointed at. It loops, since recursion would overflow on a
+    /// long chain.
     #[inline(never)]
     fn free_branch(graph: &RefCell<Self>, id: NodeId) {
-        let mut unheld = SmallVec::<[NodeId; 4]>::from_slice(&[id]);
-        while let Some(id) = unheld.pop() {
-            let mut nodes = graph.borrow_mut();
-            let freed = nodes.slots[id.0 as usize].take();
-            nodes.vacant.push(id);
-            let inputs = freed.iter().flat_map(|node| node.inputs.iter().flatten());
-            unheld.extend(inputs.map(|link| link.node()).filter(|&input| nodes.release(input)));
-            drop(nodes);
-            drop(freed);
+        let mut unreferenced = SmallVec::<[NodeId; 4]>::from_slice(&[id]);
+        drop_each(iter::from_fn(|| {
+            let mut graph = graph.borrow_mut();
+            let Some(id) = unreferenced.pop() else {
+                graph.slots.shrink_if_sparse();
+                return None;
+            };
+            let node = graph.slots.remove(id.0)?;
+            if let Role::Param(param) = &node.role
+                && graph.param_leaves.get(&param.id()) == Some(&id)
+            {
+                graph.param_leaves.remove(&param.id());
+            }
+            let inputs = node.inputs.iter().flatten().map(|link| link.node());
+            unreferenced.extend(inputs.filter(|&input| graph.release(input)));
+            Some(node)
+        }));
+    }
+}
+
+/// Drops all of `values`, even if an op's saved state panics as it is dropped. The first such panic then goes on.
+#[inline]
+fn drop_each<T>(values: impl Iterator<Item = T>) {
+    let mut first_panic: Option<Box<dyn Any + Send>> = None;
+    for value in values {
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| drop(value))) {
+            first_panic.get_or_insert(panic);
         }
+    }
+    // A second panic during unwinding would abort.
+    if let Some(panic) = first_panic.filter(|_| !thread::panicking()) {
+        panic::resume_unwind(panic);
     }
 }
 
@@ -226,14 +263,14 @@ impl Index<NodeId> for Graph {
 
     #[inline]
     fn index(&self, id: NodeId) -> &Node {
-        self.slots[id.0 as usize].as_ref().expect("a node lives while something points at it")
+        self.slots.get(id.0).expect("a node lives while something points at it")
     }
 }
 
 impl IndexMut<NodeId> for Graph {
     #[inline]
     fn index_mut(&mut self, id: NodeId) -> &mut Node {
-        self.slots[id.0 as usize].as_mut().expect("a node lives while something points at it")
+        self.slots.get_mut(id.0).expect("a node lives while something points at it")
     }
 }
 
@@ -252,7 +289,7 @@ impl Edge {
     pub(crate) fn new(graph: &Rc<RefCell<Graph>>, link: Link) -> Self {
         let mut nodes = graph.borrow_mut();
         if !nodes.has_ended {
-            nodes[link.node()].holders += 1;
+            nodes[link.node()].references += 1;
         }
         Self { graph: Rc::clone(graph), link }
     }

@@ -1,23 +1,29 @@
 //! The tape: the one owner of a step's history, and the carrier of its context.
 
+mod alarm;
 mod graph;
+mod modes;
 mod report;
+mod slots;
 mod state;
 
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, slice};
 
-use tensor_core::{RandomStream, Result, Tensor, ensure};
+use tensor_core::call::{self, Line};
+use tensor_core::{RandomStream, Result, Tensor, ensure, located};
 
+use alarm::GrowthAlarm;
 pub use graph::Leaf;
 pub(crate) use graph::{Edge, Graph, Link, Node, NodeId, Role, Signature};
-use report::GrowthAlarm;
+pub(crate) use modes::{Modes, with_setting};
 pub use report::{Report, Retained};
 pub(crate) use state::{Read, Snapshot, State};
 
-use crate::Var;
+use crate::{Param, Var};
 
 /// The history of one step. Make it inside the training loop.
 ///
@@ -27,40 +33,49 @@ use crate::Var;
 pub struct Tape {
     pub(crate) graph: Rc<RefCell<Graph>>,
     pub(crate) recording: Cell<bool>,
-    pub(crate) detects_nan: Cell<bool>,
+    pub(crate) modes: Cell<Modes>,
     pub(crate) random: RefCell<RandomStream>,
     pub(crate) state: State,
     pub(crate) alarm: GrowthAlarm,
-    training: Cell<bool>,
+    /// No other tape of this process has the same.
+    pub(crate) id: u64,
+    /// The line that made it.
+    origin: Line,
 }
 
 impl Tape {
     /// A tape that records, is in training mode, and has random numbers that no other tape has.
+    #[track_caller]
     pub fn new() -> Self {
         Self::with_stream(RandomStream::new(RandomState::new().hash_one(())))
     }
 
     /// Like [`Tape::new`], with random numbers that depend on `seed` and `step` alone, so that a run can be repeated
     /// and resumed.
+    #[track_caller]
     pub fn seeded(seed: u64, step: usize) -> Self {
         Self::with_stream(RandomStream::new(seed).derive(step as u64))
     }
 
     /// A tape that records nothing and is in evaluation mode.
+    #[track_caller]
     pub fn inference() -> Self {
         Self::new().recording(false).training(false)
     }
 
     /// Like [`Tape::new`], with the given random numbers.
+    #[track_caller]
     pub fn with_stream(random: RandomStream) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         Self {
             graph: Rc::default(),
             recording: true.into(),
-            detects_nan: false.into(),
+            modes: Cell::default(),
             random: random.into(),
             state: State::default(),
             alarm: GrowthAlarm::default(),
-            training: true.into(),
+            id: MADE.fetch_add(1, Ordering::Relaxed),
+            origin: call::line(),
         }
     }
 
@@ -80,35 +95,38 @@ impl Tape {
 
     /// Chooses training or evaluation mode, by which dropout and batch norm behave.
     #[must_use]
-    pub fn training(self, training: bool) -> Self {
-        self.training.set(training);
+    pub fn training(mut self, training: bool) -> Self {
+        self.modes.get_mut().is_training = training;
         self
     }
 
     /// Makes the first op that gives a NaN, forward or backward, fail with an error that names it. This reads every
     /// result once more, so it is for debugging.
     #[must_use]
-    pub fn detect_nan(self) -> Self {
-        self.detects_nan.set(true);
+    pub fn detect_nan(mut self) -> Self {
+        self.modes.get_mut().detects_nan = true;
         self
     }
 
-    /// Sets the size past which the tape warns, once, through `tracing`. The default is 250,000 nodes or 4 GiB of
-    /// saved tensors.
+    /// Sets the size past which the tape warns, once. The default is 250,000 nodes or 4 GiB of saved tensors. The warning
+    /// goes to the `tracing` subscriber, or to standard error if there is none.
     #[must_use]
-    pub fn warn_above(mut self, nodes: usize, bytes: usize) -> Self {
-        self.alarm = GrowthAlarm::new(nodes, bytes);
+    pub fn warn_above(self, nodes: usize, bytes: usize) -> Self {
+        self.modes.update(|modes| Modes { most_nodes: nodes, most_bytes: bytes, ..modes });
         self
     }
 
     /// A leaf that wants a gradient. Only floats have one, so for other dtypes this is [`Tape::input`].
+    #[located]
     pub fn watch(&self, value: Tensor) -> Var<'_> {
-        let edge = self.leaf_edge(Role::Watched(Leaf::fresh()), &value);
+        let edge =
+            self.leaf_edge(&value, |graph| graph.insert(Role::Watched(Leaf::fresh()), &[], slice::from_ref(&value)));
         Var::new(self, value, edge)
     }
 
     /// A leaf that wants no gradient.
     #[inline]
+    #[located]
     pub fn input(&self, value: Tensor) -> Var<'_> {
         Var::new(self, value, None)
     }
@@ -126,17 +144,17 @@ impl Tape {
 
     /// Whether this is training mode, and not evaluation mode.
     pub fn is_training(&self) -> bool {
-        self.training.get()
+        self.modes.get().is_training
     }
 
     /// Runs `work` without recording. What it computes is constant as far as gradients go.
     pub fn unrecorded<R>(&self, work: impl FnOnce() -> R) -> R {
-        with_switch(&self.recording, false, work)
+        with_setting(&self.recording, false, work)
     }
 
     /// Runs `work` in training or in evaluation mode.
     pub fn with_training<R>(&self, training: bool, work: impl FnOnce() -> R) -> R {
-        with_switch(&self.training, training, work)
+        with_setting(&self.modes, Modes { is_training: training, ..self.modes.get() }, work)
     }
 
     /// An error unless `other`, the tape of some `Var`, is this one.
@@ -150,28 +168,21 @@ impl Tape {
         Ok(())
     }
 
-    /// A new node without inputs, if `value` can have a gradient now.
-    pub(crate) fn leaf_edge(&self, role: Role, value: &Tensor) -> Option<Edge> {
+    /// An edge to the leaf of a param, if `value` can have a gradient now.
+    pub(crate) fn param_edge(&self, param: &Param, value: &Tensor) -> Option<Edge> {
+        self.leaf_edge(value, |graph| graph.param_leaf(param, value))
+    }
+
+    fn leaf_edge(&self, value: &Tensor, leaf: impl FnOnce(&mut Graph) -> NodeId) -> Option<Edge> {
         (self.is_recording() && value.dtype().is_float()).then(|| {
-            let node = self.graph.borrow_mut().insert(role, &[], slice::from_ref(value));
+            let node = leaf(&mut self.graph.borrow_mut());
             Edge::new(&self.graph, Link::new(node, 0))
         })
     }
 }
 
-/// Runs `work` with `switch` set to `value`, and sets it back even after a panic.
-pub(crate) fn with_switch<R>(switch: &Cell<bool>, value: bool, work: impl FnOnce() -> R) -> R {
-    struct Restore<'a>(&'a Cell<bool>, bool);
-    impl Drop for Restore<'_> {
-        fn drop(&mut self) {
-            self.0.set(self.1);
-        }
-    }
-    let _restore = Restore(switch, switch.replace(value));
-    work()
-}
-
 impl Default for Tape {
+    #[track_caller]
     fn default() -> Self {
         Self::new()
     }
@@ -180,6 +191,7 @@ impl Default for Tape {
 impl Drop for Tape {
     /// A forgotten `Var` never lets go of its node, so the tape does not wait for the counts.
     fn drop(&mut self) {
+        call::set_landmark(None);
         Graph::clear(&self.graph);
     }
 }

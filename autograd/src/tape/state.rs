@@ -1,13 +1,13 @@
 //! How layers reach params and buffers: through the tape, so that a recomputation can see what the first run saw.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
-use tensor_core::{Result, Tensor, bail};
+use tensor_core::{Result, StorageId, Tensor, bail, call, located};
 
-use super::{Role, Tape};
-use crate::{Param, ParamId, Var};
+use super::Tape;
+use crate::{Param, ParamId, Var, WeakParam};
 
 /// A param as one call saw it.
 #[derive(Clone, Debug)]
@@ -43,14 +43,36 @@ pub(crate) struct State {
     pub log: Option<RefCell<Vec<Read>>>,
     /// Present during a replay, and shared with the captures within it.
     pub snapshot: Option<Rc<RefCell<Snapshot>>>,
+    /// The params that a recording tape has read, whose memory is not the tape's.
+    params: RefCell<HashMap<ParamId, WeakParam>>,
 }
 
+impl State {
+    pub(crate) fn note_param(&self, param: &Param) {
+        let mut params = self.params.borrow_mut();
+        // A tape may outlive any number of params.
+        if params.len() == params.capacity() && !params.contains_key(&param.id()) {
+            params.retain(|_, param| param.upgrade().is_some());
+            let alive = params.len();
+            params.reserve(alive);
+        }
+        params.entry(param.id()).or_insert_with(|| param.downgrade());
+    }
+
+    /// A value that a param has since replaced is not among them, since only the tape keeps that alive.
+    pub(super) fn storages_of_params(&self) -> HashSet<StorageId> {
+        let params = self.params.borrow();
+        params.values().filter_map(|param| Some(param.upgrade()?.try_value().ok()?.storage_id())).collect()
+    }
+}
+
+#[located]
 impl Tape {
-    /// A param's value as a `Var`, which wants a gradient unless the param is frozen or a buffer. The gradients of
-    /// all uses of one param add up.
+    /// A param's value as a `Var`, which wants a gradient unless the param is frozen or a buffer. All uses of one param
+    /// on a tape are the same leaf, so a gradient by this `Var` includes the layers that read the param themselves.
     pub fn param(&self, param: &Param) -> Result<Var<'_>> {
         let Read { param, value, wants_gradient } = self.read_entry(param)?;
-        let edge = if wants_gradient { self.leaf_edge(Role::Param(param), &value) } else { None };
+        let edge = if wants_gradient { self.param_edge(&param, &value) } else { None };
         Ok(Var::new(self, value, edge))
     }
 
@@ -75,6 +97,10 @@ impl Tape {
                 param.origin()
             ),
         };
+        call::set_landmark(param.name());
+        if self.is_recording() {
+            self.state.note_param(param);
+        }
         if let Some(log) = &self.state.log {
             log.borrow_mut().push(read.clone());
         }

@@ -1,9 +1,10 @@
 //! The report, the growth warning, the spans and the search for a NaN.
 
 use std::fmt::Write;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
-use autograd::{ErrorKind, Result, Tape, checkpoint};
+use autograd::{ErrorKind, Param, Result, Tape, checkpoint};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
@@ -74,6 +75,47 @@ fn a_growing_tape_warns_once() -> Result<()> {
         assert_eq!(warnings(Tape::new().warn_above(nodes, bytes), false)?, 0);
     }
     assert_eq!(warnings(Tape::new(), true)?, 0);
+    Ok(())
+}
+
+#[test]
+fn the_report_leaves_out_what_params_hold() -> Result<()> {
+    let (frozen, tape) = (Param::new(normal(0, &[10, 10])), Tape::new());
+    frozen.set_frozen(true);
+    let y = tape.watch(normal(1, &[1, 10])).matmul(tape.param(&frozen)?.transpose(0, 1))?;
+    let weight = Param::new(normal(2, &[10, 10]));
+    let captured = weight.clone();
+    let _loss = checkpoint(y, move |y| y.matmul(&captured))?;
+    assert_eq!(tape.report().bytes, 80);
+    // The old value is now the tape's alone.
+    weight.set(normal(3, &[10, 10]))?;
+    assert_eq!(tape.report().bytes, 880);
+    Ok(())
+}
+
+#[test]
+fn a_replay_warns_at_the_limits_of_its_tape() -> Result<()> {
+    let lines = transcript(|| {
+        let tape = Tape::new().warn_above(50, usize::MAX);
+        checkpoint(tape.watch(vector(&[1.0])), |x| (0..60).try_fold(x, |x, _| x.sin()))?.backward().map(drop)
+    })?;
+    assert_eq!(lines.iter().filter(|line| line.starts_with("WARN")).count(), 1);
+    Ok(())
+}
+
+/// It runs itself as a child, to read that one's standard error.
+#[test]
+fn without_a_subscriber_the_warning_goes_to_standard_error_once() -> Result<()> {
+    const IS_CHILD: &str = "TAPEWORKS_TEST_CHILD";
+    let (growing_tape, line) = (|| Tape::new().warn_above(50, usize::MAX), line!());
+    if std::env::var_os(IS_CHILD).is_some() {
+        let grow = |tape: Tape| (0..200).try_fold(tape.watch(vector(&[1.0])), |x, _| x.sin()).map(drop);
+        return (0..3).try_for_each(|_| grow(growing_tape()));
+    }
+    let child = Command::new(std::env::current_exe()?).arg("without_a_subscriber").env(IS_CHILD, "1").output()?;
+    let printed = String::from_utf8_lossy(&child.stderr);
+    assert_eq!(printed.matches(&format!("warning: the tape made at {}:{line}:", file!())).count(), 1, "{printed}");
+    assert!(printed.contains(&format!("× sin at {}:{}:", file!(), line + 2)), "{printed}");
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod custom_ops;
 mod diagnostics;
 mod functional;
 mod graphs;
+mod lines;
 mod misuse;
 mod modules;
 mod recompute;

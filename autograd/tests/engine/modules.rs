@@ -1,6 +1,6 @@
 //! Params, modules and gradients as values.
 
-use autograd::{ErrorKind, Evaluating, Gradients, Layer, Module, Param, Result, Tape, Tensor, from_fn};
+use autograd::{ErrorKind, Evaluating, Gradients, Layer, Module, Param, Result, Tape, Tensor, checkpoint, from_fn};
 use tensor_core::DType;
 
 use crate::support::*;
@@ -123,4 +123,67 @@ fn a_layer_can_be_held_in_evaluation() -> Result<()> {
     assert!(evaluated.wants_gradient());
     assert_eq!((evaluated.item::<f64>()?, mode.forward(x)?.item::<f64>()?), (0.0, 1.0));
     Ok(())
+}
+
+#[test]
+fn all_uses_of_a_param_are_one_leaf() -> Result<()> {
+    let (weight, tape) = (Param::new(vector(&[2.0])), Tape::new());
+    let early = tape.param(&weight)?;
+    let in_checkpoint = weight.clone();
+    let direct = (tape.input(vector(&[3.0])) * &weight)?;
+    let loss = (&direct + checkpoint(tape.input(vector(&[10.0])), move |x| x * &in_checkpoint))?;
+    let late = tape.param(&weight)?;
+    for by_weight in loss.vjp(1.0, &[&early, &late])? {
+        assert_values(by_weight.detach(), &[13.0]);
+    }
+    drop((early, late, direct, loss));
+    assert_eq!(tape.report().nodes, 0);
+    assert_values(tape.param(&weight)?.square()?.backward()?.of(&weight), &[4.0]);
+    Ok(())
+}
+
+#[test]
+fn watching_an_input_changes_neither_clipping_nor_the_size_of_a_sum() -> Result<()> {
+    let weight = Param::new(vector(&[10.0]));
+    let step = || -> Result<_> {
+        let tape = Tape::new();
+        let x = tape.watch(vector(&[0.5]));
+        Ok(((&x * &weight)?.backward()?, x.leaf()))
+    };
+    let (gradients, x) = step()?;
+    assert_eq!(gradients.norm()?, 0.5);
+    let clipped = gradients.clone().clip_norm(1.0)?.clip_values(1.0)?;
+    assert_values(clipped.of(&weight), &[0.5]);
+    assert_values(clipped.of(x), &[10.0]);
+    assert_values(((Gradients::new() + gradients.clone())? + clipped)?.of(x), &[20.0]);
+
+    let sum = (0..5).try_fold(gradients.clone(), |sum, _| sum + step()?.0)?;
+    assert_values(sum.of(&weight), &[3.0]);
+    assert_eq!(sum.len(), 1);
+    assert_error((sum + gradients.clone())?.of(x), ErrorKind::Gradient, "before you add");
+
+    // With no param, the input is what is trained.
+    let mut of_input = gradients;
+    of_input.drain_params();
+    assert_values(of_input.clip_norm(1.0)?.of(x), &[10.0 / (10.0 + 1e-6)]);
+    Ok(())
+}
+
+#[test]
+fn a_summary_is_a_tree_in_which_a_tied_param_counts_once() {
+    let model = model();
+    model.blocks.set_frozen(true);
+    let expected = "                 shape  dtype  elements  bytes
+fc                                    3     24
+├─ weight        [2]    f64           2     16
+└─ steps         []     i64           1      8  buffer
+blocks                                2     16
+└─ 0                                  2     16
+   └─ 1                               2     16
+      ├─ weight  [1]    f64           1      8  frozen
+      └─ steps   []     i64           1      8  buffer
+weight           [2]    f64           0      0  tied to fc.weight
+steps            []     i64           1      8  buffer
+3 elements in params, of which 2 are trained; 48 bytes with the buffers";
+    assert_eq!(model.summary().to_string(), expected);
 }

@@ -154,3 +154,32 @@ fn written_slices_have_their_values() {
     assert_values(x.clone().slice_add(s![..;2], 1).and_then(|y| y.detach()), &[2.0, 2.0, 4.0]);
     assert_values(Var::stack([x.clone(), x], 1).and_then(|y| y.detach()), &[1.0, 1.0, 2.0, 2.0, 3.0, 3.0]);
 }
+
+#[test]
+fn the_slope_of_a_quotient_overflows_only_if_it_must() -> Result<()> {
+    // The dividend, the divisor and the cotangent.
+    let cases: [[f32; 3]; 5] =
+        [[0.0, 1.8e-40, 1.0], [1e-42, 1.8e-40, 1e-3], [1.0, 1e-30, 1e-30], [1e30, 1e10, 1e20], [1e38, 1e20, 1e-30]];
+    for [a, b, dy] in cases {
+        let tape = Tape::new();
+        let divisor = tape.watch(Tensor::scalar(b)?);
+        let got: f64 = (Tensor::scalar(a)? / &divisor)?.vjp(dy, &[&divisor])?[0].item()?;
+        let want = -f64::from(dy) * f64::from(a) / f64::from(b).powi(2);
+        assert!((got - want).abs() <= 1e-6 * want.abs(), "{a} / {b} with the cotangent {dy}: got {got}, want {want}");
+    }
+    assert_values(slope(&[1e-320], |b| 0.0 / b), &[0.0]);
+    assert_values(slope(&[1e-200], |b| b.recip()? * 0.0), &[0.0]);
+    Ok(())
+}
+
+#[test]
+fn the_gradients_of_many_reads_of_one_element_add_up_in_f32() -> Result<()> {
+    let indices = Tensor::zeros([1 << 20], tensor_core::DType::I64)?;
+    for is_gather in [true, false] {
+        let tape = Tape::new();
+        let x = tape.watch(Tensor::from_vec(vec![1.0f32, 2.0], [2])?);
+        let read = if is_gather { x.clone().gather(0, &indices) } else { x.clone().index_select(0, &indices) };
+        assert_values((read?.sum()? * 0.1)?.backward()?.of(&x), &[f64::from(0.1f32) * f64::from(1 << 20), 0.0]);
+    }
+    Ok(())
+}

@@ -39,3 +39,10 @@ pub(crate) fn assert_error<T>(result: Result<T>, kind: ErrorKind, cause: &str) {
     let Err(error) = result else { panic!("there was no error about {cause:?}") };
     assert!(error.kind() == kind && error.to_string().contains(cause), "want {kind:?} and {cause:?}, got {error}");
 }
+
+/// The call must be on the line that failed.
+#[track_caller]
+pub(crate) fn assert_fails_here<T>(result: Result<T>) {
+    let (Err(error), here) = (result, std::panic::Location::caller()) else { panic!("there was no error") };
+    assert_eq!((error.line().file(), error.line().line()), (here.file(), here.line()), "{error:?}");
+}

@@ -1,6 +1,9 @@
 //! Who owns the history, and when it goes.
 
-use autograd::{ErrorKind, Param, Result, Tape, Tensor, Var};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use autograd::check::GradientCheck;
+use autograd::{Backward, ErrorKind, Forward, One, Op, Param, Result, Saved, Tape, Tensor, Var, apply};
 use tensor_core::{DType, s};
 
 use crate::support::*;
@@ -75,6 +78,118 @@ fn many_small_reads_share_one_dense_gradient() -> Result<()> {
         // There is room for one dense gradient only.
         account.set_budget(Some(size + size / 10));
         assert_values(total.backward()?.of(&table)?.sum_over(0)?.max(), &[999.0]);
+        Ok(())
+    })
+}
+
+/// Row `row` of a 40×50 matrix or of its transpose, read in one of many ways.
+fn row_through_views(x: Var<'_>, row: usize) -> Result<Var<'_>> {
+    let index = Tensor::scalar(row as i64)?;
+    match row % 6 {
+        0 => x.transpose(0, 1)?.select(0, row),
+        1 => x.reshape([50, 40])?.select(0, row),
+        2 => x.transpose(0, 1)?.index_select(0, &index),
+        3 => x.unsqueeze(0)?.move_axis(0, 2)?.transpose(0, 1)?.gather(0, &index.expand([1, 40, 1])?),
+        4 => x.contiguous()?.to_dtype(DType::F64)?.flatten(0, 1)?.narrow(0, row..row + 5),
+        _ => x.index_select(0, &index),
+    }
+}
+
+#[test]
+fn small_reads_through_views_share_one_dense_gradient() -> Result<()> {
+    let (table, size) = (Param::new(normal(0, &[40, 50])), 16_000);
+    accounted(|account| {
+        let tape = Tape::new();
+        let mut total = tape.input(Tensor::scalar(0.0f64)?);
+        for row in 0..40 {
+            total = (total + row_through_views(tape.param(&table)?, row)?.sum())?;
+        }
+        // A second dense tensor, as of a view's own gradient or of a copy, would not fit.
+        account.set_budget(Some(size + size / 2));
+        assert_values(total.backward()?.of(&table)?.sum(), &[7.0 * 4.0 * 40.0 + 6.0 * 5.0 + 6.0 * 50.0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn reads_through_views_have_derivatives_of_every_order() -> Result<()> {
+    GradientCheck::new().order(2).run([normal(0, &[40, 50])], |[x]| {
+        let (copied, flipped) = (x.clone().transpose(0, 1)?.reshape([100, 20])?, x.clone().flip(1)?);
+        let reads = (0..12).map(|row| row_through_views(x.clone(), row));
+        let more = [copied.clone().select(0, 3), flipped.select(0, 1), copied.select(1, 2), x.clone().sin()];
+        reads.chain(more).try_fold(x.clone().sum()?, |total, read| total + read?.sin()?.sum())
+    })
+}
+
+#[test]
+fn the_gradient_by_a_view_holds_its_own_reads_alone() -> Result<()> {
+    let tape = Tape::new();
+    let x = tape.watch(vector(&[1.0, 2.0]));
+    let view = x.clone().flip(0)?;
+    let y = (view.clone().select(0, 0)? + (x.clone().select(0, 0)? * 10))?;
+    let [by_view, by_x] = y.vjp(1.0, &[&view, &x])?.try_into().unwrap();
+    assert_values(by_view.detach(), &[1.0, 0.0]);
+    assert_values(by_x.detach(), &[10.0, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn nodes_that_outlive_a_spike_still_work() -> Result<()> {
+    let tape = Tape::new();
+    let x = tape.watch(vector(&[3.0]));
+    let chain = |length: usize| (0..length).try_fold(x.clone(), |y, _| y + 1);
+    let (spike, late) = (chain(20_000)?, tape.watch(vector(&[2.0])));
+    let survivor = (&x * &late)?;
+    drop(spike);
+    assert_eq!(tape.report().nodes, 3);
+    // This grows past the survivors' slots.
+    let loss = (chain(30_000)? + survivor.square())?;
+    let gradients = loss.backward()?;
+    assert_values(gradients.of(&x), &[25.0]);
+    assert_values(gradients.of(&late), &[36.0]);
+    Ok(())
+}
+
+/// An op whose saved state panics when it is dropped.
+#[derive(Clone, Saved)]
+struct Fragile;
+
+impl Drop for Fragile {
+    fn drop(&mut self) {
+        panic!("planned");
+    }
+}
+
+impl Op for Fragile {
+    const NAME: &str = "fragile";
+    type In = One;
+    type Out = One;
+    type Saved = Self;
+
+    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
+        Ok((x, self))
+    }
+
+    fn backward(state: Self, dy: Tensor, _: &mut Backward) -> Result<Tensor> {
+        drop(state);
+        Ok(dy)
+    }
+}
+
+#[test]
+fn a_panic_in_saved_state_strands_no_node() -> Result<()> {
+    fn chain(tape: &Tape) -> Result<Var<'_>> {
+        (0..3).try_fold(tape.watch(normal(0, &[100])), |x, _| apply(Fragile, x.exp()?))?.sum()
+    }
+    accounted(|account| {
+        let tape = Tape::new();
+        let dropped = chain(&tape)?;
+        assert!(catch_unwind(AssertUnwindSafe(|| drop(dropped))).is_err());
+        assert_eq!((tape.report().nodes, account.usage().live), (0, 0));
+
+        let run = chain(&tape)?;
+        assert!(catch_unwind(AssertUnwindSafe(|| run.backward())).is_err());
+        assert_eq!((tape.report().nodes, account.usage().live), (0, 8));
         Ok(())
     })
 }

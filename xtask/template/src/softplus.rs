@@ -1,8 +1,10 @@
 //! y = ln(1 + eˣ). Its slope is 1 − e⁻ʸ, so it saves its output and can write over its input.
 
 use autograd::{Backward, Forward, One, Op, Result, Saved, Tensor, Var, apply};
+use tensor_core::located;
 
 /// ln(1 + eˣ) of each element, a smooth form of max(x, 0).
+#[located]
 pub fn softplus(x: Var<'_>) -> Result<Var<'_>> {
     apply(Softplus, x)
 }

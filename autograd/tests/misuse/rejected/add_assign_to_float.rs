@@ -1,5 +1,7 @@
 //! A float cannot silently become a sum of histories.
 
+// Rejected with E0277: write `loss.item::<f64>()?` to add its value.
+
 use autograd::{Result, Tape, Tensor};
 
 fn main() -> Result<()> {

@@ -1,5 +1,7 @@
 //! A sum with a `Var` is a `Var`, and does not fit in a float.
 
+// Rejected with E0308.
+
 use autograd::{Result, Tape, Tensor};
 
 fn main() -> Result<()> {

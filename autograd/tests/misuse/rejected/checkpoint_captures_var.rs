@@ -1,5 +1,7 @@
 //! A recomputed closure cannot capture a `Var`, whose gradient would be lost.
 
+// Rejected with E0277.
+
 use autograd::{Result, Tape, Tensor, checkpoint};
 
 fn main() -> Result<()> {

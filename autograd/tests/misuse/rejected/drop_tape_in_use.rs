@@ -1,5 +1,7 @@
 //! A tape cannot be dropped while a `Var` is in use.
 
+// Rejected with E0505.
+
 use autograd::{Result, Tape, Tensor};
 
 fn main() -> Result<()> {

@@ -1,5 +1,7 @@
 //! A step consumes its gradients, so stale ones cannot linger.
 
+// Rejected with E0382.
+
 use autograd::{Gradients, Param, Result, Tape, Tensor};
 
 /// It takes the gradients by value, as every optimiser's `step` does.

@@ -1,5 +1,7 @@
 //! Recurrent state cannot carry its history into the next step.
 
+// Rejected with E0597.
+
 use autograd::{Result, Tape, Tensor, Var};
 
 fn main() -> Result<()> {

@@ -1,5 +1,7 @@
 //! A `Var` cannot leave the function that owns its tape.
 
+// Rejected with E0515.
+
 use autograd::{Result, Tape, Tensor, Var};
 
 fn loss<'t>() -> Result<Var<'t>> {

@@ -1,5 +1,7 @@
 //! `Var`s do not sum to a float.
 
+// Rejected with E0277.
+
 use autograd::{Result, Tape, Tensor};
 
 fn main() -> Result<()> {

@@ -1,5 +1,7 @@
 //! A param, a buffer or a tensor op takes no `Var`.
 
+// Rejected with E0277 and E0308: cannot stand beside a `Tensor`.
+
 use autograd::{Param, Result, Tape, Tensor};
 
 fn main() -> Result<()> {

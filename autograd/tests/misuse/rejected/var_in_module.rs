@@ -1,5 +1,7 @@
 //! A model cannot keep a `Var` past its tape.
 
+// Rejected with E0597.
+
 use autograd::{Result, Tape, Tensor, Var};
 
 struct Model<'t> {

@@ -1,5 +1,7 @@
 //! An op cannot save a `Var`, not even one of a leaked tape.
 
+// Rejected with E0277: cannot be saved for a backward pass.
+
 use autograd::{Result, Saved, Tape, Tensor, Var};
 
 #[derive(Clone, Saved)]

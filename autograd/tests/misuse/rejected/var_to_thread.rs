@@ -1,5 +1,7 @@
 //! A `Var` stays on its thread.
 
+// Rejected with E0277.
+
 use autograd::{Param, Result, Tape, Tensor};
 
 fn main() -> Result<()> {

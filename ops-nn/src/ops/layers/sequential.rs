@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use autograd::{Layer, Module, Var};
-use tensor_core::{Context, Result};
+use autograd::{Layer, Module, Var, visit_child};
+use tensor_core::{Result, located};
 
 /// Runs layers one after another. As in PyTorch, their params are named by position: `0.weight`, `2.bias`.
 ///
@@ -34,6 +34,8 @@ impl Sequential {
 
     /// Like [`Sequential::then`], for loops.
     pub fn push(&mut self, layer: impl Layer + 'static) {
+        // A visit tells the params their names, which errors mention.
+        visit_child(&self.0.len().to_string(), &layer, &mut |_, _| {});
         self.0.push(Box::new(layer));
     }
 
@@ -43,6 +45,7 @@ impl Sequential {
     }
 }
 
+#[located]
 impl Layer for Sequential {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         self.forward_with(x, &[])
@@ -50,12 +53,17 @@ impl Layer for Sequential {
 
     fn forward_with<'t>(&self, x: Var<'t>, extras: &[Var<'t>]) -> Result<Var<'t>> {
         let mut layers = self.0.iter().enumerate();
-        layers.try_fold(x, |x, (index, layer)| layer.forward_with(x, extras).context(format_args!("layer {index}")))
+        layers.try_fold(x, |x, (index, layer)| layer.forward_with(x, extras).map_err(|error| error.in_layer(index)))
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
     }
 }
 
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Sequential({} layers, {} params)", self.0.len(), self.param_count())
+        f.write_str("Sequential ")?;
+        f.debug_map().entries(self.0.iter().enumerate()).finish()
     }
 }
