@@ -30,13 +30,16 @@
 mod buckets;
 mod collective;
 mod manifest;
+#[cfg(feature = "mpi")]
+mod processes;
 mod rank;
 mod replica;
 #[cfg(feature = "safetensors")]
 mod resume;
+mod threads;
 
 #[cfg(feature = "mpi")]
-pub use collective::processes::mpi;
-pub use collective::threads::threads;
+pub use processes::mpi;
 pub use rank::Rank;
 pub use replica::Replica;
+pub use threads::threads;

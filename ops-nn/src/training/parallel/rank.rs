@@ -20,7 +20,7 @@ pub struct Rank {
     pub(super) shares_process: bool,
     collective: RefCell<Box<dyn Collective>>,
     /// Set during a call, and left so by one that fails: the others may be anywhere in it.
-    is_adrift: Cell<bool>,
+    has_failed: Cell<bool>,
     calls: Cell<u64>,
 }
 
@@ -42,7 +42,7 @@ const CALL_NAMES: [&str; 7] = ["average", "barrier", "broadcast", "mean", "read_
 
 impl Rank {
     pub(super) fn new(index: usize, count: usize, shares_process: bool, collective: Box<dyn Collective>) -> Self {
-        Self { index, count, shares_process, collective: collective.into(), is_adrift: false.into(), calls: 0.into() }
+        Self { index, count, shares_process, collective: collective.into(), has_failed: false.into(), calls: 0.into() }
     }
 
     /// Its number, from 0.
@@ -112,7 +112,11 @@ impl Rank {
         work: impl FnOnce(&mut dyn Collective, bool) -> Result<R>,
     ) -> Result<R> {
         let attend = || {
-            ensure!(!self.is_adrift.replace(true), Argument, "an earlier call on this rank failed, which ends the job");
+            ensure!(
+                !self.has_failed.replace(true),
+                Argument,
+                "an earlier call on this rank failed, which ends the job"
+            );
             let (mut collective, mut hasher) = (self.collective.borrow_mut(), DefaultHasher::new());
             subject.hash(&mut hasher);
             // The greatest of the complements is the complement of the least.
@@ -128,7 +132,7 @@ impl Rank {
             }
             let result = work(&mut **collective, subjects[0] == subjects[1])?;
             self.calls.set(self.calls.get() + 1);
-            self.is_adrift.set(false);
+            self.has_failed.set(false);
             Ok(result)
         };
         attend().context(CALL_NAMES[call as usize])

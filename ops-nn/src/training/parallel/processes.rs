@@ -10,8 +10,8 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 use tensor_core::{Result, bail, ensure};
 
-use super::{Collective, Combination, Parcel};
-use crate::parallel::Rank;
+use super::collective::{Collective, Combination, Parcel};
+use super::rank::Rank;
 
 /// Starts MPI, runs `work` as this process's rank, and shuts MPI down. A program that `mpirun` did not start is one rank.
 ///

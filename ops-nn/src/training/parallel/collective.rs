@@ -1,8 +1,4 @@
-//! How ranks talk: three operations on bytes, with an implementation for threads and one for MPI.
-
-#[cfg(feature = "mpi")]
-pub(super) mod processes;
-pub(super) mod threads;
+//! How ranks talk: three operations on bytes. Threads and MPI each implement them.
 
 use tensor_core::memory::Buffer;
 use tensor_core::{Number, Result};
@@ -46,13 +42,13 @@ impl Summable for i64 {
 
 /// A copy of some bytes, aligned for any number. It keeps its memory, which is that of the largest bucket so far.
 #[derive(Default)]
-struct Parcel {
+pub(super) struct Parcel {
     words: Option<Buffer<u64>>,
     len: usize,
 }
 
 impl Parcel {
-    fn fill(&mut self, bytes: &[u8]) -> Result<()> {
+    pub(super) fn fill(&mut self, bytes: &[u8]) -> Result<()> {
         let count = bytes.len().div_ceil(size_of::<u64>());
         let kept = self.words.take().filter(|words| words.len() >= count);
         self.len = 0;
@@ -62,7 +58,7 @@ impl Parcel {
         Ok(())
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(self.words.as_deref().unwrap_or_default())[..self.len]
     }
 }

@@ -9,8 +9,8 @@ use tensor_core::cpu::parallel;
 use tensor_core::memory::Account;
 use tensor_core::{Context, Error, ErrorKind, Result, ensure};
 
-use super::{Collective, Combination, Parcel};
-use crate::parallel::Rank;
+use super::collective::{Collective, Combination, Parcel};
+use super::rank::Rank;
 
 const MOST_RANKS: usize = 1024;
 
