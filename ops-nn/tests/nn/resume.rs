@@ -67,7 +67,7 @@ fn a_killed_run_ends_like_an_unbroken_one() -> Result<()> {
 
     let mut command = Command::new(env::current_exe()?);
     command.args(["--exact", TEST_NAME]).env(FOLDER_VARIABLE, broken.path()).stdout(Stdio::null());
-    let mut seen = HashSet::new();
+    let (mut seen, mut has_cut_a_save) = (HashSet::new(), false);
     let status = 'runs: loop {
         // Each run is killed in the third save that is seen, so it has got further than the last.
         let (mut run, enough) = (command.spawn()?, seen.len() + 3);
@@ -80,10 +80,13 @@ fn a_killed_run_ends_like_an_unbroken_one() -> Result<()> {
         }
         run.kill()?;
         run.wait()?;
-        seen.extend(unfinished_saves(broken.path())?);
+        let left = unfinished_saves(broken.path())?;
+        has_cut_a_save |= !left.is_empty();
+        seen.extend(left);
     };
     assert!(status.success());
-    assert!(!unfinished_saves(broken.path())?.is_empty(), "no run was killed in the middle of a save");
+    assert!(has_cut_a_save, "no run was killed in the middle of a save");
+    assert_eq!(broken.path().read_dir()?.count(), 1, "a killed save has left its file");
     assert!(fs::read(broken.path().join(FILE))? == fs::read(unbroken.path().join(FILE))?);
     Ok(())
 }

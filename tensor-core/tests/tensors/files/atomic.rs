@@ -1,5 +1,6 @@
-use std::fs;
+use std::fs::{self, File};
 use std::io::Write;
+use std::time::SystemTime;
 
 use tensor_core::files::{npy, write_atomically};
 use tensor_core::{ErrorKind, Result, bail};
@@ -22,6 +23,41 @@ fn the_old_file_stays_until_the_new_one_is_whole() -> Result<()> {
     assert_eq!((fs::read(&path)?, fs::read_dir(folder.path(""))?.count()), (b"old".to_vec(), 1));
     write(true)?;
     assert_eq!((fs::read(&path)?, fs::read_dir(folder.path(""))?.count()), (b"new".to_vec(), 1));
+    Ok(())
+}
+
+#[test]
+fn a_write_removes_what_killed_writers_left_and_nothing_else() -> Result<()> {
+    let folder = Folder::new();
+    let leave = |name, time| -> Result<_> {
+        let path = folder.save(name, b"part");
+        File::options().write(true).open(&path)?.set_modified(time)?;
+        Ok(path)
+    };
+    let (now, long_ago) = (SystemTime::now(), SystemTime::UNIX_EPOCH);
+    let abandoned =
+        [leave(".file.abcdef.tapeworks.partial", now)?, leave(".other.abcdef.tapeworks.partial", long_ago)?];
+    let kept = [leave(".other.ghijkl.tapeworks.partial", now)?, leave(".file.abcdef.partial", long_ago)?];
+    write_atomically(folder.path("file"), |outer| {
+        // This writer is alive, however old its file looks to the next.
+        outer.get_ref().set_modified(long_ago)?;
+        write_atomically(folder.path("file"), |inner| Ok(inner.write_all(b"inner")?))?;
+        Ok(outer.write_all(b"outer")?)
+    })?;
+    assert_eq!(fs::read(folder.path("file"))?, b"outer");
+    assert!(abandoned.iter().all(|path| !path.exists()) && kept.iter().all(|path| path.exists()));
+    write_atomically(folder.path(&"é".repeat(127)), |_| Ok(()))
+}
+
+#[test]
+fn writers_of_one_file_do_not_disturb_each_other() -> Result<()> {
+    let folder = Folder::new();
+    let write =
+        || (0..30).try_for_each(|_| write_atomically(folder.path("file"), |writer| Ok(writer.write_all(b"new")?)));
+    std::thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(write)).into_iter().try_for_each(|writer| writer.join().unwrap())
+    })?;
+    assert_eq!((fs::read(folder.path("file"))?, fs::read_dir(folder.path(""))?.count()), (b"new".to_vec(), 1));
     Ok(())
 }
 
