@@ -3,13 +3,15 @@
 use tensor_core::{Context, DType, Result, Tensor, ensure};
 
 /// The share of positions whose likeliest class is their label. It is NaN if there are none.
+///
+/// A position with a NaN among its logits counts as a miss.
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<f64> {
     let hits: f64 = count(logits, labels).context("accuracy")?.iter().map(|class| class.hits).sum();
     Ok(hits / labels.len() as f64)
 }
 
 /// 2|P ∩ T|/(|P| + |T|) for each class over the whole batch, where P is predicted and T labelled as that class. It is
-/// NaN for a class that is in neither.
+/// NaN for a class that is in neither. A position with a NaN among its logits is predicted as no class.
 pub fn hard_dice(logits: &Tensor, labels: &Tensor) -> Result<Vec<f64>> {
     Ok(count(logits, labels).context("hard_dice")?.iter().map(|class| 2.0 * class.hits / class.mentions).collect())
 }
@@ -35,8 +37,14 @@ fn count(logits: &Tensor, labels: &Tensor) -> Result<Vec<Tally>> {
     let tally = |indices: &Tensor, counts: &Tensor| {
         Tensor::zeros_on([classes], DType::I64, logits.device())?.index_add(0, indices, counts)?.to_vec::<i64>()
     };
-    let (ones, are_hits) = (labels.full_like(1.0)?, predictions.equal(&labels)?.to_dtype(DType::I64)?);
-    let (hits, predicted, labelled) = (tally(&labels, &are_hits)?, tally(&predictions, &ones)?, tally(&labels, &ones)?);
+    let ones = labels.full_like(1.0)?;
+    // The maximum is NaN if any logit is.
+    let are_predicted = match logits.dtype().is_float() {
+        true => ones.masked_fill(&logits.max_over(1)?.is_nan()?.reshape([labels.len()])?, 0.0)?,
+        false => ones.clone(),
+    };
+    let hits = tally(&labels, &are_predicted.keep_where(&predictions.equal(&labels)?, 0.0)?)?;
+    let (predicted, labelled) = (tally(&predictions, &are_predicted)?, tally(&labels, &ones)?);
     let of_class =
         |class: usize| Tally { hits: hits[class] as f64, mentions: (predicted[class] + labelled[class]) as f64 };
     Ok((0..classes).map(of_class).collect())
