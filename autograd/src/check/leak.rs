@@ -1,5 +1,6 @@
 //! The leak check and its report.
 
+use std::cell::Cell;
 use std::fmt;
 
 use tensor_core::memory::{Account, MIB};
@@ -106,6 +107,19 @@ pub struct LeakReport {
     pub readings: Vec<Reading>,
 }
 
+thread_local! {
+    static IS_RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Puts back the earlier value of [`IS_RUNNING`], also after a panic.
+struct Running(bool);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        IS_RUNNING.set(self.0);
+    }
+}
+
 impl Default for LeakCheck {
     fn default() -> Self {
         Self { warm_up: 10, steps: 100, peak_bound: None, heap_allowance: 4 * MIB, progress: None, device: Device::CPU }
@@ -117,6 +131,11 @@ impl LeakCheck {
     /// 10 steps of warm-up, 100 measured steps, and no bound on the peak.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Whether this thread is within a check. A loader should then not work ahead, which would blur the readings.
+    pub fn is_running() -> bool {
+        IS_RUNNING.get()
     }
 
     /// Sets the steps in which memory may still grow. They must cover all that happens once, such as the optimiser's
@@ -171,6 +190,7 @@ impl LeakCheck {
         );
         let account = Account::by_line(self.device);
         let mut steps = Steps::new(self.clone(), account.clone());
+        let _running = Running(IS_RUNNING.replace(true));
         account.run(|| work(&mut steps))?;
         let mut report = steps.into_report()?;
 

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use autograd::check::LeakCheck;
 use autograd::{Result, Tensor};
 use ops_nn::data::{Batches, Dataset, TensorDataset, augment, prefetch};
 use tensor_core::memory::{Account, Refusal};
@@ -84,6 +85,25 @@ fn prefetch_is_bounded_and_ends_with_its_iterator() -> Result<()> {
     drop(ahead);
     assert_eq!((made.load(SeqCst), account.usage().live), (8, 0));
     assert!((3000..=4000).contains(&account.usage().peak));
+    Ok(())
+}
+
+#[test]
+fn the_leak_check_sees_through_prefetch() -> Result<()> {
+    // The last batch of an epoch is short, so even a full queue would vary in size.
+    let batches = Batches::new(counting(10)?, 4)?;
+    let check = |warm_up, keeps_batches| {
+        LeakCheck::new().warm_up(warm_up).steps(31).run(|steps| {
+            let mut kept = Vec::new();
+            for (_, batch) in steps.zip(prefetch(batches.steps(0..usize::MAX), 2)?) {
+                kept.extend(Some(batch?).filter(|_| keeps_batches));
+            }
+            Ok(())
+        })
+    };
+    (1..20).try_for_each(|warm_up| check(warm_up, false))?;
+    assert_fails(check(3, true), &["grew by 832 bytes in 31 steps"]);
+    assert!(!LeakCheck::is_running());
     Ok(())
 }
 
