@@ -47,7 +47,8 @@ def npz() -> Iterator[bytes]:
 
 
 def safetensors() -> Iterator[bytes]:
-    yield (HERE / "../ops-nn/tests/samples/checkpoint-v1.safetensors").read_bytes()
+    for sample in sorted((HERE / "../ops-nn/tests/samples").glob("checkpoint-*.safetensors")):
+        yield sample.read_bytes()
     for dtype, shape in [("BF16", [4, 6]), ("U64", [6]), ("BOOL", [48, 1])]:
         header = json.dumps({"a": {"dtype": dtype, "shape": shape, "data_offsets": [0, 48]}}).encode()
         yield struct.pack("<Q", len(header)) + header + FLOATS
@@ -62,14 +63,17 @@ def checkpoint() -> Iterator[bytes]:
     def stored(dtype: str, shape: list[int], *values: float) -> object:
         return {"version": 1, "shape": shape, "values": {dtype: values}}
 
+    # Version 1 needs no checksum, which no changed input would pass.
     metadata = {"tapeworks.checkpoint": "1", "optimizers": "1", "value.random": '{"key":1,"draws":0}'}
     weight, steps, flat = stored("f32", [2, 1], 1, 2), stored("i64", [], 1), stored("f64", [4], 1, 2, 3, 4)
     states = [{"lbfgs.steps": steps, "lbfgs.0.step": flat, "lbfgs.0.gradient_change": flat}]
     for kind, moments in [("adam", ["mean", "mean_square"]), ("sgd", ["velocity"]), ("adagrad", ["sum_of_squares"])]:
         state = {f"{kind}.weight.{moment}": weight for moment in moments}
         states.append(state | {f"{kind}.rate": stored("f64", [], 0.5), f"{kind}.weight.steps": steps})
+    options = {"adam.weight_decay": 0, "adam.betas_0": 0.9, "adam.weight.rate_factor": 1}
+    states.append(states[1] | {name: stored("f64", [], value) for name, value in options.items()})
     for state in states:
-        tensors = {f"optimizer.0.{name}": value for name, value in state.items()}
+        tensors = {f"optimizer.0.{name}": value for name, value in state.items()} | {"trained.0.weight": weight}
         yield json.dumps([metadata, tensors | {"model.weight": weight, "model.bias": stored("f32", [2], 3, 4)}]).encode()
 
 

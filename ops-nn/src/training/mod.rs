@@ -1,6 +1,7 @@
 //! What a training loop is made of: batches, optimisers, schedules, metrics, storage and ranks.
 
 pub mod data;
+mod listing;
 pub(crate) mod metrics;
 pub(crate) mod optimizers;
 pub mod parallel;

@@ -1,9 +1,9 @@
 use autograd::check::{scrambled, sweep_allocations};
-use autograd::{Gradients, Module, Param, Result, Tape, Tensor, Var};
-use ops_nn::{Adagrad, Adam, AdamW, Lbfgs, Optimizer, ParamGroup, Resumable, Sgd, schedule};
+use autograd::{Gradients, Layer, Module, Param, Result, Tape, Tensor, Var};
+use ops_nn::{Adagrad, Adam, AdamW, BatchNorm, Lbfgs, Optimizer, ParamGroup, Resumable, Sgd, mse, schedule};
 use tensor_core::cpu::{parallel, simd};
 use tensor_core::memory::Account;
-use tensor_core::{DType, Device};
+use tensor_core::{DType, Device, ErrorKind};
 
 use crate::support::{assert_close, assert_fails, contents, normal, numbers};
 
@@ -87,6 +87,85 @@ fn a_forgotten_param_or_a_bad_option_changes_nothing() -> Result<()> {
     Ok(())
 }
 
+/// The gradients of [`pull`], with `value` as the last element of the one at `place`.
+fn spoilt(params: &[Param], place: usize, value: f64) -> Result<Gradients> {
+    let (mut gradients, own) = (pull(params)?, params[place].value());
+    let mut values = numbers(&own);
+    values[own.len() - 1] = value;
+    gradients.insert(&params[place], Tensor::from_vec(values, own.shape())?.to_dtype(own.dtype())?)?;
+    Ok(gradients)
+}
+
+#[test]
+fn a_gradient_that_is_not_finite_is_refused_and_the_run_goes_on() -> Result<()> {
+    for make in MAKERS {
+        let (spoiled, clean) = (params(140_001)?, params(140_001)?);
+        let (mut optimizer, mut twin) = (make(&spoiled), make(&clean));
+        for (place, value) in [(1, f64::NAN), (0, f64::NAN), (1, f64::INFINITY), (0, f64::NEG_INFINITY)] {
+            let outcome = optimizer.step(spoilt(&spoiled, place, value)?);
+            assert_eq!(outcome.as_ref().err().map(|error| error.kind()), Some(ErrorKind::Numerical));
+            assert_fails(outcome, &[&format!("`{place}`"), "optimizers.rs", "Skip this batch"]);
+            optimizer.step(pull(&spoiled)?)?;
+            twin.step(pull(&clean)?)?;
+        }
+        let (got, want) = (snapshot(&spoiled, &*optimizer)?, snapshot(&clean, &*twin)?);
+        assert!(got.iter().map(numbers).eq(want.iter().map(numbers)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_huge_gradient_is_refused_only_if_the_update_would_overflow() -> Result<()> {
+    for make in &MAKERS[2..] {
+        let params = params(5)?;
+        let (mut optimizer, before) = (make(&params), contents(&params));
+        assert_fails(optimizer.step(spoilt(&params, 1, 1e21)?), &["`1`", "1.0e21", "overflows f32", "clip_values"]);
+        assert_fails(optimizer.step(spoilt(&params, 0, -1e200)?), &["`0`", "overflows f64"]);
+        assert_eq!(contents(&params), before);
+        optimizer.step(spoilt(&params, 1, 1e19)?)?;
+        assert_close(&[contents(&params)[1][4]], &[before[1][4] - 0.1], 2e-3);
+    }
+    // Adagrad's sum has room for three such squares.
+    let params = params(5)?;
+    let mut adagrad = Adagrad::new(&params, 0.1);
+    (0..3).try_for_each(|_| adagrad.step(spoilt(&params, 1, 1e19)?))?;
+    assert_fails(adagrad.step(spoilt(&params, 1, 1e19)?), &["overflows"]);
+    assert_fails(Sgd::new(&params, 10.0).step(spoilt(&params, 1, 1e38)?), &["overflows"]);
+    Sgd::new(&params, 1.0).step(spoilt(&params, 1, 1e21)?)?;
+    assert_close(&[contents(&params)[1][4]], &[-1e21], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn a_state_needs_the_options_that_it_was_saved_with() -> Result<()> {
+    let params = params(5)?;
+    let (adam, adagrad) = (|| Adam::new(&params, 0.1), || Adagrad::new(&params, 0.1));
+    let sgd = || Sgd::new(&params, 0.1).momentum(0.9);
+    let pairs: [([Box<dyn Optimizer>; 2], &str); 11] = [
+        ([Box::new(adam()), Box::new(adam().betas(0.8, 0.999))], "betas"),
+        ([Box::new(adam()), Box::new(adam().betas(0.9, 0.99))], "betas"),
+        ([Box::new(adam()), Box::new(adam().epsilon(1e-6))], "epsilon"),
+        ([Box::new(adam()), Box::new(adam().weight_decay(0.1))], "weight_decay"),
+        ([Box::new(adam()), Box::new(adam().group(&params[1], ParamGroup::new().rate_factor(0.5)))], "1.rate_factor"),
+        ([Box::new(adam()), Box::new(adam().group(&params[0], ParamGroup::new().weight_decay(0.5)))], "0.weight_decay"),
+        ([Box::new(adam()), Box::new(AdamW::new(&params, 0.1).weight_decay(0.0))], "that kind"),
+        ([Box::new(sgd()), Box::new(sgd().momentum(0.0))], "momentum"),
+        ([Box::new(sgd()), Box::new(sgd().dampening(0.1))], "dampening"),
+        ([Box::new(sgd()), Box::new(sgd().nesterov(true))], "nesterov"),
+        ([Box::new(adagrad()), Box::new(adagrad().rate_decay(0.1))], "rate_decay"),
+    ];
+    for (mut pair, option) in pairs {
+        pair.iter_mut().try_for_each(|optimizer| optimizer.step(pull(&params)?))?;
+        for own in 0..2 {
+            let (own_state, other_state) = (pair[own].state()?, pair[1 - own].state()?);
+            assert_fails(pair[own].set_state(&other_state), &[option]);
+            pair[own].set_state(&own_state)?;
+        }
+    }
+    assert_fails(Lbfgs::new(&params).history(3).set_state(&Lbfgs::new(&params).state()?), &["history", "10", "3"]);
+    Ok(())
+}
+
 #[test]
 fn groups_ties_and_absent_gradients() -> Result<()> {
     let [tied, slow, idle] = [0; 3].map(|_| Param::new(Tensor::scalar(1.0f64).unwrap()));
@@ -107,7 +186,7 @@ fn namesakes_are_numbered_and_a_dead_params_name_is_free_again() -> Result<()> {
     optimizer.step(pull(&third)?)?;
     optimizer.add_group(&fourth, ParamGroup::new());
     optimizer.step(pull(&fourth)?)?;
-    assert!(optimizer.state()?.keys().eq(["sgd.0#2.steps", "sgd.0#3.steps", "sgd.rate"]));
+    assert!(optimizer.state()?.keys().filter(|name| name.ends_with("steps")).eq(["sgd.0#2.steps", "sgd.0#3.steps"]));
     Ok(())
 }
 
@@ -197,6 +276,19 @@ fn lbfgs_backs_away_from_nan_and_undoes_a_failed_step() -> Result<()> {
         |(optimizer, point)| snapshot(point, optimizer),
     )
     .map(drop)
+}
+
+#[test]
+fn lbfgs_names_a_bad_gradient_and_moves_running_statistics_once() -> Result<()> {
+    let (norm, twin, root) = (BatchNorm::new(2)?, BatchNorm::new(2)?, Param::new(Tensor::scalar(0.0f32)?));
+    let (x, mut optimizer) = (normal(&[8, 2], 0).to_dtype(DType::F32)?, Lbfgs::new((&norm, &root)));
+    let outcome = optimizer.step(|tape| mse(norm.forward(tape.input(x.clone()))?, 1.0)? + tape.param(&root)?.sqrt());
+    assert_fails(outcome, &["lbfgs", "`1`", "inf"]);
+    assert_eq!(contents(&norm), contents(&twin));
+    assert!(optimizer.step(|tape| mse(norm.forward(tape.input(x.clone()))?, 1.0))? < 1e-6);
+    twin.forward(Tape::new().input(x))?;
+    assert_eq!(contents(&norm)[2..], contents(&twin)[2..]);
+    Ok(())
 }
 
 #[test]

@@ -16,7 +16,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 
 use safetensors::Dtype;
@@ -60,8 +60,13 @@ pub struct Contents {
 
 /// Reads a whole file. It needs no memory beyond the tensors and the header.
 pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
+    read_where(path, |_| true)
+}
+
+/// Reads the metadata, and only the tensors whose names are wanted.
+pub fn read_where(path: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Result<Contents> {
     let path = path.as_ref();
-    let read = |(file, size)| Input::new(BufReader::new(file)).parse(|input| read_contents(input, size));
+    let read = |(file, size)| Input::new(BufReader::new(file)).parse(|input| read_contents(input, size, &is_wanted));
     open(path).and_then(read).context(path.display())
 }
 
@@ -99,18 +104,23 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     })
 }
 
-fn read_contents(input: &mut Input, size: u64) -> Result<Contents> {
+fn read_contents(input: &mut Input, size: u64, is_wanted: &dyn Fn(&str) -> bool) -> Result<Contents> {
     let header = read_header(input, size)?;
     // The header's parser has checked that the tensors follow each other without gaps.
     let mut entries: Vec<_> = header.tensors().into_iter().collect();
     entries.sort_by_key(|(_, info)| info.data_offsets);
     // A fault in the last entry must not wait for gigabytes of the others.
     let in_tensor = |name: &str, error: Error| error.context(format_args!("the tensor {}", Quoted(name)));
-    for (name, info) in &entries {
+    for (name, info) in entries.iter().filter(|(name, _)| is_wanted(name)) {
         layout(info).map_err(|error| in_tensor(name, error))?;
     }
     let mut tensors = BTreeMap::new();
     for (name, info) in entries {
+        if !is_wanted(&name) {
+            let (start, end) = info.data_offsets;
+            io::copy(&mut input.take((end - start) as u64), &mut io::sink())?;
+            continue;
+        }
         let (encoding, shape) = layout(info)?;
         let tensor = read_raw(input, encoding, ByteOrder::Little, shape).map_err(|error| in_tensor(&name, error))?;
         tensors.insert(name, tensor);

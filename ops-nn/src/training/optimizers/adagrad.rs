@@ -4,8 +4,10 @@ use autograd::Module;
 use tensor_core::cuda::{self, Program};
 use tensor_core::{Float, Result};
 
-use super::descent::{Descent, Job, Rule, Settings, texts, with_decay};
-use super::{ensure_amount, first_order};
+use super::descent::Descent;
+use super::first_order::first_order;
+use super::optimizer::ensure_amount;
+use super::rule::{Job, Rule, Settings, texts, with_decay};
 
 cuda::program! {
     static ADAGRAD: cuda::FLOATS = texts(include_str!("adagrad.cu"));
@@ -63,6 +65,10 @@ impl Rule for AdagradRule {
 
     fn initial_moment(&self) -> f64 {
         self.initial_sum
+    }
+
+    fn options(&self) -> Vec<(&'static str, f64)> {
+        vec![("rate_decay", self.rate_decay), ("initial_sum", self.initial_sum), ("epsilon", self.epsilon)]
     }
 
     fn validate(&self) -> Result<()> {

@@ -4,8 +4,10 @@ use autograd::Module;
 use tensor_core::cuda::{self, Program};
 use tensor_core::{Float, Result, ensure};
 
-use super::descent::{Descent, Job, Rule, Settings, texts, with_decay};
-use super::{ensure_amount, first_order};
+use super::descent::Descent;
+use super::first_order::first_order;
+use super::optimizer::ensure_amount;
+use super::rule::{Job, Rule, Settings, texts, with_decay};
 
 cuda::program! {
     static ADAM: cuda::FLOATS = texts(include_str!("adam.cu"));
@@ -70,6 +72,10 @@ impl Rule for AdamRule {
 
     fn moments(&self) -> &'static [&'static str] {
         &["mean", "mean_square"]
+    }
+
+    fn options(&self) -> Vec<(&'static str, f64)> {
+        vec![("betas_0", self.betas[0]), ("betas_1", self.betas[1]), ("epsilon", self.epsilon)]
     }
 
     fn validate(&self) -> Result<()> {

@@ -1,72 +1,20 @@
 //! The step that all first-order optimisers share.
 //!
-//! It first does all that can fail: checks, new moments, and copies of whatever is shared. Then one threaded pass reads
-//! each gradient once and writes the params and moments in place. On a GPU, that is one launch for each param.
+//! It first does all that can fail: checks, new moments, copies of whatever is shared, and a look at every gradient.
+//! Then one threaded pass writes the params and moments in place. On a GPU, that is one launch for each param.
 
 use autograd::{Gradients, Module, Param, ParamWriter};
 use tensor_core::cpu::parallel;
-use tensor_core::cuda::{ByValue, Grid, Kernel, Program};
-use tensor_core::{Context, Element, Float, Result, Tensor, ensure, with_float, with_simd};
+use tensor_core::cuda::{ByValue, Grid, Kernel};
+use tensor_core::{Context, Element, Float, Result, Tensor, bail, with_float, with_simd};
 
-use super::roster::Roster;
-use super::state::Reader;
-use super::{OptimizerState, ParamGroup, ensure_amount};
+use super::optimizer::{describe, ensure_amount, not_finite};
+use super::roster::{ParamGroup, Roster};
+use super::rule::{Job, Rule, Settings};
+use super::screen::find_extreme;
 
 /// Elements in one job. An update moves up to seven values for each.
 const JOB: usize = parallel::GRAIN / 4;
-
-/// How an optimiser updates one element.
-pub(super) trait Rule: Sync {
-    type Coefficients: AsRef<[f64]>;
-
-    /// The names of the tensors that it keeps for each param, at most two.
-    fn moments(&self) -> &'static [&'static str];
-
-    /// What they start from.
-    fn initial_moment(&self) -> f64 {
-        0.0
-    }
-
-    fn validate(&self) -> Result<()>;
-
-    /// The numbers that the update takes, on any device.
-    fn coefficients(&self, settings: Settings) -> Self::Coefficients;
-
-    /// The update for a GPU, from [`texts`].
-    fn program(&self) -> &'static Program;
-
-    /// It must be `#[inline(always)]`, to be vectorised.
-    fn update<T: Float>(&self, job: Job<T>);
-}
-
-/// A stretch of one param. Moments that the rule does not keep are empty.
-pub(super) struct Job<'a, T> {
-    pub settings: Settings,
-    pub values: &'a mut [T],
-    pub gradient: &'a [T],
-    pub moments: [&'a mut [T]; 2],
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Settings {
-    pub rate: f64,
-    pub weight_decay: f64,
-    /// Which of this param's updates this is, from 1.
-    pub step: u64,
-}
-
-/// g + decay·p, which leaves g alone without decay even if p is infinite.
-#[inline(always)]
-pub(super) fn with_decay<T: Float>(gradient: T, decay: T, value: T) -> T {
-    if decay == T::zero() { gradient } else { gradient + decay * value }
-}
-
-/// The texts of a rule's program, from one that defines its `COEFFICIENTS` and `update`.
-pub(super) const fn texts(rule: &'static str) -> [&'static str; 3] {
-    const WITH_DECAY: &str =
-        "__device__ inline T with_decay(T g, T decay, T p) { return decay == 0 ? g : g + decay * p; }";
-    [WITH_DECAY, rule, include_str!("descent.cu")]
-}
 
 #[derive(Debug)]
 pub(super) struct Descent {
@@ -101,6 +49,9 @@ impl Descent {
         params.iter().try_for_each(|param| self.roster.member(param).map(drop))?;
         let updates = params.iter().zip(gradients).map(|(param, gradient)| self.prepare(rule, param, gradient));
         let mut updates = updates.collect::<Result<Vec<_>>>()?;
+        for index in find_extreme(&updates.iter().map(|update| &update.gradient).collect::<Vec<_>>())? {
+            self.try_on_copies(rule, &params[index], &updates[index])?;
+        }
 
         for (param, update) in params.iter().zip(&mut updates) {
             let kept = std::mem::take(&mut self.roster.member(param)?.moments);
@@ -108,9 +59,7 @@ impl Descent {
                 update.moments = kept;
             }
         }
-        let outcome = (updates.iter_mut().try_for_each(|update| launch(rule, update)))
-            .and_then(|()| run::<f32>(rule, &mut updates))
-            .and_then(|()| run::<f64>(rule, &mut updates));
+        let outcome = apply(rule, &mut updates);
         for (param, update) in params.iter().zip(updates) {
             let member = self.roster.member(param)?;
             (member.moments, member.steps) = (update.moments, update.settings.step);
@@ -140,48 +89,56 @@ impl Descent {
             (Vec::new(), member.steps)
         };
         let settings = Settings { rate: self.rate * rate_factor, weight_decay, step: steps + 1 };
-        let kernel = values.is_cuda().then(|| rule.program().kernel("step", &values)).transpose()?;
+        let kernel = kernel_for(rule, &values)?;
         // A lone number on a GPU may have no memory yet, and the launch must not need any.
         let gradient =
             if kernel.is_some() && gradient.len() == 1 { gradient.copy()? } else { gradient.contiguous()? };
         Ok(Update { settings, values, gradient, moments, kernel })
     }
 
-    pub(super) fn state(&self, kind: &str, moments: &[&str]) -> Result<OptimizerState> {
-        let mut state = OptimizerState::from([(format!("{kind}.rate"), Tensor::scalar(self.rate)?)]);
-        for member in self.roster.members.values() {
-            if member.steps > 0 && member.param.upgrade().is_some() {
-                let key = |part: &str| format!("{kind}.{}.{part}", member.name);
-                state.insert(key("steps"), Tensor::scalar(member.steps as i64)?);
-                state.extend(moments.iter().map(|name| key(name)).zip(member.moments.iter().cloned()));
-            }
+    /// Refuses an update whose gradient is not finite, or that would overflow the param or a moment.
+    fn try_on_copies(&mut self, rule: &impl Rule, param: &Param, update: &Update) -> Result<()> {
+        let (member, gradient) = (self.roster.member(param)?, update.gradient.clone());
+        let largest: f64 = gradient.clone().abs()?.max()?.item()?;
+        if !largest.is_finite() {
+            return Err(not_finite(&member.name, param, largest));
         }
-        Ok(state)
-    }
-
-    pub(super) fn set_state(&mut self, kind: &str, moments: &[&str], state: &OptimizerState) -> Result<()> {
-        let mut reader = Reader::new(kind, state)?;
-        let rate = reader.take(&format!("{kind}.rate"), &[])?.item()?;
-        ensure_amount("rate", rate)?;
-        let mut progress = Vec::new();
-        for member in self.roster.members.values() {
-            let key = |part: &str| format!("{kind}.{}.{part}", member.name);
-            let Some(param) = member.param.upgrade().filter(|_| reader.has(&key("steps"))) else {
-                progress.push((0, Vec::new()));
-                continue;
-            };
-            let (value, steps) = (param.value(), reader.take(&key("steps"), &[])?.item::<i64>()?);
-            ensure!(steps > 0, Format, "`{}` must be positive, got {steps}", key("steps"));
-            let moments = moments.iter().map(|name| reader.take(&key(name), value.shape())?.to_device(value.device()));
-            progress.push((steps as u64, moments.collect::<Result<_>>()?));
-        }
-        reader.finish()?;
-        self.rate = rate;
-        for (member, progress) in self.roster.members.values_mut().zip(progress) {
-            (member.steps, member.moments) = progress;
+        // A param may hold infinities on purpose, as a mask does, so only new ones count.
+        let count_finite = |update: &Update| -> Result<i64> {
+            update.moments.iter().chain([&*update.values]).map(|tensor| tensor.is_finite()?.sum()?.item::<i64>()).sum()
+        };
+        let moments = if update.moments.is_empty() { &member.moments } else { &update.moments };
+        let (copy, moments) = (Param::new(update.values.copy()?), moments.iter().map(Tensor::copy));
+        let mut trial = [Update {
+            settings: update.settings,
+            values: copy.write()?,
+            kernel: kernel_for(rule, &gradient)?,
+            gradient,
+            moments: moments.collect::<Result<_>>()?,
+        }];
+        let before = count_finite(&trial[0])?;
+        apply(rule, &mut trial)?;
+        if count_finite(&trial[0])? < before {
+            bail!(
+                Numerical,
+                "the gradient of {} reaches {largest:.1e}, which overflows {} in the update, so the step was not taken. \
+                 Skip this batch, or limit the gradients with `clip_values`",
+                describe(&member.name, param),
+                update.gradient.dtype()
+            )
         }
         Ok(())
     }
+}
+
+fn kernel_for(rule: &impl Rule, tensor: &Tensor) -> Result<Option<Kernel>> {
+    tensor.is_cuda().then(|| rule.program().kernel("step", tensor)).transpose()
+}
+
+fn apply(rule: &impl Rule, updates: &mut [Update]) -> Result<()> {
+    updates.iter_mut().try_for_each(|update| launch(rule, update))?;
+    run::<f32>(rule, updates)?;
+    run::<f64>(rule, updates)
 }
 
 /// Queues an update if it is on a GPU. Its kernel is loaded and nothing is allocated, so only a broken device can fail.

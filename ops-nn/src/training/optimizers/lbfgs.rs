@@ -6,9 +6,9 @@ use autograd::{Module, Param, ParamId, Tape, Var, WeakParam};
 use tensor_core::{Context, DType, INFER, Result, Tensor, ensure};
 
 use super::line_search::{Sample, search};
-use super::roster::stranger;
-use super::state::Reader;
-use super::{OptimizerState, Resumable, ensure_amount};
+use super::optimizer::{ensure_amount, not_finite};
+use super::roster::{ParamGroup, Roster, unknown_param};
+use super::state::{OptimizerState, Reader, Resumable};
 
 /// A quasi-Newton optimiser for smooth losses without noise. It evaluates the loss as often as its line search needs,
 /// so it takes a closure and is not an [`Optimizer`](super::Optimizer).
@@ -26,7 +26,10 @@ use super::{OptimizerState, Resumable, ensure_amount};
 #[derive(Debug)]
 #[must_use]
 pub struct Lbfgs {
+    /// In the order of their elements in the history.
     params: Vec<WeakParam>,
+    /// Their names, and the buffers.
+    roster: Roster,
     history_length: usize,
     max_iterations: usize,
     tolerance: f64,
@@ -46,6 +49,21 @@ struct Point {
     position: Tensor,
     loss: f64,
     gradient: Tensor,
+    /// The buffers as the evaluation at this point left them.
+    buffers: Snapshot,
+}
+
+/// Params or buffers, with the values that they had at one time.
+struct Snapshot(Vec<(Param, Tensor)>);
+
+impl Snapshot {
+    fn of(params: impl Iterator<Item = Param>) -> Self {
+        Self(params.map(|param| (param.clone(), param.value())).collect())
+    }
+
+    fn restore(&self) -> Result<()> {
+        self.0.iter().try_for_each(|(param, value)| param.set(value.clone()))
+    }
 }
 
 type Loss<'a> = dyn for<'t> FnMut(&'t Tape) -> Result<Var<'t>> + 'a;
@@ -54,7 +72,17 @@ impl Lbfgs {
     /// Trains the params of `module`, which may be a tuple of modules.
     pub fn new(module: impl Module) -> Self {
         let params = module.params().iter().map(Param::downgrade).collect();
-        Self { params, history_length: 10, max_iterations: 20, tolerance: 1e-7, steps: 0, history: History::default() }
+        let mut roster = Roster::default();
+        roster.add(&module, ParamGroup::new());
+        Self {
+            params,
+            roster,
+            history_length: 10,
+            max_iterations: 20,
+            tolerance: 1e-7,
+            steps: 0,
+            history: History::default(),
+        }
     }
 
     /// Sets how many pairs estimate the curvature. The default is 10.
@@ -72,22 +100,27 @@ impl Lbfgs {
         Self { tolerance, ..self }
     }
 
-    /// Lowers the loss that `loss` computes, and gives its value at the end. After an error, the params and the
-    /// optimiser are as before.
+    /// Lowers the loss that `loss` computes, and gives its value at the end. After an error, the params, the
+    /// buffers and the optimiser are as before.
     ///
-    /// Each evaluation gets a new tape, and all of one step the same random numbers.
+    /// Each evaluation gets a new tape, and all of one step the same random numbers and buffers. So running statistics
+    /// move once in a step.
     pub fn step(&mut self, mut loss: impl for<'t> FnMut(&'t Tape) -> Result<Var<'t>>) -> Result<f64> {
         let params = self.trainable();
-        let before: Vec<Tensor> = params.iter().map(Param::value).collect();
+        let before = Snapshot::of(params.iter().cloned().chain(self.buffers()));
         let outcome = self.minimise(&params, &mut loss);
         if outcome.is_err() {
-            params.iter().zip(before).try_for_each(|(param, value)| param.set(value))?;
+            before.restore()?;
         }
         outcome.context("lbfgs")
     }
 
     fn trainable(&self) -> Vec<Param> {
         self.params.iter().filter_map(WeakParam::upgrade).filter(Param::is_trainable).collect()
+    }
+
+    fn buffers(&self) -> impl Iterator<Item = Param> {
+        self.roster.members.values().filter_map(|member| member.param.upgrade()).filter(Param::is_buffer)
     }
 
     /// The history, or a fresh one if params have since been frozen, thawed or dropped.
@@ -99,12 +132,16 @@ impl Lbfgs {
     fn minimise(&mut self, params: &[Param], loss: &mut Loss) -> Result<f64> {
         ensure_amount("tolerance", self.tolerance)?;
         ensure!(!params.is_empty(), Argument, "there is no trainable param");
+        let buffers = Snapshot::of(self.buffers());
         let (mut history, mut point) = (self.history_for(params), self.evaluate(params, loss)?);
         let size = point.gradient.norm()?.item::<f64>()?;
+        if !size.is_finite() {
+            self.ensure_finite(params, &point.gradient)?;
+        }
         ensure!(
-            point.loss.is_finite() && size.is_finite(),
+            point.loss.is_finite() && (size * size).is_finite(),
             Numerical,
-            "the loss and its gradient must be finite at the start, got {} and a norm of {size}",
+            "the loss and the square of its gradient's norm must be finite at the start, got {} and a norm of {size:e}",
             point.loss
         );
         for _ in 0..self.max_iterations {
@@ -116,6 +153,7 @@ impl Lbfgs {
             let first_distance = if history.pairs.is_empty() { (-start.slope).sqrt().recip().min(1.0) } else { 1.0 };
             let found = search(start, first_distance, |distance| {
                 place(params, &(&direction * distance + &point.position)?)?;
+                buffers.restore()?;
                 let trial = self.evaluate(params, loss)?;
                 Ok((Sample { distance, loss: trial.loss, slope: dot(&trial.gradient, &direction)? }, trial))
             })?;
@@ -130,8 +168,21 @@ impl Lbfgs {
             }
         }
         place(params, &point.position)?;
+        point.buffers.restore()?;
+        params.iter().try_for_each(|param| self.roster.member(param).map(|member| member.steps += 1))?;
         (self.history, self.steps) = (history, self.steps + 1);
         Ok(point.loss)
+    }
+
+    /// Names the first param whose part of `gradient` is not finite.
+    fn ensure_finite(&mut self, params: &[Param], gradient: &Tensor) -> Result<()> {
+        for (param, part) in params.iter().zip(split(params, gradient)?).filter(|(_, part)| !part.is_empty()) {
+            let largest: f64 = part.abs()?.max()?.item()?;
+            if !largest.is_finite() {
+                return Err(not_finite(&self.roster.member(param)?.name, param, largest));
+            }
+        }
+        Ok(())
     }
 
     fn evaluate(&self, params: &[Param], loss: &mut Loss) -> Result<Point> {
@@ -141,9 +192,10 @@ impl Lbfgs {
         let own = params.iter().map(|param| gradients.remove(param).map_or_else(|| param.value().full_like(0.0), Ok));
         let gradient = flatten(own)?;
         if let Some((param, _)) = gradients.params().next() {
-            return Err(stranger(param));
+            return Err(unknown_param(param));
         }
-        Ok(Point { position: flatten(params.iter().map(|param| Ok(param.value())))?, loss: loss.item()?, gradient })
+        let position = flatten(params.iter().map(|param| Ok(param.value())))?;
+        Ok(Point { position, loss: loss.item()?, gradient, buffers: Snapshot::of(self.buffers()) })
     }
 }
 
@@ -181,6 +233,8 @@ impl History {
 impl Resumable for Lbfgs {
     fn state(&self) -> Result<OptimizerState> {
         let mut state = OptimizerState::from([("lbfgs.steps".to_owned(), Tensor::scalar(self.steps as i64)?)]);
+        // The other options only say when a step ends, so a resumed run may have others.
+        state.insert("lbfgs.history".to_owned(), Tensor::scalar(self.history_length as f64)?);
         for (index, pair) in self.history_for(&self.trainable()).pairs.into_iter().enumerate() {
             state.extend(pair_names(index).into_iter().zip(pair));
         }
@@ -192,6 +246,7 @@ impl Resumable for Lbfgs {
         let device = params.first().map(|param| param.value().device()).unwrap_or_default();
         let mut read = || {
             let (mut reader, shape) = (Reader::new("lbfgs", state)?, [params.param_count()]);
+            reader.ensure_option("lbfgs.history", self.history_length as f64, self.history_length as f64)?;
             let steps = reader.take("lbfgs.steps", &[])?.item::<u32>()?;
             while let [step, change] = pair_names(pairs.len())
                 && reader.has(&step)
@@ -203,7 +258,11 @@ impl Resumable for Lbfgs {
         };
         self.steps = read().context("lbfgs")?;
         self.history = History { params: params.iter().map(Param::id).collect(), pairs };
-        Ok(())
+        params.iter().try_for_each(|param| self.roster.member(param).map(|member| member.steps = self.steps as u64))
+    }
+
+    fn trained_params(&self) -> Vec<(String, Param)> {
+        self.roster.trained()
     }
 }
 
@@ -215,10 +274,14 @@ fn flatten(parts: impl Iterator<Item = Result<Tensor>>) -> Result<Tensor> {
     Tensor::cat(&parts.map(|part| part?.to_dtype(DType::F64)?.reshape([INFER])).collect::<Result<Vec<_>>>()?, 0)
 }
 
+/// Each param's part of a vector from [`flatten`].
+fn split(params: &[Param], vector: &Tensor) -> Result<Vec<Tensor>> {
+    vector.split(0, &params.iter().map(|param| param.value().len()).collect::<Vec<_>>())
+}
+
 /// The reverse of [`flatten`], into the params.
 fn place(params: &[Param], position: &Tensor) -> Result<()> {
-    let lengths: Vec<usize> = params.iter().map(|param| param.value().len()).collect();
-    params.iter().zip(position.split(0, &lengths)?).try_for_each(|(param, part)| {
+    params.iter().zip(split(params, position)?).try_for_each(|(param, part)| {
         let old = param.value();
         param.set(part.reshape(old.shape())?.to_dtype(old.dtype())?)
     })

@@ -47,6 +47,7 @@ impl ParamGroup {
     }
 }
 
+/// A param, or a buffer, which is never updated and is only listed for checkpoints.
 #[derive(Debug)]
 pub(super) struct Member {
     pub param: WeakParam,
@@ -68,7 +69,9 @@ pub(super) struct Roster {
 
 impl Roster {
     pub(super) fn add(&mut self, module: &dyn Module, group: ParamGroup) {
-        for (name, param) in module.named_params().into_iter().filter(|(_, param)| !param.is_buffer()) {
+        for (name, param) in module.named_params() {
+            // The prefix keeps buffers out of the numbering of params that share a name.
+            let name = if param.is_buffer() { format!("buffer.{name}") } else { name };
             let enrol = || {
                 let mut unique = name.clone();
                 while self.names.contains_key(&unique) {
@@ -91,12 +94,21 @@ impl Roster {
     }
 
     pub(super) fn member(&mut self, param: &Param) -> Result<&mut Member> {
-        self.members.get_mut(&param.id()).ok_or_else(|| stranger(param))
+        self.members.get_mut(&param.id()).filter(|_| !param.is_buffer()).ok_or_else(|| unknown_param(param))
+    }
+
+    /// See [`Resumable::trained_params`](super::Resumable::trained_params).
+    pub(super) fn trained(&self) -> Vec<(String, Param)> {
+        let entry = |member: &Member| {
+            let param = member.param.upgrade().filter(|param| member.steps > 0 || param.is_buffer())?;
+            Some((member.name.clone(), param))
+        };
+        self.members.values().filter_map(entry).collect()
     }
 }
 
 /// The error for a gradient whose param the optimiser was not given.
-pub(super) fn stranger(param: &Param) -> Error {
+pub(super) fn unknown_param(param: &Param) -> Error {
     let message = format!(
         "there is a gradient for the param of shape {} made at {}, which this optimiser was not given. Add its module to \
          the optimiser, as in `Adam::new((&model, &loss), rate)`; or freeze it with `set_frozen(true)`; or pass a subset \

@@ -4,8 +4,10 @@ use autograd::Module;
 use tensor_core::cuda::{self, Program};
 use tensor_core::{Float, Result, ensure};
 
-use super::descent::{Descent, Job, Rule, Settings, texts, with_decay};
-use super::{ensure_amount, first_order};
+use super::descent::Descent;
+use super::first_order::first_order;
+use super::optimizer::ensure_amount;
+use super::rule::{Job, Rule, Settings, texts, with_decay};
 
 cuda::program! {
     static SGD: cuda::FLOATS = texts(include_str!("sgd.cu"));
@@ -60,6 +62,10 @@ impl Rule for SgdRule {
 
     fn moments(&self) -> &'static [&'static str] {
         if self.momentum == 0.0 { &[] } else { &["velocity"] }
+    }
+
+    fn options(&self) -> Vec<(&'static str, f64)> {
+        vec![("momentum", self.momentum), ("dampening", self.dampening), ("nesterov", self.is_nesterov.into())]
     }
 
     fn validate(&self) -> Result<()> {

@@ -23,7 +23,7 @@ impl Rank {
         let path = path.as_ref();
         self.together(Call::ReadCheckpoint, (), |collective, _| {
             let exists = self.is_first() && path.try_exists().context(path.display())?;
-            let own = exists.then(|| Checkpoint::read(path).map(|checkpoint| checkpoint.contents())).transpose()?;
+            let own = exists.then(|| Checkpoint::read(path)?.contents()).transpose()?;
             let text = serde_json::to_string(&own.as_ref().map(outline)).map_err(io::Error::from)?;
             let text = buckets::text_of(collective, 0, &text)?;
             let Some((metadata, entries)): Option<Outline> = serde_json::from_str(&text).map_err(io::Error::from)?

@@ -1,30 +1,21 @@
 //! All that a run needs to go on, in one safetensors file.
-//!
-//! | Kind | Name | Holds |
-//! |---|---|---|
-//! | metadata | `tapeworks.checkpoint` | The format's version |
-//! | metadata | `optimizers` | Their number |
-//! | metadata | `value.KEY` | A value, as JSON |
-//! | tensor | `model.NAME` | A param or a buffer |
-//! | tensor | `optimizer.INDEX.NAME` | An entry of an optimiser's state |
-//!
-//! Other metadata is skipped, so a release may add notes. Anything that a run needs takes a new version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use autograd::Module;
+use autograd::{Module, Param, ParamId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tensor_core::files::Abridged;
 use tensor_core::files::safetensors::{self, Contents};
-use tensor_core::files::{Abridged, Quoted};
 use tensor_core::{Context, Error, ErrorKind, Result, bail, ensure};
 
-use super::Weights;
-use crate::{OptimizerState, Resumable};
-
-const VERSION_KEY: &str = "tapeworks.checkpoint";
-const VERSION: &str = "1";
+use super::divergence::write_unless_diverged;
+use super::format::{self, Progress, SavedOptimizer};
+use super::json::to_json;
+use super::weights::{Assignments, Weights};
+use crate::training::listing::Listing;
+use crate::training::optimizers::{OptimizerState, Resumable};
 
 /// A model, its optimisers and plain values such as the step, a random stream or a [`Plateau`](crate::schedule::Plateau).
 ///
@@ -46,74 +37,74 @@ const VERSION: &str = "1";
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Checkpoint {
-    pub(super) weights: Weights,
-    optimizers: Vec<OptimizerState>,
-    values: BTreeMap<String, String>,
+    weights: Weights,
+    /// The params behind `weights`, unless those were read from a file.
+    model_params: HashSet<ParamId>,
+    progress: Progress,
 }
 
 impl Checkpoint {
     /// The params and buffers that `module`, which may be a tuple of modules, has now.
     pub fn of(module: impl Module) -> Self {
-        let weights = Weights { origin: "checkpoint".to_owned(), ..Weights::of(module) };
-        Self { weights, optimizers: Vec::new(), values: BTreeMap::new() }
+        let weights = Weights { origin: "checkpoint".to_owned(), ..Weights::of(&module) };
+        Self { weights, model_params: identities(&module), progress: Progress::default() }
     }
 
     /// Adds the state of an optimiser. There may be up to 255.
+    ///
+    /// What the optimiser has trained outside the checkpoint's module, such as an adaptive loss, is saved with it.
     pub fn with_optimizer(mut self, optimizer: &dyn Resumable) -> Result<Self> {
-        ensure!(self.optimizers.len() < u8::MAX.into(), Limit, "checkpoint: it holds at most 255 optimisers");
-        self.optimizers.push(optimizer.state()?);
+        ensure!(self.progress.optimizers.len() < u8::MAX.into(), Limit, "checkpoint: it holds at most 255 optimisers");
+        let trained = Weights::of(trained_outside(optimizer, &self.model_params)).tensors;
+        self.progress.optimizers.push(SavedOptimizer { state: optimizer.state()?, trained });
         Ok(self)
     }
 
     /// Adds a value. One that could not be read back, such as an infinite float, is an error now and not at the restart.
-    /// Within an `Option`, though, JSON turns such a float into `None`.
     pub fn with_value<T: Serialize + DeserializeOwned>(mut self, key: &str, value: &T) -> Result<Self> {
-        let text = serde_json::to_string(value).and_then(|text| serde_json::from_str::<T>(&text).map(|_| text));
-        let text = text.map_err(|error| {
+        let text = to_json(value).map_err(|error| {
             Error::new(ErrorKind::Argument, format!("checkpoint: JSON cannot hold the value `{key}`: {error}"))
         })?;
-        self.values.insert(key.to_owned(), text);
+        self.progress.values.insert(key.to_owned(), text);
         Ok(self)
     }
 
     /// Writes the file atomically: a run that is killed meanwhile leaves the earlier checkpoint whole.
+    ///
+    /// So does one that has diverged. It is an error if a tensor has more NaNs or infinities than in the earlier file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        safetensors::write(path, &self.contents())
+        let path = path.as_ref();
+        write_unless_diverged(path, &self.contents().context(path.display())?)
     }
 
-    pub(crate) fn contents(&self) -> Contents {
-        let mut contents = Contents::default();
-        let optimizers = self.optimizers.iter().enumerate().map(|(index, state)| (format!("optimizer.{index}"), state));
-        for (prefix, tensors) in optimizers.chain([("model".to_owned(), &self.weights.tensors)]) {
-            contents.tensors.extend(tensors.iter().map(|(name, tensor)| (format!("{prefix}.{name}"), tensor.clone())));
-        }
-        contents.metadata.extend(self.values.iter().map(|(key, text)| (format!("value.{key}"), text.clone())));
-        contents.metadata.insert(VERSION_KEY.to_owned(), VERSION.to_owned());
-        contents.metadata.insert("optimizers".to_owned(), self.optimizers.len().to_string());
-        contents
+    pub(crate) fn contents(&self) -> Result<Contents> {
+        self.weights.ensure_distinct_names()?;
+        format::encode(&self.weights.tensors, &self.progress)
     }
 
-    /// Reads a file that [`Checkpoint::save`] wrote.
+    /// Reads a file that [`Checkpoint::save`] wrote, and checks its checksum.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_contents(safetensors::read(&path)?, path.as_ref().display().to_string())
     }
 
+    pub(crate) fn from_contents(contents: Contents, origin: String) -> Result<Self> {
+        let (tensors, progress) = format::decode(contents).context(&origin)?;
+        Ok(Self { weights: Weights::new(tensors, origin), model_params: HashSet::new(), progress })
+    }
+
     /// A saved value.
     pub fn value<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        let origin = &self.weights.origin;
-        let Some(text) = self.values.get(key) else {
-            bail!(
-                Argument,
-                "{origin}: there is no value `{key}`, only {}",
-                Abridged(format_args!("{:?}", self.values.keys()))
-            )
+        let (origin, values) = (&self.weights.origin, &self.progress.values);
+        let Some(text) = values.get(key) else {
+            let keys: Vec<String> = values.keys().cloned().collect();
+            bail!(Argument, "{origin}: there is no value `{key}` among the {} saved{}", keys.len(), Listing(&keys))
         };
         serde_json::from_str(text).or_else(|error| bail!(Format, "{origin}: the value `{key}`: {}", Abridged(error)))
     }
 
     /// Whether a value was saved under `key`, which a checkpoint from an earlier form of your program may lack.
     pub fn has_value(&self, key: &str) -> bool {
-        self.values.contains_key(key)
+        self.progress.values.contains_key(key)
     }
 
     /// The model alone, for a partial or a renamed load.
@@ -121,66 +112,68 @@ impl Checkpoint {
         &self.weights
     }
 
-    /// Sets the model, strictly, and the optimisers, in the order in which they were added. An error changes nothing.
+    /// The state alone of the optimiser that was added at `index`, for [`Resumable::set_state`].
+    pub fn optimizer_state(&self, index: usize) -> Result<&OptimizerState> {
+        let (origin, saved) = (&self.weights.origin, &self.progress.optimizers);
+        ensure!(index < saved.len(), Index, "{origin}: it holds {} optimisers, got the index {index}", saved.len());
+        Ok(&saved[index].state)
+    }
+
+    /// Sets the model, strictly, and the optimisers, in the order in which they were added, with all that they have
+    /// trained. Each must be of the saved kind and have the saved options. An error changes nothing.
     ///
     /// It consumes the checkpoint, so that its tensors become the model's without a second copy staying alive.
     pub fn restore(self, module: impl Module, optimizers: &mut [&mut dyn Resumable]) -> Result<()> {
-        let (origin, saved, given) = (&self.weights.origin, self.optimizers.len(), optimizers.len());
+        let (origin, saved, given) = (&self.weights.origin, self.progress.optimizers.len(), optimizers.len());
         ensure!(
             saved == given,
             Argument,
             "{origin}: it holds {saved} optimisers, got {given}; `weights` gives the model alone"
         );
-        let assignments = self.weights.assign_all(&module)?;
+        let (mut assignments, model_params) = (vec![self.weights.assign_all(&module)?], identities(&module));
         let before = optimizers.iter().map(|optimizer| optimizer.state()).collect::<Result<Vec<_>>>()?;
-        for (index, state) in self.optimizers.iter().enumerate() {
-            if let Err(error) = optimizers[index].set_state(state) {
-                optimizers[..index].iter_mut().zip(&before).try_for_each(|(earlier, old)| earlier.set_state(old))?;
-                return Err(error.context(origin));
+        for (index, saved) in self.progress.optimizers.iter().enumerate() {
+            // Only with its state does an optimiser know which params it has trained.
+            let outcome = optimizers[index]
+                .set_state(&saved.state)
+                .context(origin)
+                .and_then(|()| assign_trained(saved, trained_outside(optimizers[index], &model_params), origin));
+            match outcome {
+                Ok(trained) => assignments.push(trained),
+                Err(error) => {
+                    optimizers[..=index]
+                        .iter_mut()
+                        .zip(&before)
+                        .try_for_each(|(changed, old)| changed.set_state(old))?;
+                    return Err(error);
+                }
             }
         }
-        assignments.apply()
+        assignments.into_iter().try_for_each(Assignments::apply)
     }
+}
 
-    pub(super) fn is_in(contents: &Contents) -> bool {
-        contents.metadata.contains_key(VERSION_KEY)
-    }
+fn identities(module: &dyn Module) -> HashSet<ParamId> {
+    module.named_params().iter().map(|(_, param)| param.id()).collect()
+}
 
-    pub(crate) fn from_contents(contents: Contents, origin: String) -> Result<Self> {
-        let weights = Weights { tensors: BTreeMap::new(), origin: origin.clone() };
-        Self { weights, optimizers: Vec::new(), values: BTreeMap::new() }.filled(contents).context(origin)
-    }
+fn trained_outside(optimizer: &dyn Resumable, model_params: &HashSet<ParamId>) -> BTreeMap<String, Param> {
+    optimizer.trained_params().into_iter().filter(|(_, param)| !model_params.contains(&param.id())).collect()
+}
 
-    fn filled(mut self, Contents { tensors, metadata }: Contents) -> Result<Self> {
-        let Some(version) = metadata.get(VERSION_KEY) else {
-            bail!(Format, "this is not a Tapeworks checkpoint; if it holds a model's weights, `Weights::read` reads it")
-        };
-        ensure!(
-            version == VERSION,
-            Format,
-            "the checkpoint has format version {}, and this release of Tapeworks reads {VERSION}",
-            Abridged(version)
-        );
-        let count = metadata.get("optimizers").and_then(|count| count.parse::<u8>().ok());
-        let Some(count) = count else { bail!(Format, "the checkpoint does not say how many optimisers it holds") };
-        self.optimizers.resize(count.into(), OptimizerState::new());
-        for (name, tensor) in tensors {
-            let place = match name.split_once('.') {
-                Some(("model", inner)) => Some((&mut self.weights.tensors, inner)),
-                Some(("optimizer", rest)) => rest.split_once('.').and_then(|(digits, inner)| {
-                    // With `0` and `00`, two tensors could claim one place.
-                    let index = digits.parse().ok().filter(|index: &usize| index.to_string() == digits)?;
-                    Some((self.optimizers.get_mut(index)?, inner))
-                }),
-                _ => None,
-            };
-            let Some((owner, inner)) = place else {
-                bail!(Format, "the tensor {} belongs neither to the model nor to an optimiser", Quoted(&name))
-            };
-            owner.insert(inner.to_owned(), tensor);
-        }
-        let values =
-            metadata.into_iter().filter_map(|(key, text)| Some((key.strip_prefix("value.")?.to_owned(), text)));
-        Ok(Self { values: values.collect(), ..self })
-    }
+/// The saved values of an optimiser's `params` outside the model. Only a buffer may be without one.
+fn assign_trained(saved: &SavedOptimizer, mut params: BTreeMap<String, Param>, origin: &str) -> Result<Assignments> {
+    let lost =
+        params.extract_if(.., |name, _| !saved.trained.contains_key(name)).filter(|(_, param)| !param.is_buffer());
+    let lost: Vec<String> = lost.map(|(name, param)| format!("{name} (made at {})", param.origin())).collect();
+    ensure!(
+        lost.is_empty(),
+        Format,
+        "{origin}: an optimiser has trained params that are neither in the given module nor saved beside it. To go on \
+         without their values, load `weights()` and `optimizer_state(index)` yourself. They are:{}",
+        Listing(&lost)
+    );
+    let mut tensors = saved.trained.clone();
+    tensors.retain(|name, _| params.contains_key(name));
+    Weights::new(tensors, origin.to_owned()).assign_all(&params)
 }

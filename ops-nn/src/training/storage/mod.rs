@@ -1,6 +1,10 @@
 //! Models and whole runs in safetensors files.
 
 mod checkpoint;
+mod checksum;
+mod divergence;
+mod format;
+mod json;
 mod weights;
 
 pub use checkpoint::Checkpoint;

@@ -1,15 +1,17 @@
 //! A model's params and buffers under PyTorch's names.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
 use autograd::{Module, Param};
 use tensor_core::files::safetensors::{self, Contents};
-use tensor_core::{Context, Error, ErrorKind, Result, Tensor, ensure};
+use tensor_core::{Context, Error, ErrorKind, Result, Tensor, bail, ensure};
 
-use super::Checkpoint;
+use super::divergence::write_unless_diverged;
+use super::{checksum, format};
+use crate::training::listing::Listing;
 
 /// Named params and buffers: PyTorch's `state_dict`. A saved file loads there with `strict=True`, and the reverse.
 ///
@@ -29,6 +31,8 @@ pub struct Weights {
     pub(super) tensors: BTreeMap<String, Tensor>,
     /// Where they came from, for errors.
     pub(super) origin: String,
+    /// A name that the module gave to two params, so that one of them is lost here.
+    pub(super) clash: Option<String>,
 }
 
 /// The names in which [`Weights`] and a module differ. A strict load's error can be downcast to this.
@@ -47,25 +51,37 @@ pub struct Mismatch {
 pub(super) struct Assignments(BTreeMap<Param, Tensor>);
 
 impl Weights {
+    pub(super) fn new(tensors: BTreeMap<String, Tensor>, origin: String) -> Self {
+        Self { tensors, origin, clash: None }
+    }
+
     /// The values that `module` has now. They share its storage until it is next updated.
     pub fn of(module: impl Module) -> Self {
-        Self::from_iter(module.named_params().into_iter().map(|(name, param)| (name, param.value())))
+        let params = module.named_params();
+        Self { clash: find_clash(&params), ..params.into_iter().map(|(name, param)| (name, param.value())).collect() }
     }
 
-    /// Reads a safetensors file. Of a [`Checkpoint`], it takes the model.
+    /// Reads a safetensors file. Of a [`Checkpoint`](crate::Checkpoint), it takes the model.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (contents, origin) = (safetensors::read(&path)?, path.as_ref().display().to_string());
-        if Checkpoint::is_in(&contents) {
-            return Ok(Checkpoint::from_contents(contents, origin)?.weights);
-        }
-        Ok(Self { tensors: contents.tensors, origin })
+        let tensors = if format::is_checkpoint(&contents) {
+            format::decode(contents).map(|(model, _)| model)
+        } else {
+            checksum::verify(&contents, |_| false).map(|()| contents.tensors)
+        };
+        Ok(Self::new(tensors.context(&origin)?, origin))
     }
 
-    /// Writes a safetensors file, atomically.
+    /// Writes a safetensors file with a checksum, atomically.
+    ///
+    /// A diverged model does not replace a good one: it is an error if a tensor has more NaNs or infinities than in the
+    /// earlier file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        self.ensure_distinct_names().context(path.display())?;
         // Hugging Face's loaders ask for this note that the layouts are PyTorch's.
         let metadata = [("format".to_owned(), "pt".to_owned())].into();
-        safetensors::write(path, &Contents { tensors: self.tensors.clone(), metadata })
+        write_unless_diverged(path, &checksum::seal(Contents { tensors: self.tensors.clone(), metadata }, |_| false)?)
     }
 
     /// The tensors, by name.
@@ -81,21 +97,30 @@ impl Weights {
             ensure!(!tensors.contains_key(&new), Argument, "{origin}: `{old}` is not the only one renamed to `{new}`");
             tensors.insert(new, tensor);
         }
-        Ok(Self { tensors, origin })
+        Ok(Self { tensors, origin, clash: self.clash })
     }
 
     /// Sets every param and buffer of `module`. Floats are converted to each param's dtype, and a tied param needs only
     /// one of its names.
     ///
-    /// If any name is missing, unexpected or misshapen, the error lists them all and nothing changes.
+    /// If any name is missing, unexpected or misshapen, nothing changes. The error lists the first few, and its
+    /// [`Mismatch`] has them all.
     pub fn load_into(&self, module: impl Module) -> Result<()> {
         self.assign_all(&module)?.apply()
     }
 
-    /// Sets what fits, and tells what did not.
+    /// Sets what fits, and tells what did not. If nothing fits, that is an error.
     pub fn load_partly_into(&self, module: impl Module) -> Result<Mismatch> {
         let (assignments, mismatch) = self.assign(&module).context(&self.origin)?;
+        if assignments.0.is_empty() {
+            let advice = "nothing was loaded; if the names differ by a prefix, `rename` them first";
+            return Err(Error::new(ErrorKind::Format, mismatch).context(advice).context(&self.origin));
+        }
         assignments.apply().map(|()| mismatch)
+    }
+
+    pub(super) fn ensure_distinct_names(&self) -> Result<()> {
+        refuse_clash(self.clash.as_deref())
     }
 
     pub(super) fn assign_all(&self, module: &dyn Module) -> Result<Assignments> {
@@ -108,10 +133,9 @@ impl Weights {
 
     fn assign(&self, module: &dyn Module) -> Result<(Assignments, Mismatch)> {
         let (params, mut values, mut mismatch) = (module.named_params(), BTreeMap::new(), Mismatch::default());
-        let mut known = HashMap::new();
+        refuse_clash(find_clash(&params).as_deref())?;
+        self.ensure_distinct_names()?;
         for (name, param) in &params {
-            // Both would get the one value that was saved.
-            ensure!(*known.entry(name).or_insert(param) == param, Argument, "the module has two params named `{name}`");
             let (Some(new), old) = (self.tensors.get(name), param.value()) else { continue };
             if new.shape() != old.shape() || new.dtype().is_float() != old.dtype().is_float() {
                 let reason = format!("{} {} for {} {}", new.dtype(), new.shape(), old.dtype(), old.shape());
@@ -130,7 +154,8 @@ impl Weights {
         let is_missing =
             |(name, param): &&(String, Param)| !self.tensors.contains_key(name) && !values.contains_key(param);
         mismatch.missing = params.iter().filter(is_missing).map(|(name, _)| name.clone()).collect();
-        mismatch.unexpected = self.tensors.keys().filter(|name| !known.contains_key(name)).cloned().collect();
+        let known: HashSet<&String> = params.iter().map(|(name, _)| name).collect();
+        mismatch.unexpected = self.tensors.keys().filter(|name| !known.contains(name)).cloned().collect();
         Ok((Assignments(values), mismatch))
     }
 }
@@ -138,7 +163,7 @@ impl Weights {
 /// Weights from anywhere else, such as an `.npz` archive or tensors that you have reshaped.
 impl FromIterator<(String, Tensor)> for Weights {
     fn from_iter<I: IntoIterator<Item = (String, Tensor)>>(tensors: I) -> Self {
-        Self { tensors: tensors.into_iter().collect(), origin: "weights".to_owned() }
+        Self::new(tensors.into_iter().collect(), "weights".to_owned())
     }
 }
 
@@ -146,6 +171,20 @@ impl Assignments {
     pub(super) fn apply(self) -> Result<()> {
         self.0.into_iter().try_for_each(|(param, value)| param.set(value))
     }
+}
+
+/// The first name that two different params have.
+fn find_clash(params: &[(String, Param)]) -> Option<String> {
+    let mut owners = HashMap::new();
+    params.iter().find(|(name, param)| *owners.entry(name).or_insert(param) != param).map(|(name, _)| name.clone())
+}
+
+fn refuse_clash(clash: Option<&str>) -> Result<()> {
+    let Some(name) = clash else { return Ok(()) };
+    bail!(
+        Argument,
+        "the module has two params named `{name}`, and a file holds one value for a name; rename one of them"
+    )
 }
 
 /// Equality under which a NaN matches a NaN.
@@ -166,7 +205,7 @@ impl fmt::Display for Mismatch {
         let misshapen = self.misshapen.iter().map(|(name, reason)| format!("{name} ({reason})")).collect();
         let lists = [("missing", &self.missing), ("unexpected", &self.unexpected), ("misshapen", &misshapen)];
         let mut lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
-        lists.try_for_each(|(label, names)| write!(f, "; {label}: {}", names.join(", ").replace(char::is_control, " ")))
+        lists.try_for_each(|(label, names)| write!(f, "\n  {label}:{}", Listing(names)))
     }
 }
 

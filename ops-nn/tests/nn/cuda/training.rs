@@ -4,12 +4,14 @@ use autograd::{Gradients, Layer, Module, Param, Result, Tape, Tensor, Var, from_
 use ops_nn::data::{Batches, Dataset, TensorDataset, augment, prefetch};
 use ops_nn::parallel;
 use ops_nn::{Activation, Adagrad, Adam, AdamW, BatchNorm, Checkpoint, Conv, ConvOptions, Dropout, Embedding};
-use ops_nn::{LayerNorm, Lbfgs, Linear, LstmCell, MaxPool, Optimizer, Resumable, Sequential, Sgd, cross_entropy, mse};
+use ops_nn::{
+    LayerNorm, Lbfgs, Linear, LstmCell, MaxPool, Optimizer, Resumable, Sequential, Sgd, accuracy, cross_entropy, mse,
+};
 use tensor_core::memory::{Account, Refusal};
 use tensor_core::{DType, Device, ErrorKind, RandomStream};
 
 use super::{agree_with, assert_same};
-use crate::support::{normal, numbers};
+use crate::support::{assert_fails, normal, numbers};
 
 fn snapshot(module: &dyn Module, optimizer: &dyn Resumable) -> Result<Vec<Vec<f64>>> {
     let tensors =
@@ -62,6 +64,35 @@ fn optimisers_follow_the_cpu_also_when_a_param_moves() -> Result<()> {
         };
         assert_same(&run(device)?, &run(Device::CPU)?, 2e-5, "optimiser");
     }
+    Ok(())
+}
+
+#[test]
+fn a_bad_gradient_changes_nothing_and_a_diverged_model_is_not_saved() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let values = [normal(&[], 0), normal(&[300], 1).to_dtype(DType::F32)?];
+    let params = values.map(Param::new).to_device(device)?;
+    let mut optimizer = Adam::new(&params, 0.1);
+    let gradients = |place: usize, value| {
+        let mut gradients = Gradients::new();
+        for (index, param) in params.iter().enumerate() {
+            gradients.insert(param, param.value().full_like(if index == place { value } else { 1.0 })?)?;
+        }
+        Ok::<_, ops_nn::Error>(gradients)
+    };
+    for (place, value, complaint) in [(1, f64::NAN, "NaN"), (0, f64::NEG_INFINITY, "inf"), (1, 1e21, "overflows")] {
+        let before = snapshot(&params, &optimizer)?;
+        assert_fails(optimizer.step(gradients(place, value)?), &[&format!("`{place}`"), complaint]);
+        assert_eq!(snapshot(&params, &optimizer)?, before);
+        optimizer.step(gradients(1, 1e18)?)?;
+        assert!((snapshot(&params, &optimizer)?[1][299] - (before[1][299] - 0.1)).abs() < 1e-5);
+    }
+
+    let (folder, nans) = (tempfile::tempdir()?, params[1].value().full_like(f64::NAN)?);
+    Checkpoint::of(&params).save(folder.path().join("run"))?;
+    params[1].set(nans.clone())?;
+    assert_fails(Checkpoint::of(&params).save(folder.path().join("run")), &["diverged", "300 NaN"]);
+    assert_eq!(accuracy(&nans.reshape([100, 3])?, &Tensor::zeros([100], DType::I64)?)?, 0.0);
     Ok(())
 }
 

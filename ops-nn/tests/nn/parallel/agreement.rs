@@ -7,7 +7,7 @@ use ops_nn::{Adam, BatchNorm, Conv, ConvOptions, Dropout, Linear, Optimizer, Seq
 use tensor_core::{DType, RandomStream};
 
 use super::jobs;
-use crate::support::{assert_close, contents, normal, numbers};
+use crate::support::{assert_close, assert_fails, contents, normal, numbers};
 
 #[test]
 fn an_average_weighs_the_ranks_by_their_samples() -> Result<()> {
@@ -24,6 +24,27 @@ fn a_reversible_model_with_the_adaptive_loss_trains_alike_on_any_number_of_ranks
         assert!(results.iter().all(|result| *result == results[0]));
         assert_close(&results[0], &alone, 1e-4);
     }
+    Ok(())
+}
+
+#[test]
+fn all_ranks_refuse_the_step_in_which_one_has_a_nan_and_go_on() -> Result<()> {
+    let run = |steps: &[u64]| {
+        threads(3, |rank| {
+            let model = Linear::new(2, 2, &mut RandomStream::new(0))?;
+            let (mut replica, mut optimizer) = (rank.broadcast(&model)?, Adam::new(&model, 0.1));
+            for &step in steps {
+                let (tape, factor) = (Tape::new(), if (step, rank.index()) == (1, 2) { f64::NAN } else { 1.0 });
+                let x = (normal(&[2, 2], step + rank.index() as u64).to_dtype(DType::F32)? * factor)?;
+                match optimizer.step(replica.average(mse(model.forward(tape.input(x))?, 0.0)?.backward()?, 2)?) {
+                    outcome if step == 1 => assert_fails(outcome, &["`weight`", "NaN"]),
+                    outcome => outcome?,
+                }
+            }
+            Ok(contents(&model))
+        })
+    };
+    assert_eq!(run(&[0, 1, 2])?, run(&[0, 2])?);
     Ok(())
 }
 

@@ -18,6 +18,14 @@ fn mixed() -> Vec<u8> {
 }
 
 #[test]
+fn unwanted_tensors_are_skipped() -> Result<()> {
+    let Contents { tensors, metadata } =
+        safetensors::read_where(Folder::new().save("a", &mixed()), |name| name == "half")?;
+    assert_eq!((tensors.len(), values(&tensors["half"]), metadata.len()), (1, vec![1.0, -2.5], 1));
+    Ok(())
+}
+
+#[test]
 fn narrow_types_are_widened_wherever_they_lie() -> Result<()> {
     let Contents { tensors, metadata } = safetensors::read(Folder::new().save("a", &mixed()))?;
     assert_eq!(tensors["half"].to_vec::<f32>()?, [1.0, -2.5]);
