@@ -10,7 +10,7 @@ use ops_nn::{Adam, Resumable, Sequential};
 use tensor_core::cpu::parallel;
 use tensor_core::{bail, ensure};
 
-use crate::mlp::{self, PEAK_MIB};
+use crate::mlp::{self, STEP};
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
     let faults = [
@@ -24,9 +24,8 @@ pub(crate) fn scenarios() -> Vec<Scenario> {
         scenario.variant(format!("{fault:?}"), move |steps| error_midway(steps, fault))
     });
     vec![
-        error_midway.steps(10, 100).peak_mib(PEAK_MIB),
-        // The network, and 3P to compare with.
-        Scenario::new("alloc-failure").steps(1, 2).peak_mib(PEAK_MIB + 3).run(allocation_failure),
+        error_midway.steps(10, 100).peak_bytes(STEP),
+        Scenario::new("alloc-failure").steps(1, 2).peak_bytes(STEP).run(allocation_failure),
     ]
 }
 

@@ -6,34 +6,40 @@ use autograd::check::Steps;
 use autograd::{Gradients, Layer, Module, Result, Tape, Tensor};
 use harness::Scenario;
 use ops_nn::{Activation, Adam, BatchNorm, Optimizer, Sequential, Sgd, mse};
-use tensor_core::memory::Account;
+use tensor_core::memory::{Account, MIB};
 use tensor_core::{DType, RandomStream, ensure};
 
-use crate::mlp::{self, PEAK_MIB};
+use crate::mlp::{self, ACTIVATION, LAYER, NUMBERS, PARAMS, SCRATCH, STEP, WEIGHT};
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
     vec![
-        mlp::on_cuda(Scenario::new("loss-total").steps(20, 1000).peak_mib(PEAK_MIB), 0).run(loss_total),
-        // Each of the eight losses keeps 6A.
-        mlp::on_cuda(Scenario::new("loss-sum-on-purpose").steps(10, 100).peak_mib(PEAK_MIB + 3), 48)
-            .run(loss_sum_on_purpose),
-        // P + 8A and scratch.
+        mlp::on_cuda(Scenario::new("loss-total").steps(20, 1000).peak_bytes(STEP), 0).run(loss_total),
+        // Each of the eight losses keeps 4A, and a further gradient of a weight is added to the first.
+        mlp::on_cuda(
+            Scenario::new("loss-sum-on-purpose").steps(10, 100).peak_bytes(STEP + 28 * ACTIVATION + WEIGHT),
+            30,
+        )
+        .run(loss_sum_on_purpose),
+        // The batch, the target and the outputs of three layers.
         Scenario::new("validation")
             .steps(20, 1000)
-            .peak_mib(4)
+            .peak_bytes(PARAMS + 5 * ACTIVATION + SCRATCH + NUMBERS)
             .variant("recording", |steps| validation(steps, Tape::new()))
             .variant("inference", |steps| validation(steps, Tape::inference())),
-        Scenario::new("hoisted-tape").steps(20, 1000).peak_mib(PEAK_MIB).run(hoisted_tape),
-        // The average is one more P, and the norms save 4A.
-        Scenario::new("running-stats").steps(20, 500).peak_mib(PEAK_MIB + 2).run(running_statistics),
+        Scenario::new("hoisted-tape").steps(20, 1000).peak_bytes(STEP).run(hoisted_tape),
+        // The average is one more P, and the norms' own tensors take 28 KiB in all.
+        Scenario::new("running-stats").steps(20, 500).peak_bytes(STEP + PARAMS + (28 << 10)).run(running_statistics),
         // The sum is one more P.
-        Scenario::new("grad-accumulate").steps(10, 100).peak_mib(PEAK_MIB + 1).run(accumulate),
-        // Params of 4.3, seven activations of 1, and scratch.
-        Scenario::new("frozen-trunk").steps(4, 20).peak_mib(14).run(frozen_trunk),
-        // The recorded backward pass adds 2P + 32A.
-        Scenario::new("second-order").steps(20, 200).peak_mib(PEAK_MIB + 4).run(second_order),
-        mlp::on_cuda(Scenario::new("thread-churn").steps(20, 300).peak_mib(PEAK_MIB), 0).run(thread_churn),
-        Scenario::new("model-churn").steps(10, 200).peak_mib(PEAK_MIB).run(model_churn),
+        Scenario::new("grad-accumulate").steps(10, 100).peak_bytes(STEP + PARAMS).run(accumulate),
+        // 17 layers, the gradient of one, its input and cotangent of 1 MiB each, and 352 KiB of scratch for each thread.
+        Scenario::new("frozen-trunk")
+            .steps(4, 20)
+            .peak_bytes(18 * LAYER + 2 * MIB + 2 * (352 << 10) + NUMBERS)
+            .run(frozen_trunk),
+        // The recorded backward pass keeps up to 6A, and gives each weight a second gradient.
+        Scenario::new("second-order").steps(20, 200).peak_bytes(STEP + 6 * ACTIVATION + WEIGHT).run(second_order),
+        mlp::on_cuda(Scenario::new("thread-churn").steps(20, 300).peak_bytes(STEP), 0).run(thread_churn),
+        Scenario::new("model-churn").steps(10, 200).peak_bytes(STEP).run(model_churn),
     ]
 }
 

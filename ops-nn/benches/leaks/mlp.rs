@@ -1,10 +1,7 @@
 //! The network that most scenarios train: three Linear(256, 256) with tanh between, on fresh batches of 64.
 //!
-//! Its params take P = 0.75 MiB and an activation A = 1/16. Params, gradients, two moments, 8A and one weight-sized
-//! temporary make 3.8, and with 2 for scratch the bound is 6.
-//!
-//! On the CUDA stand-in the width is 32 and the batch 16. Then P is 12.4 KiB and A is 2, which make 69.5, and with 8 for
-//! scratch the bound is 78 KiB.
+//! Its params take P = 771 KiB, a weight W = 256 and an activation A = 64. Each bound is a count of such tensors, and
+//! [`NUMBERS`] for the losses and the like. On the CUDA stand-in the width is 32 and the batch 16.
 
 use autograd::{Gradients, Layer, Module, Result, Tape, Var};
 use harness::{Scenario, device, sized};
@@ -13,12 +10,25 @@ use tensor_core::{DType, RandomStream, ensure};
 
 pub(crate) const WIDTH: usize = 256;
 pub(crate) const BATCH: usize = 64;
-pub(crate) const PEAK_MIB: usize = 6;
 pub(crate) const RATE: f64 = 1e-3;
 
-/// Lets a scenario run on CUDA. On the stand-in it may keep `activations` more than the network alone.
+pub(crate) const ACTIVATION: usize = BATCH * WIDTH * size_of::<f32>();
+pub(crate) const WEIGHT: usize = WIDTH * WIDTH * size_of::<f32>();
+pub(crate) const LAYER: usize = WEIGHT + WIDTH * size_of::<f32>();
+pub(crate) const PARAMS: usize = 3 * LAYER;
+/// In a matrix product, each of the two threads packs half of a weight.
+pub(crate) const SCRATCH: usize = WEIGHT;
+/// Room for tensors of one number.
+pub(crate) const NUMBERS: usize = 1 << 10;
+
+/// A step peaks at the first layer's gradient, with the params, their gradients, two moments, the batch and a cotangent.
+pub(crate) const STEP: usize = 4 * PARAMS + 2 * ACTIVATION + SCRATCH + NUMBERS;
+
+/// Lets a scenario run on CUDA. On the stand-in P is 12,672 bytes and A is 2,048, and it may keep `activations` more
+/// than the 4P + 2A of a step.
 pub(crate) fn on_cuda(scenario: Scenario, activations: usize) -> Scenario {
-    let shrink = |scenario: Scenario| scenario.steps(10, 90).peak_bytes((78 + 2 * activations) << 10);
+    let shrink =
+        |scenario: Scenario| scenario.steps(10, 90).peak_bytes(4 * 12_672 + (2 + activations) * 2048 + NUMBERS);
     scenario.on_cuda().when_emulated("a width of 32, batches of 16 and 100 steps", shrink)
 }
 

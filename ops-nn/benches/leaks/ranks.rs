@@ -8,11 +8,11 @@ use harness::Scenario;
 use ops_nn::{Optimizer, parallel};
 use tensor_core::ensure;
 
-use crate::mlp::{self, BATCH, PEAK_MIB};
+use crate::mlp::{self, BATCH, NUMBERS, PARAMS};
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
-    // Two replicas. The buckets come after the activations have gone, and fit in the scratch.
-    vec![Scenario::new("data-parallel").steps(20, 300).peak_mib(2 * PEAK_MIB).run(data_parallel)]
+    // Each rank peaks in the average, with 4P, a bucket of P, a copy of it for the other rank, and half of the sum.
+    vec![Scenario::new("data-parallel").steps(20, 300).peak_bytes(13 * PARAMS + NUMBERS).run(data_parallel)]
 }
 
 fn data_parallel(steps: &mut Steps) -> Result<()> {

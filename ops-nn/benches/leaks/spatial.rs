@@ -7,8 +7,8 @@ use ops_nn::{Conv, ConvOptions};
 use tensor_core::{DType, RandomStream, ensure, s};
 
 pub(crate) fn scenarios() -> Vec<Scenario> {
-    // The largest image takes 0.56 MiB. Six of them and 2 for scratch make 5.4.
-    vec![Scenario::new("varying-shapes").steps(200, 500).peak_mib(6).run(varying_shapes)]
+    // The largest input takes 576 KiB, and so does its output or its gradient. The kernels' scratch is under 512.
+    vec![Scenario::new("varying-shapes").steps(200, 500).peak_bytes((2 * 576 + 512) << 10).run(varying_shapes)]
 }
 
 fn varying_shapes(steps: &mut Steps) -> Result<()> {
