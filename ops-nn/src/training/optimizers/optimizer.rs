@@ -19,7 +19,7 @@ pub trait Optimizer: Resumable + Send {
     /// [`Numerical`](tensor_core::ErrorKind::Numerical). The loop may skip that batch and go on.
     fn step(&mut self, gradients: Gradients) -> Result<()>;
 
-    /// The learning rate. A [`ParamGroup`] may scale it.
+    /// The learning rate. A [`ParamGroup`](crate::ParamGroup) may scale it.
     fn rate(&self) -> f64;
 
     /// Sets the learning rate for the coming steps.
