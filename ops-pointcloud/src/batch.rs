@@ -1,9 +1,7 @@
 //! Batches of clouds, and the rules that every op holds them to.
 
 use autograd::{Saved, Var};
-use tensor_core::{Device, Float, Result, Shape, Tensor, bail, ensure, with_float};
-
-use crate::device;
+use tensor_core::{DType, Device, Float, Result, Shape, Tensor, bail, ensure};
 
 const MOST_POINTS: usize = 1 << 30;
 const MOST_CLOUDS: usize = 1 << 24;
@@ -39,6 +37,14 @@ impl From<Tensor> for Batch<Tensor> {
 impl<'t> Batch<Var<'t>> {
     pub(crate) fn device(&self) -> Device {
         self.points.value().device()
+    }
+
+    pub(crate) fn points(&self) -> &Var<'t> {
+        &self.points
+    }
+
+    pub(crate) fn to_dtype(self, dtype: DType) -> Result<Self> {
+        Ok(Self { points: self.points.to_dtype(dtype)?, ..self })
     }
 
     pub(crate) fn check(self) -> Result<(Var<'t>, Clouds)> {
@@ -125,35 +131,10 @@ impl Clouds {
             .to_device(self.values.device())
     }
 
-    /// Whether each row is a point and not padding, in the shape `[B, N, 1]`.
-    pub(crate) fn mask(&self) -> Result<Tensor> {
-        if self.values.is_cuda() {
-            return device::mask(self);
-        }
-        Tensor::from_fn(self.shape_of(&[self.size, 1]), |row| row % self.size < self.lengths[row / self.size])
-    }
-
     /// One cloud, without its padding.
     pub(crate) fn cloud<T: Float>(&self, index: usize) -> Result<Points<'_, T>> {
         let rest = &self.values.as_slice()?[index * self.size * self.dimension..];
         Ok(Points { coordinates: &rest[..self.lengths[index] * self.dimension], dimension: self.dimension })
-    }
-
-    /// The first point of a cloud that has a NaN or an infinity.
-    pub(crate) fn first_non_finite(&self, index: usize) -> Result<Option<usize>> {
-        with_float!(self.values.dtype(), T => self.cloud::<T>(index).map(Points::first_non_finite))
-    }
-
-    /// On a device, this waits.
-    pub(crate) fn ensure_finite(&self, name: &str) -> Result<()> {
-        let in_cloud = |cloud| self.first_non_finite(cloud).map(|point| Some((cloud, point?))).transpose();
-        let flaw = if self.values.is_cuda() {
-            device::first_flaw(self)
-        } else {
-            (0..self.count()).find_map(in_cloud).transpose()
-        };
-        let Some((cloud, point)) = flaw? else { return Ok(()) };
-        bail!(Argument, "coordinates must be finite, but point {point} of cloud {cloud} of {name} is not")
     }
 
     pub(crate) fn ensure_none_empty(&self, name: &str) -> Result<()> {
@@ -162,11 +143,6 @@ impl Clouds {
             None => Ok(()),
         }
     }
-}
-
-/// For each pair of clouds, whether either has a coordinate that is not finite. Its results are then NaN.
-pub(crate) fn spoiled_pairs([x, y]: &[Clouds; 2]) -> Result<Vec<bool>> {
-    (0..x.count()).map(|pair| Ok(x.first_non_finite(pair)?.or(y.first_non_finite(pair)?).is_some())).collect()
 }
 
 /// The points of one cloud, row by row.
@@ -190,7 +166,7 @@ impl<'a, T: Float> Points<'a, T> {
         self.coordinates.chunks_exact(self.dimension)
     }
 
-    fn first_non_finite(self) -> Option<usize> {
+    pub(crate) fn first_non_finite(self) -> Option<usize> {
         // A loop that cannot leave early is vectorised.
         if self.coordinates.iter().fold(true, |all, value| all & (value.abs() < T::infinity())) {
             return None;

@@ -8,6 +8,7 @@ mod distance;
 pub mod files;
 mod gather;
 mod grouping;
+mod inspect;
 mod metrics;
 mod neighbours;
 mod sampling;

@@ -118,7 +118,7 @@ pub(crate) fn first_flaw(clouds: &Clouds) -> Result<Option<(usize, usize)>> {
     Ok(flaws.iter().position(|&point| point != NO_POINT).map(|cloud| (cloud, flaws[cloud] as usize)))
 }
 
-/// See [`Clouds::mask`].
+/// Whether each row is a point and not padding, in the shape `[B, N, 1]`.
 pub(crate) fn mask(clouds: &Clouds) -> Result<Tensor> {
     let pairs = DevicePairs::alone(clouds)?;
     let mut mask = pairs.dirty(clouds.shape_of(&[clouds.size, 1]), DType::Bool)?;

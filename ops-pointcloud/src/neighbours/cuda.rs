@@ -9,7 +9,7 @@ use super::pairs::PairDistances;
 use crate::Distance;
 use crate::batch::Clouds;
 use crate::device::{DevicePairs, POINTS, SCAN_THREADS, SPACES, WARP};
-use crate::search::several::Wanted;
+use crate::search::best::Wanted;
 
 cuda::program! {
     static SEARCH: cuda::FLOATS = [POINTS, include_str!("search.cu")], variants = SPACES;

@@ -6,7 +6,8 @@ use tensor_core::{Context, Result, with_float};
 
 use super::Neighbours;
 use super::pairs::Slots;
-use crate::batch::{Clouds, check_pair, spoiled_pairs};
+use crate::batch::{Clouds, check_pair};
+use crate::inspect::spoiled_pairs;
 use crate::search::Coordinate;
 use crate::search::nearest::find;
 use crate::{Batch, Distance};

@@ -8,7 +8,7 @@ use tensor_core::{Float, Result, Shape, Tensor, with_float};
 use super::Neighbours;
 use crate::Distance;
 use crate::batch::{Clouds, Points};
-use crate::search::nearest::Output;
+use crate::search::Output;
 
 /// Below this many pairs, a backward pass is quicker than waking a thread.
 const FEW_PAIRS: usize = 1 << 13;

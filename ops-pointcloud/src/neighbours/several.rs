@@ -6,10 +6,12 @@ use tensor_core::{Context, Keep, Result, ensure, with_float};
 
 use super::Neighbours;
 use super::pairs::Slots;
-use crate::batch::{Clouds, check_pair, spoiled_pairs};
+use crate::batch::{Clouds, check_pair};
 use crate::gather::gather_found;
+use crate::inspect::spoiled_pairs;
 use crate::search::Coordinate;
-use crate::search::several::{Wanted, find};
+use crate::search::best::Wanted;
+use crate::search::several::find;
 use crate::{Batch, Distance};
 
 /// Keeps a weight of [`interpolate`] finite where two points coincide.

@@ -1,5 +1,6 @@
 //! The CPU kernels that find points: one k-d tree, and the searches that walk it.
 
+pub(crate) mod best;
 pub(crate) mod farthest;
 mod filter;
 pub(crate) mod nearest;
@@ -9,6 +10,12 @@ pub(crate) mod several;
 pub(crate) mod tree;
 
 use tensor_core::Float;
+
+/// Where the results for a cloud's points go.
+pub(crate) struct Output<'a, T> {
+    pub(crate) distances: &'a mut [T],
+    pub(crate) indices: &'a mut [i64],
+}
 
 /// A float that can also carry a point's index, as a *tag*.
 ///

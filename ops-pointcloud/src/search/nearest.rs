@@ -4,6 +4,7 @@
 //! [`Packet`]. Every comparison is of a sum and then a tag, which gives exactly what brute force gives, and passes
 //! over duplicates as quickly as over distant points.
 
+use std::array;
 use std::ops::Range;
 
 use tensor_core::cpu::parallel;
@@ -11,10 +12,11 @@ use tensor_core::cpu::simd::prelude::*;
 use tensor_core::memory::Buffer;
 use tensor_core::{Result, with_simd};
 
+use super::filter::{self, Filter, MOST_AXES, PATIENCE, Pivot, Region};
 use super::packet::{Packet, Vector, lead};
-use super::row::{LEAF, Row};
+use super::row::{LEAF, Row, fold, lesser};
 use super::tree::{Node, Search, Tree, View};
-use super::{Coordinate, filter};
+use super::{Coordinate, Output};
 use crate::Distance;
 use crate::batch::Points;
 
@@ -22,17 +24,9 @@ use crate::batch::Points;
 const FEW_POINTS: usize = 256;
 /// The leaves of queries in one job.
 const JOB: usize = 32;
-/// The leaves that a packet may scan before it is left to the [`filter`]. Ordinary packets scan about ten.
-const PATIENCE: usize = 256;
 
 /// For each query of a leaf, the least sum and the tag of its point. An infinite tag marks a search that gave up.
-pub(super) type Found<T> = [Row<T>; 2];
-
-/// Where the results for a cloud's points go.
-pub(crate) struct Output<'a, T> {
-    pub(crate) distances: &'a mut [T],
-    pub(crate) indices: &'a mut [i64],
-}
+type Found<T> = [Row<T>; 2];
 
 /// Searches `y` for the points of `x`, and the other way round if there is a second output. Both have a point.
 pub(crate) fn find<T: Coordinate>(
@@ -63,7 +57,7 @@ fn find_one_way<T: Coordinate>(
 ) -> Result<()> {
     let mut found = Buffer::<T>::dirty(queries.leaf_count() * 2 * LEAF)?;
     let found: &mut [Found<T>] = found.as_chunks_mut().0.as_chunks_mut().0;
-    let can_give_up = filter::applies(targets, distance);
+    let can_give_up = filter::applies(targets);
     parallel::for_each(found.chunks_mut(JOB).enumerate(), |(job, found)| {
         let first = job * JOB;
         with_simd!(simd => match targets.in_space().filter(|_| distance != Distance::Manhattan) {
@@ -71,7 +65,7 @@ fn find_one_way<T: Coordinate>(
             None => search_leaves(simd, queries, targets, distance, can_give_up, first, found),
         });
     });
-    filter::finish(queries, targets, found)?;
+    filter::run([queries, targets], found, || Ok(NearestFilter { queries, targets, distance }))?;
     for (leaf, [sums, tags]) in found.iter().enumerate() {
         for (lane, query) in queries.tags(leaf).iter().enumerate() {
             let query = query.untag() as usize;
@@ -100,7 +94,7 @@ fn search_leaves<S: Simd, T: Coordinate>(
             targets.search(&mut search);
             search.store(found);
             if search.scans_left == 0 {
-                search_singly(queries.axes(leaf), search.packet.lanes(), targets, found);
+                search_singly(queries.axes(leaf), search.packet.lanes(), targets, distance, found);
             }
             // Hard packets come in runs.
             patience = if search.scans_left == 0 { PATIENCE / 8 } else { PATIENCE };
@@ -115,12 +109,13 @@ fn search_singly<T: Coordinate>(
     queries: &[Row<T>],
     lanes: Range<usize>,
     targets: View<T>,
+    distance: Distance,
     [sums, tags]: &mut Found<T>,
 ) {
-    let mut single = [[T::zero(); LEAF]; filter::MOST_AXES];
+    let mut single = [[T::zero(); LEAF]; MOST_AXES];
     with_simd!(simd => for lane in lanes {
         single.iter_mut().zip(queries).for_each(|(single, row)| *single = [row[lane]; LEAF]);
-        let packet = Packet { simd, queries: &single, first_lane: 0, targets, distance: Distance::Squared };
+        let packet = Packet { simd, queries: &single, first_lane: 0, targets, distance };
         let mut search = Nearest::new(packet, PATIENCE / 4);
         targets.search(&mut search);
         if search.scans_left == 0 {
@@ -130,19 +125,69 @@ fn search_singly<T: Coordinate>(
     });
 }
 
-/// Answers a leaf of queries from some of the targets' leaves, by squared distance.
-pub(super) fn scan_leaves<T: Coordinate>(queries: &[Row<T>], targets: View<T>, leaves: &[u32]) -> Found<T> {
-    with_simd!(simd => match targets.in_space() {
-        Some(targets) => scan_leaves_with(simd, queries, targets, leaves),
-        None => scan_leaves_with(simd, queries, targets, leaves),
-    })
+/// Answers the packets that gave up.
+struct NearestFilter<'a, T> {
+    queries: View<'a, T>,
+    targets: View<'a, T>,
+    distance: Distance,
 }
 
+impl<T: Coordinate> Filter<T> for NearestFilter<'_, T> {
+    type Answer = Found<T>;
+
+    fn is_finished(found: &[Found<T>]) -> bool {
+        found.iter().all(|[_, tags]| tags.iter().all(|&tag| tag < T::infinity()))
+    }
+
+    fn narrow(&mut self, region: Region<T>, candidates: &mut [u32]) -> usize {
+        with_simd!(_ => match self.distance {
+            Distance::Manhattan => keep_rivals(self.targets, Distance::Manhattan, region, candidates),
+            _ => keep_rivals(self.targets, Distance::Squared, region, candidates),
+        })
+    }
+
+    fn answer(&mut self, leaf: usize, candidates: &[u32], found: &mut [Found<T>]) {
+        let (queries, distance) = (self.queries.axes(leaf), self.distance);
+        found[0] = with_simd!(simd => match self.targets.in_space().filter(|_| distance != Distance::Manhattan) {
+            Some(targets) => scan_leaves(simd, queries, targets, Distance::Squared, candidates),
+            None => scan_leaves(simd, queries, self.targets, distance, candidates),
+        });
+    }
+}
+
+/// Keeps the candidates that may beat the point that is nearest to the middle of the region.
 #[inline(always)]
-fn scan_leaves_with<S: Simd, T: Coordinate>(simd: S, queries: &[Row<T>], targets: View<T>, leaves: &[u32]) -> Found<T> {
+fn keep_rivals<T: Coordinate>(
+    targets: View<T>,
+    distance: Distance,
+    region: Region<T>,
+    candidates: &mut [u32],
+) -> usize {
+    let (middle, mut least, mut leaf) = (region.middle(), T::infinity(), candidates[0] as usize);
+    for &candidate in &*candidates {
+        let sum = fold(targets.sums_to_leaf(candidate as usize, &middle, distance), lesser);
+        if sum < least {
+            (least, leaf) = (sum, candidate as usize);
+        }
+    }
+    let lane = targets.sums_to_leaf(leaf, &middle, distance).iter().position(|&sum| sum == least).unwrap_or(0);
+    let point = array::from_fn(|axis| targets.axes(leaf).get(axis).map_or(T::zero(), |row| row[lane]));
+    let pivot = Pivot { point, slack: T::zero(), last_tag: targets.tags(leaf)[lane] };
+    region.keep_contenders(targets, distance, &pivot, candidates)
+}
+
+/// Answers a leaf of queries from some of the targets' leaves.
+#[inline(always)]
+fn scan_leaves<S: Simd, T: Coordinate>(
+    simd: S,
+    queries: &[Row<T>],
+    targets: View<T>,
+    distance: Distance,
+    leaves: &[u32],
+) -> Found<T> {
     let mut found = [[T::zero(); LEAF]; 2];
     for first_lane in (0..LEAF).step_by(Vector::<S, T>::LEN) {
-        let packet = Packet { simd, queries, first_lane, targets, distance: Distance::Squared };
+        let packet = Packet { simd, queries, first_lane, targets, distance };
         let mut search = Nearest::new(packet, usize::MAX);
         for &leaf in leaves {
             search.scan(leaf as usize);

@@ -4,7 +4,7 @@ use autograd::{Var, apply};
 use tensor_core::cuda;
 use tensor_core::{DType, Result, Tensor};
 
-use super::{Masses, Solved, wants_slopes};
+use super::problem::{Masses, Solved, wants_slopes};
 use crate::batch::check_pair;
 use crate::device::{DevicePairs, POINTS, SPACES, download};
 use crate::{Batch, Distance};
@@ -17,10 +17,10 @@ cuda::program! {
 const SURVEY_WIDTH: usize = 9;
 
 /// What the device has found out about a pair of finite clouds.
-pub(super) struct Survey {
+pub(crate) struct Survey {
     /// The distance across the box around both clouds.
     pub(super) diameter: f64,
-    /// The same for each alone.
+    /// The same for the points with mass of each alone.
     pub(super) diameters: [f64; 2],
     /// The largest share that a point has of its cloud's mass.
     pub(super) heaviest: [f64; 2],
@@ -30,7 +30,7 @@ pub(super) struct Survey {
 }
 
 /// A batch for a solver.
-pub(super) struct Problems {
+pub(crate) struct Problems {
     pub(super) pairs: DevicePairs,
     /// `[B, 2, max(N, M)]`. Those of a cloud sum to 1, and padding has 0.
     pub(super) weights: Tensor,
@@ -40,7 +40,7 @@ pub(super) struct Problems {
     pub(super) slopes: [Option<Tensor>; 2],
 }
 
-/// The twin of [`super::solve_pairs`]. `solve` gives the value and the report of each pair that has a survey.
+/// The twin of [`super::problem::solve_pairs`]. `solve` gives the value and the report of each pair that has a survey.
 pub(super) fn solve_pairs<'t, R>(
     [x, y]: [Batch<Var<'t>>; 2],
     given: &[Option<Tensor>; 2],

@@ -1,7 +1,7 @@
 // What a solver must know of a pair before it starts.
 
 struct Survey {
-    // The distances across the boxes around both clouds, around x and around y.
+    // The distances across the boxes around both clouds, and around the points with mass of x and of y.
     f64 diameter, x_diameter, y_diameter;
     // For each cloud, the largest share that a point has of its mass, or 0 if it has none.
     f64 heaviest[2];
@@ -35,9 +35,11 @@ struct Extent {
     f64 low, high;
 };
 
-__device__ inline Extent extent(Cloud cloud, int axis) {
+// With `weights`, only the points that have mass count.
+__device__ inline Extent extent(Cloud cloud, int axis, const f64* weights = nullptr) {
     f64 low = infinity<f64>(), high = -low;
     for (int index = threadIdx.x; index < cloud.length; index += blockDim.x) {
+        if (weights && weights[index] == 0) continue;
         f64 value = cloud.coordinates[i64(index) * cloud.dimension + axis];
         low = min(low, value);
         high = max(high, value);
@@ -67,14 +69,18 @@ extern "C" __global__ void __launch_bounds__(512, 1)
     found.is_symmetric = __syncthreads_and(is_equal) != 0;
     found.is_spoiled = is_spoiled(flaws, pair);
 
-    f64 both = 0, of_a = 0, of_b = 0;
+    f64 both = 0, of_a = 0, of_b = 0, widest = 0;
     for (int axis = 0; axis < space.dimension(); ++axis) {
         Extent first = extent(a, axis), second = extent(b, axis);
-        both = space.add_term(both, max(first.high, second.high) - min(first.low, second.low));
+        f64 width = max(first.high, second.high) - min(first.low, second.low);
+        both = space.add_term(both, width);
+        widest = max(widest, width);
+        first = extent(a, axis, a_weights), second = extent(b, axis, b_weights);
         of_a = space.add_term(of_a, first.high - first.low);
         of_b = space.add_term(of_b, second.high - second.low);
     }
-    found.diameter = space.finish(both);
+    // Where the squares underflow, the widest side still shows that the points differ.
+    found.diameter = space.distance == EUCLIDEAN ? max(sqrt(both), widest) : both;
     found.x_diameter = space.finish(of_a);
     found.y_diameter = space.finish(of_b);
     if (threadIdx.x == 0) surveys[pair] = found;

@@ -4,7 +4,7 @@ use autograd::{Result, Tape, Tensor};
 use ops_pointcloud::{Chamfer, Distance, FarthestPoints, Neighbours, Start, ball_query, knn, nndistance};
 use proptest::prelude::*;
 use tensor_core::cpu::{parallel, simd};
-use tensor_core::{Float, RandomStream};
+use tensor_core::{DType, Float, Keep, RandomStream};
 
 use crate::clouds::{Kind, cloud, config, kinds, measure, rows};
 
@@ -52,20 +52,23 @@ fn check_nearest<T: Float>(clouds: [Tensor; 2], step: usize) -> Result<()> {
     Ok(())
 }
 
-fn check_several<T: Float>(clouds: [Tensor; 2], k: usize, distance: Distance) -> Result<()> {
+fn check_several<T: Float>(clouds: [Tensor; 2], k: usize, distance: Distance, radius: f64) -> Result<()> {
     let (tape, [queries, targets]) = (Tape::inference(), clouds.each_ref().map(rows::<T>));
     let [x, y] = clouds.map(|cloud| tape.input(cloud));
     let first_k = |found: Vec<(T, i64)>| found.into_iter().chain(std::iter::repeat((T::zero(), -1))).take(k);
+    let limit = T::from_f64(radius) * T::from_f64(radius);
     let (mut nearest, mut within) = (Vec::new(), Vec::new());
     for query in &queries {
         let mut sorted: Vec<_> = all(distance, query, &targets).collect();
+        sorted.select_nth_unstable_by(k.min(targets.len() - 1), |a, b| a.partial_cmp(b).unwrap());
+        sorted.truncate(k);
         sorted.sort_by(|a, b| a.partial_cmp(b).unwrap());
         nearest.extend(first_k(sorted));
-        within.extend(first_k(all(Distance::Squared, query, &targets).filter(|(d, _)| d.as_f64() < 0.25).collect()));
+        within.extend(first_k(all(Distance::Squared, query, &targets).filter(|(d, _)| *d < limit).collect()));
     }
     for level in simd::levels() {
         assert_eq!(slots::<T>(&simd::with_level(level, || knn(x.clone(), y.clone(), k, distance))?)?, nearest);
-        assert_eq!(slots::<T>(&simd::with_level(level, || ball_query(x.clone(), y.clone(), k, 0.5))?)?, within);
+        assert_eq!(slots::<T>(&simd::with_level(level, || ball_query(x.clone(), y.clone(), k, radius))?)?, within);
     }
     Ok(())
 }
@@ -106,14 +109,14 @@ proptest! {
         distance in prop::sample::select(&[Distance::Squared, Distance::Manhattan]),
         seed: u64,
     ) {
-        check_several::<f32>(pair::<f32>(kinds, sizes, d, seed)?, k, distance)?;
-        check_several::<f64>(pair::<f64>(kinds, sizes, d, seed)?, k, distance)?;
+        check_several::<f32>(pair::<f32>(kinds, sizes, d, seed)?, k, distance, 0.5)?;
+        check_several::<f64>(pair::<f64>(kinds, sizes, d, seed)?, k, distance, 0.5)?;
     }
 
     #[test]
     fn farthest_points(kind in kinds(), size in 1..400usize, d in dimensions(), k in 1..120usize, seed: u64) {
         let points = cloud(kind, [size, d], &mut RandomStream::new(seed))?;
-        check_farthest::<f32>(points.to_dtype(tensor_core::DType::F32)?, k)?;
+        check_farthest::<f32>(points.to_dtype(DType::F32)?, k)?;
         check_farthest::<f64>(points, k)?;
     }
 }
@@ -130,6 +133,25 @@ fn points_in_the_middle_of_a_large_sphere() -> Result<()> {
     Ok(())
 }
 
+/// From the middle of a diamond all points are equally near by the Manhattan distance, as those of a sphere are by the
+/// others. The balls just reach the sphere, and their targets are in two trees. In the second shape each point has copies.
+#[test]
+fn several_points_in_the_middle_of_a_hollow_shape() -> Result<()> {
+    for (kind, dimension, k) in [(Kind::Collapsed, 3, 3), (Kind::Speck, 2, 1), (Kind::Blob, 3, 7), (Kind::Blob, 2, 40)]
+    {
+        let [x, sphere] = pair::<f64>([kind, Kind::Sphere], [100, 24_000], dimension, 1)?;
+        for sphere in [sphere.clone(), sphere.narrow(0, ..4800)?.repeat([5, 1])?] {
+            let diamond = (&sphere / sphere.clone().abs()?.sum_over(Keep(1))?)?;
+            let narrow = |y: &Tensor| Result::<_>::Ok([x.to_dtype(DType::F32)?, y.to_dtype(DType::F32)?]);
+            check_several::<f32>(narrow(&sphere)?, k, Distance::Squared, 0.9995)?;
+            check_several::<f64>([x.clone(), diamond.clone()], k, Distance::Manhattan, 0.58)?;
+            let [x, diamond] = narrow(&diamond)?;
+            check_nearest::<f32>([(x.repeat([3, 1])? * 30.0)?, diamond.narrow(0, ..9000)?], 7)?;
+        }
+    }
+    Ok(())
+}
+
 /// A packet's answers lie hundreds of leaves apart, so its queries search singly.
 #[test]
 fn scattered_points_against_a_dense_line() -> Result<()> {
@@ -141,8 +163,8 @@ fn scattered_points_against_a_dense_line() -> Result<()> {
 #[test]
 fn balls_in_a_large_cloud() -> Result<()> {
     let mut random = RandomStream::new(0);
-    let mut spread = |size: usize| random.normal([size, 3], tensor_core::DType::F32)? * 3.0;
-    check_several::<f32>([spread(70)?, spread(30_000)?], 12, Distance::Squared)
+    let mut spread = |size: usize| random.normal([size, 3], DType::F32)? * 3.0;
+    check_several::<f32>([spread(70)?, spread(30_000)?], 12, Distance::Squared, 0.5)
 }
 
 #[test]

@@ -199,14 +199,131 @@ fn sinkhorn_matches_dense_updates_on_every_instruction_set() -> Result<()> {
 }
 
 #[test]
-fn sinkhorn_reports_the_error_that_it_reached() -> Result<()> {
+fn sinkhorn_reaches_its_tolerance_or_gives_the_bounds() -> Result<()> {
     let tape = Tape::inference();
-    let solve = |sinkhorn: Sinkhorn| {
-        let divergence = sinkhorn.blur(0.3).solve(tape.input(normal([40, 3], 0)), tape.input(normal([50, 3], 1)))?;
-        Result::<_>::Ok(divergence.convergence[0])
-    };
-    let (full, short) = (solve(Sinkhorn::converged())?, solve(Sinkhorn::converged().max_iterations(2))?);
+    let solve =
+        |sinkhorn: Sinkhorn| sinkhorn.blur(0.3).solve(tape.input(normal([40, 3], 0)), tape.input(normal([50, 3], 1)));
+    let full = solve(Sinkhorn::converged())?.convergence[0];
     assert!(full.marginal_error <= 1e-3 && full.iterations > 2, "{full:?}");
-    assert!(short.marginal_error > 1e-3 && short.iterations == 2, "{short:?}");
+    for iterations in [0, 2] {
+        let error = solve(Sinkhorn::converged().max_iterations(iterations)).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Numerical);
+        assert!(error.to_string().contains("iterations the divergence is only known to lie between"), "{error}");
+    }
+    Ok(())
+}
+
+#[track_caller]
+fn assert_within(got: f64, want: f64, tolerance: f64) {
+    assert!((got - want).abs() <= tolerance * want, "{got} is not {want}");
+}
+
+/// The value and the gradient of x, in f64.
+fn divergence(sinkhorn: &Sinkhorn, x: &Tensor, y: &Tensor) -> Result<(f64, Tensor)> {
+    let tape = Tape::new();
+    let x = tape.watch(x.clone());
+    let value = sinkhorn.solve(x.clone(), tape.input(y.clone()))?.value;
+    assert_eq!(value.dtype(), x.dtype());
+    Ok((value.item()?, value.backward()?.of(&x)?.to_dtype(DType::F64)?))
+}
+
+/// Beside such clouds the blur is nothing, so the divergence is the earth mover's distance of its cost.
+#[test]
+fn sinkhorn_converges_between_large_spheres() -> Result<()> {
+    let mut random = RandomStream::new(0);
+    for (radius, size, dtype) in [(100.0, 120, DType::F32), (100.0, 77, DType::F64), (1e7, 120, DType::F32)] {
+        let mut sphere = |size: usize| (cloud(Kind::Sphere, [size, 3], &mut random)? * radius)?.to_dtype(dtype);
+        let (x, y, tape) = (sphere(120)?, sphere(size)?, Tape::new());
+        for (distance, factor) in [(Distance::Squared, 0.5), (Distance::Euclidean, 1.0)] {
+            let watched = tape.watch(x.to_dtype(DType::F64)?);
+            let emd = Emd::exact().distance(distance).solve(watched.clone(), tape.input(y.to_dtype(DType::F64)?))?;
+            let emd = (emd.value * factor)?;
+            let (value, gradient) = divergence(&Sinkhorn::converged().distance(distance), &x, &y)?;
+            assert_within(value, emd.item()?, 0.01);
+            let expected = emd.backward_keeping_graph()?.of(&watched)?;
+            let [error, length] =
+                [(gradient - &expected)?, expected].map(|it| it.norm().unwrap().item::<f64>().unwrap());
+            assert!(distance == Distance::Euclidean || error <= 0.05 * length, "{error} of {length}");
+        }
+    }
+    Ok(())
+}
+
+/// The marginals are within the tolerance even if the surplus stays where it is.
+#[test]
+fn sinkhorn_moves_a_small_surplus_a_long_way() -> Result<()> {
+    let points = Tensor::from_vec(vec![0.0, 100.0], [2, 1])?;
+    let sinkhorn = Sinkhorn::converged().weights(Tensor::from_vec(vec![0.5002, 0.4998], [2])?, None);
+    assert_within(divergence(&sinkhorn, &points, &points)?.0, 2e-4 * 5000.0, 0.01);
+    Ok(())
+}
+
+/// A shifted cloud has the divergence ½|shift|² at any blur.
+#[test]
+fn sinkhorn_is_right_for_clouds_far_smaller_than_the_blur() -> Result<()> {
+    for (scale, dtype) in [(1e-3, DType::F32), (1e-6, DType::F32), (1e-15, DType::F32), (1e-40, DType::F64)] {
+        let x = (normal([50, 3], 0) * scale)?.to_dtype(dtype)?;
+        for sinkhorn in [Sinkhorn::converged(), Sinkhorn::annealed()] {
+            let (value, gradient) = divergence(&sinkhorn, &x, &(&x + scale)?)?;
+            assert_within(value, 1.5 * scale * scale, 0.01);
+            assert_within(-gradient.sum()?.item::<f64>()?, 3.0 * scale, 0.01);
+        }
+    }
+    Ok(())
+}
+
+/// A cloud of some size at some distance from its last point, which is the origin.
+pub(crate) fn with_far_point(size: usize, distance: f64, seed: u64) -> Result<Tensor> {
+    Tensor::cat(&[&((normal([size, 3], seed) * 0.03)? + distance)?, &Tensor::zeros([1, 3], DType::F64)?], 0)
+}
+
+#[test]
+fn a_far_point_in_both_clouds_costs_the_emd_no_digits() -> Result<()> {
+    for (size, far) in [(8, 5e6), (60, 1e3), (60, 1e12)] {
+        let (x, y) = (with_far_point(size, far, 0)?, with_far_point(size, far, 1)?);
+        let (from, to) = (rows::<f64>(&x), rows::<f64>(&y));
+        for distance in [Distance::Squared, Distance::Euclidean, Distance::Manhattan] {
+            let optimum = hungarian(size, |i, j| measure(distance, &from[i], &to[j])) * size as f64 / (size + 1) as f64;
+            for (emd, tolerance) in [(Emd::exact(), 1e-9), (Emd::approximate(), 0.01)] {
+                let plan = plan(&emd.distance(distance), &x, &y)?;
+                assert_within(plan.upper, optimum, tolerance);
+                assert_within(plan.lower, optimum, tolerance);
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_far_point_in_both_clouds_leaves_sinkhorn_right_or_refused() -> Result<()> {
+    let solve = |far: f64| divergence(&Sinkhorn::converged(), &with_far_point(8, far, 0)?, &with_far_point(8, far, 1)?);
+    let expected = solve(2.0)?.0;
+    assert_within(solve(30.0)?.0, expected, 0.01);
+    for far in [1e3, 5e6, 1e12] {
+        match solve(far) {
+            Ok((value, _)) => assert_within(value, expected, 0.01),
+            Err(error) => assert!(error.to_string().contains("only known to lie between"), "{error}"),
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn costs_that_f64_cannot_resolve_are_an_error() -> Result<()> {
+    // The far point is so light that it costs about as much as all others.
+    let (x, y) = ((with_far_point(8, 1e9, 0)? - 1e9)?, (normal([8, 3], 1) * 0.03)?);
+    let weights = Tensor::from_fn([9], |index| if index < 8 { 1.0 } else { 1e-20 })?;
+    let error = plan(&Emd::approximate().distance(Distance::Squared).weights(weights, None), &x, &y).unwrap_err();
+    assert!(error.to_string().contains("only known to lie between"), "{error}");
+    let error = plan(&Emd::exact(), &(normal([4, 3], 0) * 1e-200)?, &(normal([4, 3], 1) * 1e-200)?).unwrap_err();
+    assert!(error.to_string().contains("scale them up"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn weights_that_differ_by_rounding_alone_give_nearly_zero() -> Result<()> {
+    let (x, weights) = (normal([200, 3], 0), normal([200], 1).abs()?);
+    let plan = plan(&Emd::exact().weights(weights.clone(), (weights.flip(0)? * 3.0)?), &x, &x.flip(0)?)?;
+    assert!(plan.upper < 1e-14, "{plan:?}");
     Ok(())
 }

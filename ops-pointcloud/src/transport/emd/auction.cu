@@ -15,7 +15,9 @@ __device__ inline void cut_into_units(const f64* weights, int length, u64 count,
     least = block_min(least);
     most = block_max(most);
     auto units = [&](int index) {
-        return weights[index] > 0 && least == most ? total / count : u64(weights[index] * total);
+        if (!(weights[index] > 0)) return u64(0);
+        // The lightest point keeps a unit, since it may be far enough away to matter.
+        return least == most ? total / count : max(u64(weights[index] * total), u64(1));
     };
     u64 sum = 0;
     int heaviest = NO_POINT;

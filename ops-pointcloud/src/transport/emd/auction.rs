@@ -63,7 +63,7 @@ pub(super) struct Auction<'a> {
     lots: List<Lot>,
     first_unused_lot: u32,
     waiting: Queue,
-    /// No two sinks' costs differ by more for any source.
+    /// The most by which one bid may raise a price.
     range: f64,
     /// The share of all mass that one unit is.
     unit: f64,
@@ -115,9 +115,20 @@ impl<'a> Auction<'a> {
             review.gap += lot.mass as f64 * gap;
             review.widest_gap = review.widest_gap.max(gap);
             review.scale = review.scale.max(value);
+            review.longest = review.longest.max(lot.cost);
+            review.moved += if lot.cost > 0.0 { lot.mass as f64 } else { 0.0 };
         }
-        let [cost, unplaced, gap] = [review.cost, review.unplaced, review.gap].map(|sum| sum * self.unit);
-        Review { cost, unplaced, gap, ..review }
+        let sums = [review.cost, review.unplaced, review.gap, review.moved];
+        let [cost, unplaced, gap, moved] = sums.map(|sum| sum * self.unit);
+        Review { cost, unplaced, gap, moved, ..review }
+    }
+
+    /// Keeps the plan, sets all prices to 0, and reviews it.
+    pub(super) fn restart(&mut self, range: f64) {
+        self.range = range;
+        self.market.clear_prices();
+        self.shortlists.fill(Shortlist::EMPTY);
+        self.review();
     }
 
     /// Places all mass to within `epsilon`, and counts the bids. A [review](Auction::review) must come first.

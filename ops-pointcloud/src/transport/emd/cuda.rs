@@ -5,8 +5,8 @@
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Order, Result, Tensor};
 
-use super::phases::{Phases, Review, UNITS, unfitness};
-use super::{Emd, Plan};
+use super::phases::{Goal, Next, Phases, Review, UNITS, unfitness};
+use super::plan::Plan;
 use crate::device::{DevicePairs, POINTS, SPACES, WARP, download};
 use crate::transport::cuda::{Problems, Survey};
 
@@ -24,9 +24,9 @@ const MOST_WARPS: usize = 16;
 /// The rounds of bids in one launch, which a desktop's watchdog would end if it took seconds.
 const ROUNDS: usize = 1 << 13;
 
-pub(super) fn solve(options: &Emd, problems: &mut Problems) -> Result<Vec<Option<(f64, Plan)>>> {
+pub(crate) fn solve(goal: Goal, problems: &mut Problems) -> Result<Vec<Option<(f64, Plan)>>> {
     let side = side_of_sources(&problems.surveys);
-    let phases = |survey: &Survey| Phases::new(options, survey.diameter, survey.diameters[1 - side]);
+    let phases = |survey: &Survey| Phases::new(goal, survey.diameter, survey.diameters[1 - side]);
     let unfinished = problems.surveys.iter().map(|survey| survey.as_ref().map(phases).transpose());
     let mut unfinished = unfinished.collect::<Result<Vec<_>>>()?;
     let epsilons = |unfinished: &[Option<Phases>]| {
@@ -38,13 +38,22 @@ pub(super) fn solve(options: &Emd, problems: &mut Problems) -> Result<Vec<Option
     unfinished.iter_mut().zip(reviews).for_each(|(phases, review)| phases.iter_mut().for_each(|it| it.begin(review)));
     let mut bounds = vec![None; unfinished.len()];
     while unfinished.iter().any(Option::is_some) {
-        let epsilons = epsilons(&unfinished)?;
-        auction.run_phase(&epsilons, |pair| unfinished[pair].is_some())?;
-        for (pair, review) in auction.review(&epsilons)?.into_iter().enumerate() {
-            if let Some(gap) = unfinished[pair].as_mut().map_or(Ok(None), |phases| phases.end(review))? {
-                bounds[pair] = Some([(review.cost - gap).clamp(0.0, review.cost), review.cost]);
-                unfinished[pair] = None;
+        let (current, mut restarts) = (epsilons(&unfinished)?, vec![false; unfinished.len()]);
+        auction.run_phase(&current, |pair| unfinished[pair].is_some())?;
+        for (pair, review) in auction.review(&current)?.into_iter().enumerate() {
+            let Some(phases) = &mut unfinished[pair] else { continue };
+            match phases.end(review)? {
+                Next::Phase => {}
+                Next::Restart => restarts[pair] = true,
+                Next::Done(gap) => {
+                    bounds[pair] = Some([(review.cost - gap).clamp(0.0, review.cost), review.cost]);
+                    unfinished[pair] = None;
+                }
             }
+        }
+        if restarts.contains(&true) {
+            auction.clear_prices(&problems.upload(1, |pair, _| restarts[pair].into())?)?;
+            auction.review(&current)?;
         }
     }
 
@@ -105,12 +114,26 @@ impl Auction {
         let rows = pairs.count * pairs.sizes[*side];
         let arguments = (&mut *sources, &*prices, epsilons, *side, rows);
         pairs.launch(pairs.kernel(&AUCTION, "set_levels")?, Grid::cover(rows * WARP), arguments)?;
-        let mut findings = pairs.dirty([pairs.count, 5], DType::F64)?;
+        let mut findings = pairs.dirty([pairs.count, 7], DType::F64)?;
         let arguments = (&mut findings, &*sources, &*prices, &*counters, &*lots, *side, *capacity);
         pairs.launch(pairs.kernel(&AUCTION, "review")?, pairs.block_for_each(1), arguments)?;
-        let read =
-            |&[cost, unplaced, gap, widest_gap, scale]: &[f64; 5]| Review { cost, unplaced, gap, widest_gap, scale };
+        let read = |&[cost, unplaced, gap, widest_gap, scale, longest, moved]: &[f64; 7]| Review {
+            cost,
+            unplaced,
+            gap,
+            widest_gap,
+            scale,
+            longest,
+            moved,
+        };
         Ok(download(&findings)?.as_chunks().0.iter().map(read).collect())
+    }
+
+    /// Sets the prices of the pairs whose number in `restarts` is not 0 back to 0.
+    fn clear_prices(&mut self, restarts: &Tensor) -> Result<()> {
+        let Self { pairs, side, sources, prices, .. } = self;
+        let arguments = (sources, prices, restarts, *side);
+        pairs.launch(pairs.kernel(&AUCTION, "clear_prices")?, pairs.block_for_each(1), arguments)
     }
 
     /// Places all mass of the pairs that take part.

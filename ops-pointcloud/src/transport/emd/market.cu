@@ -113,3 +113,16 @@ extern "C" __global__ void set_levels(const T* x, const T* y, const i64* lengths
     f64 best = market.offer(index, sources[row], 0).best;
     if (threadIdx.x % WARP == 0) sources[row].level = best;
 }
+
+// One block for each pair. Sinks without capacity keep their infinite price, and all shortlists become void.
+extern "C" __global__ void __launch_bounds__(512, 1)
+    clear_prices(const T* x, const T* y, const i64* lengths, Space space, Source* sources, f64* prices,
+                 const f64* restarts, int side) {
+    if (restarts[blockIdx.x] == 0) return;
+    Market market(x, y, lengths, space, blockIdx.x, side, prices);
+    for (int index = threadIdx.x; index < market.from.length; index += blockDim.x)
+        sources[market.from.first_row + index].threshold = -infinity<f64>();
+    for (int index = threadIdx.x; index < market.to.length; index += blockDim.x) {
+        if (is_finite(market.prices[index])) prices[market.to.first_row + index] = 0;
+    }
+}

@@ -71,6 +71,11 @@ impl Market {
         self.prices[sink] = greater(self.prices[sink], price);
     }
 
+    /// Shortlists from before are then void.
+    pub(super) fn clear_prices(&mut self) {
+        self.prices[..self.tree.view().len].fill(0.0);
+    }
+
     /// An offer whose value is within `slack` of the best. The shortlist is renewed only if it has none.
     ///
     /// Searches pass over more of the tree after [`Market::survey`], but are right without it.

@@ -1,17 +1,21 @@
 //! The earth mover's distance, exact or with certified bounds.
 
 mod auction;
-mod cuda;
+pub(super) mod cuda;
 mod forest;
 mod list;
 mod market;
-mod phases;
-mod solve;
+pub(super) mod phases;
+mod plan;
+pub(super) mod solve;
 
 use autograd::Var;
-use tensor_core::{Context, DType, Device, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure};
 
-use super::solve_pairs;
+pub use plan::Plan;
+
+use self::phases::Goal;
+use super::problem::solve_pairs;
 use crate::{Batch, Distance};
 
 /// The earth mover's distance: the least Σ πᵢⱼ·Cᵢⱼ over plans π ≥ 0 whose rows and columns sum to the points' weights.
@@ -34,9 +38,7 @@ use crate::{Batch, Distance};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Emd {
-    tolerance: Option<f64>,
-    distance: Distance,
-    max_phases: usize,
+    goal: Goal,
     weights: [Option<Tensor>; 2],
 }
 
@@ -50,29 +52,13 @@ pub struct Transport<'t> {
     pub plans: Vec<Plan>,
 }
 
-/// A way to move one cloud's mass onto the other's, as entries sorted by their indices.
-///
-/// For equal sizes and uniform weights, `y_indices` is a permutation: the match of each point of x. An exact plan has
-/// fewer than N + M entries. A pair with a coordinate that is not finite has none, and its bounds are NaN.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Plan {
-    /// The point of x that each entry leaves, as `i64`s.
-    pub x_indices: Tensor,
-    /// The point of y that it reaches, as `i64`s.
-    pub y_indices: Tensor,
-    /// The mass that it moves, as `f64`s that sum to 1.
-    pub masses: Tensor,
-    /// No plan costs less. This is a dual bound, taken over all pairs of points.
-    pub lower: f64,
-    /// What this plan costs.
-    pub upper: f64,
-}
-
 impl Emd {
-    /// The optimum, to the rounding of f64. It runs only on the CPU.
+    /// The optimum, proved to within 10⁻⁹ of itself and usually to the rounding of f64. It runs only on the CPU.
+    ///
+    /// If only a share of the mass moves, the proof is to 10⁻⁹ of the mean cost of that share. Where the costs span too
+    /// many digits for any such proof, the result is an error that gives the bounds.
     pub fn exact() -> Self {
-        Self { tolerance: None, distance: Distance::Euclidean, max_phases: usize::MAX, weights: [None, None] }
+        Self { goal: Goal::new(Distance::Euclidean, None), weights: [None, None] }
     }
 
     /// A plan that is proved to be within 1% of the optimum.
@@ -80,20 +66,21 @@ impl Emd {
         Self::within(0.01)
     }
 
-    /// A plan for which upper − lower ≤ `tolerance`·upper, or else the optimum, if rounding allows no such proof.
+    /// A plan for which upper − lower ≤ `tolerance`·upper, or, if rounding allows no such proof, one that is as
+    /// good as that of [`Emd::exact`]. Anything worse is an error that gives the bounds.
     pub fn within(tolerance: f64) -> Self {
-        Self { tolerance: Some(tolerance), ..Self::exact() }
+        Self { goal: Goal::new(Distance::Euclidean, Some(tolerance)), ..Self::exact() }
     }
 
     /// Sets the cost C, which is [`Distance::Euclidean`] at first. No root is taken afterwards.
     pub fn distance(self, distance: Distance) -> Self {
-        Self { distance, ..self }
+        Self { goal: Goal { distance, ..self.goal }, ..self }
     }
 
     /// Limits the solver's phases, each of which narrows the gap about fivefold. Running out is an error that gives the
     /// bounds reached. There is no limit at first, and the optimum takes ten to twenty.
     pub fn max_phases(self, max_phases: usize) -> Self {
-        Self { max_phases, ..self }
+        Self { goal: Goal { max_phases, ..self.goal }, ..self }
     }
 
     /// Sets the weights of the points of x, `[B, N]`, and of y, `[B, M]`. `None` is uniform. A weight may be 0, and has no
@@ -108,36 +95,29 @@ impl Emd {
     }
 
     fn run<'t>(&self, batches: [Batch<Var<'t>>; 2]) -> Result<Transport<'t>> {
-        if let Some(tolerance) = self.tolerance {
+        let goal = self.goal;
+        if let Some(tolerance) = goal.tolerance {
             ensure!(
                 tolerance > 0.0 && tolerance < 1.0,
                 Argument,
                 "the tolerance must lie between 0 and 1, got {tolerance}"
             );
         }
-        ensure!(self.max_phases > 0, Argument, "there must be at least 1 phase, got 0");
+        ensure!(goal.max_phases > 0, Argument, "there must be at least 1 phase, got 0");
         let device = batches[0].device();
         let (value, plans) = if device.is_cuda() {
             ensure!(
-                self.tolerance.is_some(),
+                goal.tolerance.is_some(),
                 Device,
                 "the exact distance has no kernel for {device}; use `Emd::approximate` or `Emd::within`, or move the \
                  clouds to the CPU with `to_device`"
             );
-            super::cuda::solve_pairs(batches, &self.weights, self.distance, |problems| cuda::solve(self, problems))
+            super::cuda::solve_pairs(batches, &self.weights, goal.distance, |problems| cuda::solve(goal, problems))
         } else {
-            solve_pairs(batches, &self.weights, |problem| solve::solve(self, problem))
+            solve_pairs(batches, &self.weights, |problem| solve::solve(goal, problem))
         }?;
         let plans =
             plans.into_iter().map(|plan| plan.map_or_else(|| Plan::spoiled(device), Ok)).collect::<Result<_>>()?;
         Ok(Transport { value, plans })
-    }
-}
-
-impl Plan {
-    fn spoiled(device: Device) -> Result<Self> {
-        let (indices, masses) =
-            (Tensor::zeros_on([0], DType::I64, device)?, Tensor::zeros_on([0], DType::F64, device)?);
-        Ok(Self { x_indices: indices.clone(), y_indices: indices, masses, lower: f64::NAN, upper: f64::NAN })
     }
 }

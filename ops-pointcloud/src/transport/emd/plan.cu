@@ -8,6 +8,7 @@ extern "C" __global__ void __launch_bounds__(512, 1)
     Market market(x, y, lengths, space, pair, side, prices);
     sources += market.from.first_row;
     f64 unit = 1.0 / counters[pair].total, cost = 0, unplaced = 0, gap = 0, widest_gap = 0, scale = 0;
+    f64 longest = 0, moved = 0;
     for (int index = threadIdx.x; index < market.from.length; index += blockDim.x) {
         unplaced += sources[index].excess * unit * sources[index].level;
     }
@@ -19,9 +20,12 @@ extern "C" __global__ void __launch_bounds__(512, 1)
         gap += lot.mass * unit * above;
         widest_gap = max(widest_gap, above);
         scale = max(scale, value);
+        longest = max(longest, lot.cost);
+        if (lot.cost > 0) moved += lot.mass * unit;
     }
-    f64 fields[] = {block_sum(cost), block_sum(unplaced), block_sum(gap), block_max(widest_gap), block_max(scale)};
-    for (int field = 0; threadIdx.x == 0 && field < 5; ++field) findings[5 * pair + field] = fields[field];
+    f64 fields[] = {block_sum(cost),  block_sum(unplaced), block_sum(gap), block_max(widest_gap),
+                    block_max(scale), block_max(longest),  block_sum(moved)};
+    for (int field = 0; threadIdx.x == 0 && field < 7; ++field) findings[7 * pair + field] = fields[field];
 }
 
 // One thread for each place of `keys`, [B, capacity]. Sorting them puts a pair's lots in order, and unused ones last.

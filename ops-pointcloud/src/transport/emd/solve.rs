@@ -6,16 +6,16 @@ use tensor_core::{Float, Result, Tensor, with_float};
 use super::auction::{Auction, Flow};
 use super::forest::remove_cycles;
 use super::list::List;
-use super::phases::{Phases, UNITS, least_epsilon, unfitness};
-use super::{Emd, Plan};
+use super::phases::{Goal, Next, Phases, UNITS, least_epsilon, unfitness};
+use super::plan::Plan;
 use crate::Distance;
 use crate::batch::Points;
-use crate::transport::Problem;
+use crate::transport::problem::{self, Problem};
 
 /// Costs that differ by this share are equal but for the order of their sums.
 const SAME_COST: f64 = 1e-13;
 
-pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
+pub(crate) fn solve(goal: Goal, problem: Problem) -> Result<(f64, Plan)> {
     let Problem { clouds, pair, weights, mut slopes } = problem;
     let counts = weights.each_ref().map(|weights| weights.iter().filter(|&&weight| weight > 0.0).count() as u64);
     // Uniform weights are then exact.
@@ -30,7 +30,7 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
     };
     let is_reversed = flaws(&sides[0], &sides[1]) < flaws(&sides[1], &sides[0]);
     let roles = if is_reversed { [&sides[1], &sides[0]] } else { [&sides[0], &sides[1]] };
-    let (mut flows, gap) = find_flows(options, roles)?;
+    let (mut flows, gap) = find_flows(goal, roles)?;
     if is_reversed {
         flows.iter_mut().for_each(|flow| flow.ends.reverse());
     }
@@ -43,7 +43,7 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
         for flow in flows.iter() {
             let (from, to) = (flow.ends[own] as usize, flow.ends[1 - own] as usize);
             let slope = &mut slopes[side.indices[from] as usize * side.dimension..][..side.dimension];
-            options.distance.add_slope(side.points().point(from), other.points().point(to), share(flow), slope);
+            goal.distance.add_slope(side.points().point(from), other.points().point(to), share(flow), slope);
         }
     }
     let upper: f64 = flows.iter().map(|flow| share(flow) * flow.cost).sum();
@@ -56,9 +56,9 @@ pub(super) fn solve(options: &Emd, problem: Problem) -> Result<(f64, Plan)> {
 }
 
 /// A feasible plan from the first side to the second, and by how much it may cost more than the best.
-fn find_flows(options: &Emd, sides: [&Side; 2]) -> Result<(List<Flow>, f64)> {
-    let distance = options.distance;
-    let mut phases = Phases::new(options, diameter(&sides, distance), diameter(&sides[1..], distance))?;
+fn find_flows(goal: Goal, sides: [&Side; 2]) -> Result<(List<Flow>, f64)> {
+    let distance = goal.distance;
+    let mut phases = Phases::new(goal, diameter(&sides, distance), diameter(&sides[1..], distance))?;
     let mut auction = Auction::new(sides.map(Side::points), sides.map(|side| &*side.masses), distance, phases.range)?;
     phases.begin(auction.review());
     let mut last_cost = f64::INFINITY;
@@ -71,13 +71,15 @@ fn find_flows(options: &Emd, sides: [&Side; 2]) -> Result<(List<Flow>, f64)> {
             review = auction.review();
         }
         last_cost = review.cost;
-        if let Some(gap) = phases.end(review)? {
-            break gap;
+        match phases.end(review)? {
+            Next::Phase => {}
+            Next::Restart => auction.restart(phases.range),
+            Next::Done(gap) => break gap,
         }
     };
     let mut flows = auction.flows()?;
     drop(auction);
-    if options.tolerance.is_none() {
+    if goal.tolerance.is_none() {
         remove_cycles(&mut flows, sides.map(|side| side.masses.len()))?;
     }
     Ok((flows, gap))
@@ -85,7 +87,7 @@ fn find_flows(options: &Emd, sides: [&Side; 2]) -> Result<(List<Flow>, f64)> {
 
 /// The distance across the box around some sides.
 fn diameter(sides: &[&Side], distance: Distance) -> f64 {
-    crate::transport::diameter(sides.iter().map(|side| side.points()), distance)
+    problem::diameter(sides.iter().map(|side| side.points()), distance)
 }
 
 /// The points of a cloud that have mass.
@@ -104,7 +106,9 @@ impl Side {
         let (count, is_uniform) = (positive().count() as u64, positive().is_sorted_by(|a, b| a == b));
         let mut units = Buffer::<u64>::dirty(weights.len())?;
         for (units, &weight) in units.iter_mut().zip(weights) {
-            *units = if is_uniform && weight > 0.0 { total / count } else { (weight * total as f64) as u64 };
+            // The lightest point keeps a unit, since it may be far enough away to matter.
+            let share = if is_uniform { total / count } else { ((weight * total as f64) as u64).max(1) };
+            *units = if weight > 0.0 { share } else { 0 };
         }
         // The heaviest point takes up what rounding has left over.
         let sum: u64 = units.iter().sum();

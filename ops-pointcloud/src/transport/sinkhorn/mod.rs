@@ -1,14 +1,23 @@
 //! The Sinkhorn divergence.
 
 mod cuda;
+mod progress;
+mod settings;
 mod softmin;
 mod solve;
 
 use autograd::Var;
-use tensor_core::{Context, Result, Tensor, ensure, with_float};
+use tensor_core::{Context, DType, Result, Tensor, with_float};
 
-use super::solve_pairs;
+pub use progress::Convergence;
+
+use self::progress::Report;
+use self::settings::Settings;
+use super::problem::solve_pairs;
 use crate::{Batch, Distance};
+
+/// Running sums in f32 lose digits over more points than this.
+const MOST_F32_POINTS: usize = 1 << 20;
 
 /// The Sinkhorn divergence, S = OT(x, y) − ½OT(x, x) − ½OT(y, y), where OT is the least Σ π·C + ε·KL(π | a⊗b).
 ///
@@ -28,12 +37,7 @@ use crate::{Batch, Distance};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sinkhorn {
-    is_annealed: bool,
-    distance: Distance,
-    blur: f64,
-    scaling: f64,
-    tolerance: f64,
-    max_iterations: usize,
+    settings: Settings,
     weights: [Option<Tensor>; 2],
 }
 
@@ -47,63 +51,59 @@ pub struct Divergence<'t> {
     pub convergence: Vec<Convergence>,
 }
 
-/// How far the solver got with a pair. Its floats are NaN if the pair has a coordinate that is not finite.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Convergence {
-    /// The largest L1 distance between a cloud's weights and a marginal of one of the three plans. It is above the
-    /// tolerance if the iterations ran out, or if the dtype allows no less.
-    pub marginal_error: f64,
-    /// The iterations after annealing, for the term that took the most.
-    pub iterations: usize,
-    /// The term OT(x, y).
-    pub transport_cost: f64,
-}
-
 impl Sinkhorn {
-    /// Anneals, and then iterates until the marginals are right to a [tolerance](Sinkhorn::tolerance).
+    /// The true divergence, proved to within 1%, from plans whose marginals are right to a
+    /// [tolerance](Sinkhorn::tolerance). A divergence below ε/100 is proved to within ε/10⁴. Anything less is an error
+    /// that gives the bounds.
+    ///
+    /// It anneals and then iterates, in f64. If the blur is too small for that to end, the plan between the clouds comes
+    /// from the auction of [`Emd`](crate::Emd).
     pub fn converged() -> Self {
-        Self {
+        let settings = Settings {
             is_annealed: false,
             distance: Distance::Squared,
             blur: 0.05,
             scaling: 0.5,
             tolerance: 1e-3,
             max_iterations: 2000,
-            weights: [None, None],
-        }
+        };
+        Self { settings, weights: [None, None] }
     }
 
-    /// Only anneals, with one update at each blur, as GeomLoss does. That takes a fixed, short time and is good enough to
-    /// train with, but the value can be a tenth off, or negative, and single gradients far more.
+    /// GeomLoss's training loss: it only anneals, with one update at each blur, which takes a fixed, short time.
+    ///
+    /// The result is that algorithm's, and has no bound on its distance from the divergence. It falls further short the
+    /// smaller the blur is beside the clouds, and can be negative. To report a figure, use [`Sinkhorn::converged`].
     pub fn annealed() -> Self {
-        Self { is_annealed: true, ..Self::converged() }
+        let converged = Self::converged();
+        Self { settings: Settings { is_annealed: true, ..converged.settings }, ..converged }
     }
 
     /// Sets the cost. [`Distance::Squared`], the default, is GeomLoss's p = 2: C is **half** the distance, and ε = blur².
     /// [`Distance::Euclidean`] is p = 1: C is the distance, and ε = blur. Others are an error.
     pub fn distance(self, distance: Distance) -> Self {
-        Self { distance, ..self }
+        Self { settings: Settings { distance, ..self.settings }, ..self }
     }
 
     /// Sets the length below which detail is ignored. The default of 0.05 suits clouds in the unit ball.
     pub fn blur(self, blur: f64) -> Self {
-        Self { blur, ..self }
+        Self { settings: Settings { blur, ..self.settings }, ..self }
     }
 
     /// Sets the ratio of one blur to the one before while annealing. The default is 0.5.
     pub fn scaling(self, scaling: f64) -> Self {
-        Self { scaling, ..self }
+        Self { settings: Settings { scaling, ..self.settings }, ..self }
     }
 
-    /// Sets the [marginal error](Convergence::marginal_error) at which iterating stops. The default is 10⁻³.
+    /// Sets the [marginal error](Convergence::marginal_error) that iterating must reach. The default is 10⁻³, and 0 asks
+    /// for as little as rounding allows.
     pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance, ..self }
+        Self { settings: Settings { tolerance, ..self.settings }, ..self }
     }
 
-    /// Sets the iterations after which a term is left as it is, with a warning through `tracing`. The default is 2000.
+    /// Limits the iterations after annealing. The default is 2000.
     pub fn max_iterations(self, max_iterations: usize) -> Self {
-        Self { max_iterations, ..self }
+        Self { settings: Settings { max_iterations, ..self.settings }, ..self }
     }
 
     /// Sets the points' weights, as [`Emd::weights`](crate::Emd::weights) does.
@@ -117,30 +117,35 @@ impl Sinkhorn {
     }
 
     fn run<'t>(&self, batches: [Batch<Var<'t>>; 2]) -> Result<Divergence<'t>> {
-        let &Self { distance, blur, scaling, tolerance, max_iterations, .. } = self;
-        ensure!(
-            distance != Distance::Manhattan,
-            Argument,
-            "the distance must be squared or Euclidean, got {distance:?}"
-        );
-        ensure!(blur > 0.0 && blur.is_finite(), Argument, "the blur must be positive and finite, got {blur}");
-        ensure!(scaling > 0.0 && scaling < 1.0, Argument, "the scaling must lie between 0 and 1, got {scaling}");
-        ensure!(tolerance >= 0.0, Argument, "the tolerance must not be negative, got {tolerance}");
-        let (value, reports) = if batches[0].device().is_cuda() {
-            super::cuda::solve_pairs(batches, &self.weights, distance, |problems| cuda::solve(self, problems))
-        } else {
-            solve_pairs(
-                batches,
-                &self.weights,
-                |problem| with_float!(problem.clouds[0].values.dtype(), T => solve::solve::<T>(self, problem)),
-            )
-        }?;
-        let spoiled = Convergence { marginal_error: f64::NAN, iterations: 0, transport_cost: f64::NAN };
-        let convergence: Vec<_> = reports.into_iter().map(|report| report.unwrap_or(spoiled)).collect();
-        let ran_out = |report: &&Convergence| report.iterations == max_iterations && report.marginal_error > tolerance;
-        if let Some(&Convergence { marginal_error, .. }) = convergence.iter().find(ran_out) {
-            tracing::warn!(marginal_error, blur, "sinkhorn: not converged after {max_iterations} iterations");
+        let (settings, points) =
+            (self.settings.check()?, batches.each_ref().map(|batch| batch.points().value().clone()));
+        let is_f32 = points.iter().all(|points| points.dtype() == DType::F32);
+        let is_long = points.iter().any(|points| points.length(-2).is_ok_and(|length| length > MOST_F32_POINTS));
+        if !is_f32 || (settings.is_annealed && !is_long) {
+            let (value, reports) = self.solve_pairs(batches.clone())?;
+            if !reports.iter().flatten().any(|report| report.needs_f64) {
+                return Ok(Divergence::new(value, &reports));
+            }
         }
-        Ok(Divergence { value, convergence })
+        let [x, y] = batches.map(|batch| batch.to_dtype(DType::F64));
+        let (value, reports) = self.solve_pairs([x?, y?])?;
+        Ok(Divergence::new(value.to_dtype(DType::F32)?, &reports))
+    }
+
+    /// Solves in the clouds' own dtype.
+    fn solve_pairs<'t>(&self, batches: [Batch<Var<'t>>; 2]) -> Result<(Var<'t>, Vec<Option<Report>>)> {
+        let Self { settings, ref weights } = *self;
+        if batches[0].device().is_cuda() {
+            return super::cuda::solve_pairs(batches, weights, settings.distance, |all| cuda::solve(settings, all));
+        }
+        let dtype = batches[0].points().dtype();
+        solve_pairs(batches, weights, |problem| with_float!(dtype, T => solve::solve::<T>(settings, problem)))
+    }
+}
+
+impl<'t> Divergence<'t> {
+    fn new(value: Var<'t>, reports: &[Option<Report>]) -> Self {
+        let spoiled = Convergence { marginal_error: f64::NAN, iterations: 0, transport_cost: f64::NAN };
+        Self { value, convergence: reports.iter().map(|report| report.map_or(spoiled, |it| it.convergence)).collect() }
     }
 }

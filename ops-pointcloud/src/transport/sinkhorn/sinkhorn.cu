@@ -42,7 +42,7 @@ struct Total {
 };
 
 // `blocks` blocks along x for each pair, of which each takes WARP queries, and one along y for each role. Those among
-// the bits of `roles` get `kept` of their old potential and the rest from the update. The others are copied.
+// the bits of `roles` get their update and `kept` of the difference, as in `blend`. The others are copied.
 extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
     softmin(const T* x, const T* y, const i64* lengths, Space space, f64* answers, const f64* potentials,
             const f64* log_weights, const f64* epsilons, u32 roles, f64 kept, u32 blocks) {
@@ -70,7 +70,9 @@ extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
     if (!is_writer) return;
     for (int other = 1; other < SCAN_WARPS; ++other) total.add(peaks[other][lane], sums[other][lane]);
     f64 update = -epsilon * (LN_2 * total.peak + log(f64(total.sum)));
-    answers[place] = kept * potentials[place] + (1 - kept) * update;
+    f64 difference = potentials[place] - update;
+    if (kept < 0 && difference < 0) difference = -epsilon * log1p(-difference / epsilon);
+    answers[place] = update + kept * difference;
 }
 
 // Adds the gradient of Σ aᵢ·fᵢ for the queries, with the sign that the role has in the divergence. The grid is that of
@@ -124,71 +126,21 @@ extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP, 2)
     }
 }
 
-// The L1 distance between a cloud's weights and the plan's marginal, which the update would set right.
-__device__ inline f64 marginal_error(const f64* weights, const f64* potential, const f64* update, int length,
-                                     f64 epsilon) {
-    f64 error = 0;
-    for (int index = threadIdx.x; index < length; index += blockDim.x) {
-        if (weights[index] > 0) error += weights[index] * fabs(expm1((potential[index] - update[index]) / epsilon));
-    }
-    return block_sum(error);
-}
-
-// How far a term has got. All are 0 at first.
-struct Progress {
-    f64 iterations, least_error, last_gain;
-};
-
-// One block for each pair along x and each role along y. Only the roles f, f_xx and g_yy are judged, and g rests with
-// f. `potentials` holds their updates at first and their next values in the end.
+// One block for each pair along x and each role along y. Its row of `findings` gets the fields of a `Review`.
 extern "C" __global__ void __launch_bounds__(512, 1)
-    advance(const T* x, const T* y, const i64* lengths, Space space, f64* potentials, f64* epsilons,
-            Progress* all_progress, const f64* previous, const f64* weights, f64 tolerance, f64 most_iterations,
-            f64 patience, f64 rounding) {
-    i64 pair = blockIdx.x;
-    int role = blockIdx.y, partner = partner_of(role);
-    if (role == 1) return;
-    f64 epsilon = epsilons[ROLES * pair + role];
-    if (epsilon == 0) return;
-    Progress progress = all_progress[ROLES * pair + role];
-    int length = Cloud(x, y, lengths, space, pair, side_of(role)).length;
-    int partner_length = Cloud(x, y, lengths, space, pair, side_of(partner)).length;
-    const f64 *old = previous + potential_at(space, pair, role),
-              *answered = previous + potential_at(space, pair, partner);
-    f64* next = potentials + potential_at(space, pair, role);
-
-    f64 error = marginal_error(weights + weights_at(space, pair, role), old, next, length, epsilon), largest = 0;
-    for (int index = threadIdx.x; index < length; index += blockDim.x) largest = max(largest, fabs(old[index]));
-    for (int index = threadIdx.x; index < partner_length; index += blockDim.x)
-        largest = max(largest, fabs(answered[index]));
-    largest = block_max(largest);
-    if (++progress.iterations == 1 || error < progress.least_error) {
-        progress.least_error = error;
-        progress.last_gain = progress.iterations;
-    }
-    bool is_stuck = progress.iterations - progress.last_gain >= patience && error <= rounding * (8 + largest / epsilon);
-    bool is_done = error <= tolerance || is_stuck || progress.iterations >= most_iterations;
-    for (int index = threadIdx.x; index < length; index += blockDim.x) {
-        next[index] = is_done ? old[index] : role == partner ? 0.5 * (old[index] + next[index]) : next[index];
-    }
-    __syncthreads();
-    if (threadIdx.x > 0) return;
-    all_progress[ROLES * pair + role] = progress;
-    if (is_done) epsilons[ROLES * pair + role] = epsilons[ROLES * pair + partner] = 0;
-}
-
-// The grid is that of `advance`. Each role gives its term Σ aᵢ·fᵢ, its marginal error and its iterations.
-extern "C" __global__ void __launch_bounds__(512, 1)
-    conclude(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const f64* updates,
-             const f64* potentials, const f64* weights, const f64* epsilons, const Progress* all_progress) {
+    review(const T* x, const T* y, const i64* lengths, Space space, f64* findings, const f64* updates,
+           const f64* potentials, const f64* weights, const f64* epsilons) {
     i64 pair = blockIdx.x, slot = ROLES * pair + blockIdx.y, start = potential_at(space, pair, blockIdx.y);
     int length = epsilons[slot] == 0 ? 0 : Cloud(x, y, lengths, space, pair, side_of(blockIdx.y)).length;
     weights += weights_at(space, pair, blockIdx.y);
-    f64 term = 0, error = marginal_error(weights, potentials + start, updates + start, length, epsilons[slot]);
-    for (int index = threadIdx.x; index < length; index += blockDim.x) term += weights[index] * updates[start + index];
-    term = block_sum(term);
-    if (threadIdx.x > 0) return;
-    findings[3 * slot] = term;
-    findings[3 * slot + 1] = error;
-    findings[3 * slot + 2] = all_progress[slot].iterations;
+    f64 term = 0, error = 0, largest = 0;
+    for (int index = threadIdx.x; index < length; index += blockDim.x) {
+        if (weights[index] == 0) continue;
+        f64 update = updates[start + index];
+        term += weights[index] * update;
+        error += weights[index] * fabs(expm1((potentials[start + index] - update) / epsilons[slot]));
+        largest = max(largest, fabs(update));
+    }
+    f64 fields[] = {block_sum(term), block_sum(error), block_max(largest)};
+    for (int field = 0; threadIdx.x == 0 && field < 3; ++field) findings[3 * slot + field] = fields[field];
 }

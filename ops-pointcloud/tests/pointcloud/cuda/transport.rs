@@ -4,6 +4,7 @@ use tensor_core::{DType, Device, RandomStream};
 
 use super::{assert_like_cpu, assert_refused, batch, with_coordinate};
 use crate::clouds::{KINDS, Kind, assert_close};
+use crate::transport::with_far_point;
 
 /// About a fifth of them are 0.
 fn weights(shape: [usize; 2]) -> Result<Tensor> {
@@ -60,7 +61,7 @@ fn sinkhorn_takes_the_same_steps() {
     let cases = [
         (Sinkhorn::annealed(), 3),
         (Sinkhorn::converged().blur(0.2), 3),
-        (Sinkhorn::converged().blur(0.2).distance(Distance::Euclidean).tolerance(0.0).max_iterations(3), 4),
+        (Sinkhorn::converged().blur(0.5).distance(Distance::Euclidean).tolerance(1e-5).max_iterations(29), 4),
     ];
     for (sinkhorn, dimension) in cases {
         assert_like_cpu(device, &ragged_pairs(dimension), 1e-10, |[x, y]| {
@@ -72,6 +73,29 @@ fn sinkhorn_takes_the_same_steps() {
             Ok((vec![solved.value], vec![Tensor::from_vec(reports.collect(), [9])?.to_device(device)?]))
         });
     }
+}
+
+/// The first pair is so large that its plan comes from the auction, and the second converges.
+#[test]
+fn sinkhorn_falls_back_on_the_auction_for_some_pairs() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let scales = Tensor::from_vec(vec![100.0, 0.01], [2, 1, 1])?;
+    let clouds = [1, 2].map(|seed| (batch(Kind::Sphere, [2, 12, 3], seed) * &scales)?.to_dtype(DType::F32));
+    assert_like_cpu(device, &clouds.map(Result::unwrap), 1e-6, |[x, y]| {
+        Ok((vec![Sinkhorn::converged().max_iterations(16).solve(x, y)?.value], vec![]))
+    });
+    Ok(())
+}
+
+#[test]
+fn a_far_point_restarts_the_auction_of_its_pair() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let clouds = |seed| Tensor::stack(&[&with_far_point(8, 1.0, seed)?, &with_far_point(8, 5e6, seed)?], 0);
+    assert_like_cpu(device, &[clouds(0)?, clouds(1)?], 1e-9, |[x, y]| {
+        let emd = if x.value().is_cuda() { Emd::within(1e-12) } else { Emd::exact() };
+        Ok((vec![emd.distance(Distance::Squared).solve(x, y)?.value], vec![]))
+    });
+    Ok(())
 }
 
 #[test]
