@@ -4,7 +4,7 @@ use std::array;
 
 use autograd::Var;
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Keep, Result, Tensor, bail, ensure};
 
 use crate::{Batch, gather};
 
@@ -16,8 +16,9 @@ pub struct MeshSamples<'t> {
     pub points: Var<'t>,
     /// The `i64` index of each point's face, `[count]`.
     pub faces: Tensor,
-    /// The unit normal of each point's face, along (v₁ − v₀)×(v₂ − v₀), `[count, 3]`.
-    pub normals: Tensor,
+    /// The unit normal of each point's face, along (v₁ − v₀)×(v₂ − v₀), `[count, 3]`. Gradients reach the corners
+    /// of that face. A face without area is never drawn, so every normal is defined.
+    pub normals: Var<'t>,
 }
 
 /// Draws `count` points uniformly from the surface of a mesh, with the tape's random numbers. The `vertices` have the
@@ -51,20 +52,32 @@ fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSam
 
     // Each row holds three uniform numbers at first, and the corners' weights in the end.
     let mut weights = vertices.tape().random().uniform([count, 3, 1], DType::F64)?;
-    let (mut chosen, mut normals) = (Buffer::<i64>::dirty(count)?, Buffer::<f64>::dirty(3 * count)?);
+    let (mut chosen, mut lengths) = (Buffer::<i64>::dirty(count)?, Buffer::<f64>::dirty(count)?);
     let rows = weights.as_slice_mut::<f64>()?.as_chunks_mut().0.iter_mut();
-    for ((row, chosen), normal) in rows.zip(chosen.iter_mut()).zip(normals.as_chunks_mut().0) {
+    for ((row, chosen), cross_length) in rows.zip(chosen.iter_mut()).zip(lengths.iter_mut()) {
         let [share, u, v] = *row;
         // The first face whose sum passes the draw has added something to it.
         let face = areas_so_far.partition_point(|&so_far| so_far <= (share * total).min(total.next_down()));
-        let direction = cross(positions, &triangles[face]);
         *row = [1.0 - u.sqrt(), u.sqrt() * (1.0 - v), u.sqrt() * v];
-        (*chosen, *normal) = (face as i64, direction.map(|value| value / length(direction)));
+        (*chosen, *cross_length) = (face as i64, length(cross(positions, &triangles[face])));
     }
     let (chosen, dtype) = (Tensor::from_buffer(chosen, [count])?, vertices.dtype());
     let corners = gather(vertices, &faces.index_select(0, &chosen)?)?;
-    let points = (corners * weights.to_dtype(dtype)?)?.sum_over(1)?;
-    Ok(MeshSamples { points, faces: chosen, normals: Tensor::from_buffer(normals, [count, 3])?.to_dtype(dtype)? })
+    let normals = unit_normals(corners.clone(), Tensor::from_buffer(lengths, [count, 1])?)?;
+    Ok(MeshSamples { points: (corners * weights.to_dtype(dtype)?)?.sum_over(1)?, faces: chosen, normals })
+}
+
+/// The normals of triangles, `[count, 3, 3]`, whose [`cross`] products have the given lengths. It works in f64, as the
+/// areas do, since a sliver's product can round to 0 in f32.
+fn unit_normals(corners: Var, cross_lengths: Tensor) -> Result<Var> {
+    let (dtype, corners) = (corners.dtype(), corners.to_dtype(DType::F64)?);
+    let edge = |corner: usize| corners.clone().select(1, corner)? - corners.clone().select(1, 0);
+    let (a, b) = (edge(1)?, edge(2)?);
+    let product = |i: usize, j: usize| a.clone().select(1, i)? * b.clone().select(1, j);
+    let component = |i: usize, j: usize| product(i, j)? - product(j, i);
+    // A constant factor changes neither the normal nor its gradient, and keeps the squares within range.
+    let direction = (Var::stack([component(1, 2)?, component(2, 0)?, component(0, 1)?], 1)? / cross_lengths)?;
+    (direction.clone() / direction.norm_over(Keep(1)))?.to_dtype(dtype)
 }
 
 /// (v₁ − v₀)×(v₂ − v₀), whose length is twice the area.

@@ -6,9 +6,10 @@ use ops_pointcloud::{
     Batch, BatchReduction, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction, Sinkhorn,
     ball_query, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh,
 };
-use tensor_core::s;
+use tensor_core::memory::Account;
+use tensor_core::{DType, Device, s};
 
-use crate::clouds::normal;
+use crate::clouds::{assert_close, normal};
 
 /// A function of two clouds, which gives a result for each pair.
 type Function = for<'t> fn([Var<'t>; 2]) -> Result<Var<'t>>;
@@ -144,9 +145,57 @@ fn gathering_has_second_derivatives() -> Result<()> {
 }
 
 #[test]
+fn a_few_rows_of_many_have_second_derivatives_in_any_layout() -> Result<()> {
+    let indices = Tensor::from_vec(vec![70i64, -1, 70, 3, 0, 3], [2, 3])?;
+    let check = GradientCheck::new().order(2);
+    check.run([normal([2, 80, 2], 0)], |[x]| gather(x.clone(), &indices)?.square()? * gather(x, &indices.flip(1)?))?;
+    check.run([normal([2, 2, 80], 0)], |[x]| gather(x.transpose(1, 2)?, &indices)?.square())?;
+    let (tape, strided) = (Tape::inference(), normal([2, 2, 80], 0).transpose(1, 2)?);
+    let expected = gather(tape.input(strided.contiguous()?), &indices)?.to_vec()?;
+    assert_close(gather(tape.input(strided), &indices)?.value(), &expected);
+    Ok(())
+}
+
+/// A dense gradient for each read would need room beside the sum.
+#[test]
+fn row_reads_share_one_gradient() -> Result<()> {
+    let (features, account) = (normal([10_000, 4], 0), Account::new(Device::CPU));
+    let gradient = account.run(|| {
+        let tape = Tape::new();
+        let x = tape.watch(features.clone());
+        let row = |row: i64| gather(x.clone(), &Tensor::scalar(row)?);
+        (1..20).try_fold(row(0)?, |total, next| total + row(next % 10))?.sum()?.backward()?.of(&x)
+    })?;
+    assert_close(&gradient.slice(s![9..11, 0])?, &[2.0, 0.0]);
+    assert!(account.usage().peak < features.len() * 8 * 11 / 10, "{:?}", account.usage());
+    Ok(())
+}
+
+/// In f32 these sums would be 0.4% off.
+#[test]
+fn many_terms_add_up_in_one_point() -> Result<()> {
+    const COUNT: usize = 400_000;
+    let functions: [Function; 4] = [
+        |[x, y]| gather(y, &Tensor::zeros([x.length(0)?], DType::I64)?),
+        |[x, y]| interpolate(x, y.clone().stop_gradient(), y, 3),
+        |[x, y]| Ok(knn(x, y, 1, Distance::Manhattan)?.distances),
+        |[x, y]| Ok(Chamfer::new().distance(Distance::Euclidean).single_directional(true).terms(x, y)?.from_x),
+    ];
+    for function in functions {
+        let tape = Tape::new();
+        let (x, y) =
+            (tape.input(Tensor::zeros([COUNT, 1], DType::F32)?), tape.watch(Tensor::ones([1, 1], DType::F32)?));
+        let gradient: f64 = (function([x, y.clone()])? * 0.1)?.sum()?.backward()?.of(&y)?.item()?;
+        assert!((gradient / (0.1 * COUNT as f64) - 1.0).abs() < 1e-6, "{gradient}");
+    }
+    Ok(())
+}
+
+#[test]
 fn mesh_samples_follow_their_vertices() -> Result<()> {
     let faces = Tensor::from_vec(vec![0i64, 1, 2, 1, 2, 3], [2, 3])?;
     GradientCheck::new().run([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.points))?;
+    GradientCheck::new().run([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.normals))?;
     assert!(sweep_op_allocations([normal([4, 3], 0)], |[vertices]| Ok(sample_mesh(vertices, &faces, 9)?.points))? > 0);
     Ok(())
 }

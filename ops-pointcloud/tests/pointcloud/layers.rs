@@ -68,8 +68,23 @@ fn meshes_are_sampled_by_area() -> Result<()> {
     assert!([shares[0], shares[2], shares[4]] == [0.0; 3] && (shares[1] - 0.25).abs() < 0.01, "{shares:?}");
     let mean = samples.points.value().mean_over(0)?;
     assert!((mean - tensor(&[1.0 / 3.0, 1.0 / 12.0, 0.75], [3]))?.norm()?.item::<f64>()? < 0.015);
-    for (normal, face) in rows::<f64>(&samples.normals).iter().zip(samples.faces.to_vec::<i64>()?) {
+    for (normal, face) in rows::<f64>(samples.normals.value()).iter().zip(samples.faces.to_vec::<i64>()?) {
         assert_eq!(*normal, if face == 1 { [0.0, 0.0, 1.0] } else { [0.0, -1.0, 0.0] });
+    }
+    Ok(())
+}
+
+/// Each face's cross product is 0 or has no square in its own dtype.
+#[test]
+fn tiny_faces_have_unit_normals_and_finite_gradients() -> Result<()> {
+    let faces = Tensor::from_vec(vec![0i64, 1, 1, 0, 1, 2], [2, 3])?;
+    for (dtype, side) in [(DType::F32, 1e-25), (DType::F64, 1e-100)] {
+        let (tape, corners) = (Tape::seeded(0, 0), [0.0, 0.0, 0.0, side, 0.0, 0.0, 0.0, side, 0.0]);
+        let vertices = tape.watch(tensor(&corners, [3, 3]).to_dtype(dtype)?);
+        let normals = sample_mesh(vertices.clone(), &faces, 1)?.normals.to_dtype(DType::F64)?;
+        assert_close(normals.value(), &[0.0, 0.0, 1.0]);
+        let gradient = normals.sum()?.backward()?.of(&vertices)?.to_dtype(DType::F64)?;
+        assert_close(&(gradient * side)?, &[0.0, 0.0, 2.0, 0.0, 0.0, -1.0, 0.0, 0.0, -1.0]);
     }
     Ok(())
 }

@@ -145,3 +145,17 @@ fn memory_is_linear_and_running_out_is_an_error() -> Result<()> {
     assert_eq!(account.usage().live, 0);
     Ok(())
 }
+
+/// One batch has few indices for its rows, and the other so many that sums in f32 would be 10⁻⁴ off.
+#[test]
+fn gathered_rows_add_their_gradients_in_f64() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let few = Tensor::from_vec(vec![70i64, -1, 70, 3, 0, 3], [2, 3])?;
+    for indices in [few, Tensor::zeros([2, 20_000], DType::I64)?] {
+        assert_like_cpu(device, &[batch(Kind::Uniform, [2, 2, 80], 0).to_dtype(DType::F32)?], 1e-7, |[x]| {
+            let (indices, x) = (indices.to_device(x.device())?, x.transpose(1, 2)?);
+            Ok((vec![gather(x.clone(), &indices)?, gather(x, &indices)?], vec![]))
+        });
+    }
+    Ok(())
+}
