@@ -6,6 +6,7 @@ use tensor_core::memory::Reservation;
 use tensor_core::{Error, ErrorKind, Result};
 
 use super::Coordinate;
+use super::row::Row;
 use super::tree::{Node, Search, View};
 use crate::Distance;
 
@@ -49,6 +50,10 @@ impl Heap {
         let (_reservation, mut ranks) = (Reservation::new(room * size_of::<Rank>())?, BinaryHeap::new());
         ranks.try_reserve_exact(room).map_err(|error| Error::new(ErrorKind::OutOfMemory, error))?;
         Ok(Self { ranks, _reservation })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.ranks.len()
     }
 
     pub(super) fn worst(&self) -> Option<u32> {
@@ -103,6 +108,27 @@ impl<'a, T: Coordinate> Best<'a, T> {
         (key, tag.untag())
     }
 
+    /// Lets the points of a leaf compete with the given sums.
+    #[inline(always)]
+    pub(super) fn offer(&mut self, leaf: usize, sums: Row<T>) {
+        for lane in self.view.lanes_where(leaf, |lane| sums[lane] <= self.limit) {
+            let rank = self.rank(sums[lane], self.view.tags(leaf)[lane]);
+            if !self.admits(rank) {
+                continue;
+            }
+            if self.heap.len() < self.room {
+                self.heap.push(rank);
+            } else if let Some(mut worst) = self.heap.peek_mut() {
+                *worst = rank;
+            }
+        }
+        if let (Wanted::Nearest(_), Some(&(key, _))) = (self.wanted, self.heap.peek())
+            && self.heap.len() == self.room
+        {
+            self.limit = T::from_f64(f64::from_bits(key));
+        }
+    }
+
     #[inline(always)]
     fn admits(&self, rank: Rank) -> bool {
         rank.0 < u64::MAX && (self.heap.len() < self.room || Some(&rank) < self.heap.peek())
@@ -131,21 +157,6 @@ impl<T: Coordinate> Search for Best<'_, T> {
     fn scan(&mut self, leaf: usize) {
         self.scans_left -= 1;
         let sums = self.view.sums_to_leaf(leaf, self.query, self.wanted.distance());
-        for lane in self.view.lanes_where(leaf, |lane| sums[lane] <= self.limit) {
-            let rank = self.rank(sums[lane], self.view.tags(leaf)[lane]);
-            if !self.admits(rank) {
-                continue;
-            }
-            if self.heap.len() < self.room {
-                self.heap.push(rank);
-            } else if let Some(mut worst) = self.heap.peek_mut() {
-                *worst = rank;
-            }
-        }
-        if let (Wanted::Nearest(_), Some(&(key, _))) = (self.wanted, self.heap.peek())
-            && self.heap.len() == self.room
-        {
-            self.limit = T::from_f64(f64::from_bits(key));
-        }
+        self.offer(leaf, sums);
     }
 }

@@ -12,7 +12,7 @@ use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 
 use super::Coordinate;
-use super::row::{LEAF, Lanes, greater, lesser};
+use super::row::{LEAF, Lanes, Row, greater, lesser};
 use super::tree::{Node, View};
 use crate::Distance;
 
@@ -195,10 +195,23 @@ impl<T: Coordinate> Region<'_, T> {
         )
     }
 
-    /// Moves to the front, and counts, the leaves with a point whose squared distance to the region is below `limit`.
-    /// Even after rounding, that distance is no more than the one to any query.
+    /// The squared distances from a leaf's points to their farthest corners. Even after rounding, none is less than
+    /// that to a query.
     #[inline(always)]
-    pub(super) fn keep_within(self, targets: View<T>, limit: T, candidates: &mut [u32]) -> usize {
+    pub(super) fn greatest_squares(self, targets: View<T>, leaf: usize) -> Row<T> {
+        let (mut sums, square) = ([T::zero(); LEAF], |difference: T| difference * difference);
+        for (axis, row) in targets.axes(leaf).iter().enumerate() {
+            for lane in 0..LEAF {
+                sums[lane] += greater(square(self.low[axis] - row[lane]), square(self.high[axis] - row[lane]));
+            }
+        }
+        sums
+    }
+
+    /// Moves to the front, and counts, the leaves with a point up to `last_tag` whose squared distance to the region is
+    /// below `limit`. Even after rounding, that distance is no more than the one to any query.
+    #[inline(always)]
+    pub(super) fn keep_within(self, targets: View<T>, limit: T, last_tag: T, candidates: &mut [u32]) -> usize {
         keep(
             candidates,
             #[inline(always)]
@@ -210,7 +223,8 @@ impl<T: Coordinate> Region<'_, T> {
                         sums[lane] += Distance::Squared.term(closest - row[lane]);
                     }
                 }
-                Lanes::where_true(|lane| sums[lane] < limit)
+                let tags = targets.tags(leaf);
+                Lanes::where_true(|lane| (sums[lane] < limit) & (tags[lane] <= last_tag))
             },
         )
     }

@@ -148,9 +148,10 @@ impl<T: Coordinate> Filter<T> for NearestFilter<'_, T> {
 
     fn answer(&mut self, leaf: usize, candidates: &[u32], found: &mut [Found<T>]) {
         let (queries, distance) = (self.queries.axes(leaf), self.distance);
-        found[0] = with_simd!(simd => match self.targets.in_space().filter(|_| distance != Distance::Manhattan) {
-            Some(targets) => scan_leaves(simd, queries, targets, Distance::Squared, candidates),
-            None => scan_leaves(simd, queries, self.targets, distance, candidates),
+        found[0] = with_simd!(simd => match (self.targets.in_space(), distance) {
+            (Some(targets), Distance::Manhattan) => scan_leaves(simd, queries, targets, Distance::Manhattan, candidates),
+            (Some(targets), _) => scan_leaves(simd, queries, targets, Distance::Squared, candidates),
+            (None, _) => scan_leaves(simd, queries, self.targets, distance, candidates),
         });
     }
 }

@@ -66,6 +66,16 @@ impl<T: Coordinate> Run<'_, T> {
         self.k.min(self.points.len())
     }
 
+    /// Calls `work` with the tree and what is wanted, as constants in the commonest cases.
+    #[inline(always)]
+    fn specialised<R>(self, mut work: impl FnMut(View<T>, Wanted) -> R) -> R {
+        match (self.view.in_space(), self.wanted) {
+            (Some(view), Wanted::Nearest(Distance::Manhattan)) => work(view, Wanted::Nearest(Distance::Manhattan)),
+            (Some(view), Wanted::Nearest(_)) => work(view, Wanted::Nearest(Distance::Squared)),
+            _ => work(self.view, self.wanted),
+        }
+    }
+
     /// Walks the tree for each query that has free slots, and marks those that gave up.
     fn search(self, queries: Points<T>, output: &mut Output<T>) -> Result<Buffer<bool>> {
         let (mut gave_up, k) = (Buffer::<bool>::zeroed(queries.len())?, self.k);
@@ -83,9 +93,12 @@ impl<T: Coordinate> Run<'_, T> {
                 if room == 0 {
                     continue;
                 }
-                let mut search = Best::new(self.view, self.wanted, query, room, patience.saturating_add(room), heap);
-                with_simd!(_ => self.view.search(&mut search));
-                *gave_up = search.scans_left == 0;
+                let scans = patience.saturating_add(room);
+                *gave_up = with_simd!(_ => self.specialised(#[inline(always)] |view, wanted| {
+                    let mut search = Best::new(view, wanted, query, room, scans, heap);
+                    view.search(&mut search);
+                    search.scans_left == 0
+                }));
                 // Hard queries come in runs.
                 patience = if *gave_up { PATIENCE / 16 } else { most_scans };
                 if !*gave_up {
@@ -128,6 +141,7 @@ impl<T: Coordinate> Run<'_, T> {
         Ok(())
     }
 
+    #[inline(always)]
     fn fill(self, query: &[T], target: u32, distance: &mut T, index: &mut i64) {
         *distance = self.wanted.distance().between(query, self.points.point(target as usize));
         *index = self.first as i64 + i64::from(target);
@@ -150,10 +164,23 @@ struct SeveralFilter<'a, T> {
 impl<T: Coordinate> SeveralFilter<'_, T> {
     /// Leaves the best of the candidates in the heap.
     fn scan(&mut self, query: &[T], candidates: &[u32]) {
-        let mut search = Best::new(self.run.view, self.run.wanted, query, self.run.room(), usize::MAX, &mut self.heap);
+        let Self { run, heap, .. } = self;
+        with_simd!(_ => run.specialised(#[inline(always)] |view, wanted| {
+            let mut search = Best::new(view, wanted, query, run.room(), usize::MAX, heap);
+            for &leaf in candidates {
+                search.scan(leaf as usize);
+            }
+        }));
+    }
+
+    /// The tag after which no ball in the region wants a point, since earlier ones that lie in all of them fill it.
+    fn last_tag_in_balls(&mut self, region: Region<T>, candidates: &[u32]) -> T {
+        let (Run { view, wanted, .. }, room) = (self.run, self.run.room());
+        let mut search = Best::new(view, wanted, &[], room, usize::MAX, &mut self.heap);
         with_simd!(_ => for &leaf in candidates {
-            search.scan(leaf as usize);
+            search.offer(leaf as usize, region.greatest_squares(view, leaf as usize));
         });
+        self.heap.worst().filter(|_| self.heap.len() == room).map_or(T::infinity(), T::tag)
     }
 
     /// The last of the targets that the middle of the region wants, with the slack that covers the others.
@@ -181,7 +208,8 @@ impl<T: Coordinate> Filter<T> for SeveralFilter<'_, T> {
     fn narrow(&mut self, region: Region<T>, candidates: &mut [u32]) -> usize {
         let (targets, wanted) = (self.run.view, self.run.wanted);
         let Wanted::Nearest(distance) = wanted else {
-            return with_simd!(_ => region.keep_within(targets, wanted.limit(), candidates));
+            let last_tag = self.last_tag_in_balls(region, candidates);
+            return with_simd!(_ => region.keep_within(targets, wanted.limit(), last_tag, candidates));
         };
         let pivot = self.pivot(region, candidates);
         with_simd!(_ => match distance {
