@@ -43,7 +43,7 @@ impl<'t> Batch<Var<'t>> {
         &self.points
     }
 
-    pub(crate) fn to_dtype(self, dtype: DType) -> Result<Self> {
+    pub(crate) fn into_dtype(self, dtype: DType) -> Result<Self> {
         Ok(Self { points: self.points.to_dtype(dtype)?, ..self })
     }
 

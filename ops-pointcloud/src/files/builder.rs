@@ -3,7 +3,7 @@
 use tensor_core::memory::Reservation;
 use tensor_core::{Element, Error, ErrorKind, Result, Tensor, ensure};
 
-use super::Cloud;
+use super::cloud::Cloud;
 
 /// The columns of a row that hold a point's position, normal and colour.
 #[derive(Clone, Copy)]

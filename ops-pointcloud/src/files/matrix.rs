@@ -6,7 +6,7 @@ use std::path::Path;
 use tensor_core::files::{ByteOrder, Encoding, npy, open, read_raw};
 use tensor_core::{DType, Result, Tensor, ensure};
 
-use super::Cloud;
+use super::cloud::Cloud;
 
 const KITTI_COLUMNS: usize = 4;
 const NUSCENES_COLUMNS: usize = 5;

@@ -5,8 +5,8 @@ use std::str::SplitAsciiWhitespace;
 use tensor_core::files::{Encoding, Quoted};
 use tensor_core::{Result, bail, ensure};
 
-use super::Cloud;
 use super::builder::{Builder, Columns};
+use super::cloud::Cloud;
 use super::source::{MAX_LINE_BYTES, Source, number};
 
 pub(super) fn read(source: &mut Source) -> Result<Cloud> {

@@ -3,8 +3,8 @@
 use tensor_core::files::{Encoding, Quoted};
 use tensor_core::{Result, bail, ensure};
 
-use super::Cloud;
 use super::builder::{Builder, Columns};
+use super::cloud::Cloud;
 use super::source::{self, Source, number};
 
 pub(super) fn read(source: &mut Source) -> Result<Cloud> {

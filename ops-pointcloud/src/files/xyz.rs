@@ -4,7 +4,7 @@ use std::io::Write;
 
 use tensor_core::{Result, with_number};
 
-use super::Cloud;
+use super::cloud::Cloud;
 
 /// Writes a [checked](Cloud::checked) cloud, with the fewest digits that read back as the same numbers.
 pub(super) fn write(writer: &mut impl Write, cloud: &Cloud) -> Result<()> {

@@ -7,8 +7,8 @@ use tensor_core::files::{ByteOrder, Encoding};
 use tensor_core::memory::Buffer;
 use tensor_core::{Result, ensure};
 
-use super::Cloud;
 use super::builder::{Builder, Columns};
+use super::cloud::Cloud;
 use super::source::{Source, number};
 use header::{Field, Header, Storage};
 use lzf::Packed;

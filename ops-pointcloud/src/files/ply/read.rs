@@ -4,8 +4,8 @@ use tensor_core::files::{Encoding, Quoted};
 use tensor_core::{Result, bail, ensure};
 
 use super::header::{Element, Header};
-use crate::files::Cloud;
 use crate::files::builder::{Builder, Columns};
+use crate::files::cloud::Cloud;
 use crate::files::source::{Source, number};
 
 pub(in crate::files) fn read(source: &mut Source) -> Result<Cloud> {

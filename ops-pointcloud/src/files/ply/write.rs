@@ -5,7 +5,7 @@ use std::io::Write;
 use tensor_core::files::write_raw;
 use tensor_core::{DType, Result, ensure};
 
-use crate::files::Cloud;
+use crate::files::cloud::Cloud;
 
 /// Points that are interleaved at once.
 const BLOCK: usize = 1 << 12;

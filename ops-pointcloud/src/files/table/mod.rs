@@ -13,8 +13,9 @@ use tensor_core::files::Quoted;
 use tensor_core::{Context, Result, bail, ensure};
 
 use super::builder::Builder;
+use super::cloud::Cloud;
+use super::format::{Format, ReadOptions};
 use super::source::{MAX_HEADER_BYTES, MAX_LINE_BYTES, Source};
-use super::{Cloud, Format, ReadOptions};
 use cells::{MAX_COLUMNS, Separator, Width, comment, has_open_quote, words};
 use notation::Notation;
 use preamble::{Layout, Preamble};

@@ -127,7 +127,7 @@ impl Sinkhorn {
                 return Ok(Divergence::new(value, &reports));
             }
         }
-        let [x, y] = batches.map(|batch| batch.to_dtype(DType::F64));
+        let [x, y] = batches.map(|batch| batch.into_dtype(DType::F64));
         let (value, reports) = self.solve_pairs([x?, y?])?;
         Ok(Divergence::new(value.to_dtype(DType::F32)?, &reports))
     }
