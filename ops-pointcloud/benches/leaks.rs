@@ -8,39 +8,37 @@ use tensor_core::memory::MIB;
 use tensor_core::{DType, RandomStream, ensure};
 
 harness::leak_scenarios![
-    // 256 bytes for each of 3072 points are 0.75 MiB, and scratch gets 2. An N×M matrix would be 8.
+    // 64 bytes for each of 3072 points, for the tensors and the trees. An N×M matrix would be 8 MiB.
     Scenario::new("nndistance")
         .steps(20, 1000)
-        .peak_mib(3)
+        .peak_bytes(3072 * 64)
+        .heap_allowance(MIB)
         .on_cuda()
         .when_emulated("2 + 8 steps", |it| it.steps(2, 8))
         .run(unused_direction),
-    // 1.25 KiB for each of 3072 points are 3.75 MiB, and scratch gets 2. The heap has no room to hide N×M either.
+    // 448 bytes for each point, mostly for the bidders' shortlists. The heap has no room to hide N×M either.
     Scenario::new("emd")
         .steps(2, 4)
-        .peak_mib(6)
+        .peak_bytes(3072 * 448)
         .heap_allowance(MIB)
         .on_cuda()
-        // The same 1.25 KiB for each of 384 points, and no scratch.
-        .when_emulated("128 and 256 points", |it| it.peak_bytes(384 * 1280))
+        .when_emulated("128 and 256 points", |it| it.peak_bytes(384 * 448))
         .cpu_variant("exact", |steps| emd(steps, &Emd::exact()))
         .variant("approximate", |steps| emd(steps, &Emd::approximate())),
-    // 512 bytes for each of 3072 points are 1.5 MiB, and scratch gets 2, however many iterations there are.
+    // 192 bytes for each point, however many iterations there are: its copy in f64, its tree and its potentials.
     Scenario::new("sinkhorn")
         .steps(2, 8)
-        .peak_mib(4)
+        .peak_bytes(3072 * 192)
         .heap_allowance(MIB)
         .on_cuda()
-        // The same 512 bytes for each of 192 points, and no scratch.
-        .when_emulated("64 and 128 points", |it| it.peak_bytes(192 * 512))
+        .when_emulated("64 and 128 points", |it| it.peak_bytes(192 * 192))
         .run(sinkhorn),
-    // 128 bytes for each of 2·10⁶ points: 52 of tensors, and the rest for the trees and the sums in f64.
+    // 72 bytes for each point, of which 24 are the sums in f64. One more copy of the clouds would not fit.
     Scenario::new("chamfer-large")
         .steps(1, 2)
-        .peak_mib(256)
+        .peak_bytes(2_000_000 * 72)
         .on_cuda()
-        // The same 128 bytes for each of 3000 points.
-        .when_emulated("1500 points in each cloud", |it| it.peak_bytes(3000 * 128))
+        .when_emulated("1500 points in each cloud", |it| it.peak_bytes(3000 * 72))
         .run(chamfer_large),
 ];
 
