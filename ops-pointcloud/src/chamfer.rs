@@ -1,7 +1,7 @@
 //! The Chamfer loss, with the options of PyTorch3D.
 
 use autograd::Var;
-use tensor_core::{Context, Result, bail, ensure};
+use tensor_core::{Context, Result, bail, ensure, located};
 
 use crate::batch::{Clouds, check_pair};
 use crate::gather::gather_found;
@@ -13,6 +13,7 @@ const SHORTEST_NORMAL: f64 = 1e-6;
 
 /// The mean squared distance from `x` to its nearest points in `y`, plus that from `y` to `x`, averaged over the
 /// batch. [`Chamfer`] has the options.
+#[located]
 pub fn chamfer<'t>(x: impl Into<Batch<Var<'t>>>, y: impl Into<Batch<Var<'t>>>) -> Result<Var<'t>> {
     Chamfer::new().loss(x, y)
 }
@@ -89,6 +90,7 @@ pub struct WithNormals<R> {
     pub normals: R,
 }
 
+#[located]
 impl Chamfer {
     /// Squared distances in both directions, averaged over the points and over the batch.
     pub fn new() -> Self {

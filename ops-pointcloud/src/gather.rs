@@ -4,7 +4,7 @@ use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::cuda::{self, Grid};
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Device, Float, Order, Result, Shape, Tensor, bail, ensure, with_float};
+use tensor_core::{Context, DType, Device, Float, Order, Result, Shape, Tensor, bail, ensure, located, with_float};
 
 const INDICES: &[DType] = &[DType::I64];
 
@@ -23,6 +23,7 @@ cuda::formula! {
 /// shape `[M, C]` take indices without a batch axis.
 ///
 /// The index −1 gives zeros. The gradients of a repeated row add up. On a device, checking the indices waits.
+#[located]
 pub fn gather<'t>(features: Var<'t>, indices: &Tensor) -> Result<Var<'t>> {
     let rows = Rows::new(features.value(), indices).and_then(Rows::check_range).context("gather")?;
     apply(Take(rows), [features])

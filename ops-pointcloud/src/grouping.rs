@@ -1,7 +1,7 @@
 //! What point networks do with whole neighbourhoods and whole clouds.
 
 use autograd::Var;
-use tensor_core::{Context, DType, Keep, Result, Tensor, ensure};
+use tensor_core::{Context, DType, Keep, Result, Tensor, ensure, located};
 
 use crate::{Batch, gather};
 
@@ -19,6 +19,7 @@ pub enum EmptySlots {
 ///
 /// The `indices`, `[B, N, k]`, are those that a search from the `centres`, `[B, N, D]`, found in `points`, `[B, M, D]`.
 /// Channels of `points` past the centres' D are features, which are gathered with nothing subtracted.
+#[located]
 pub fn group<'t>(centres: Var<'t>, points: Var<'t>, indices: &Tensor, empty: EmptySlots) -> Result<Var<'t>> {
     let run = || {
         let (shape, points_shape, slots) = (centres.shape().clone(), points.shape().clone(), indices.shape());
@@ -49,6 +50,7 @@ pub fn group<'t>(centres: Var<'t>, points: Var<'t>, indices: &Tensor, empty: Emp
 /// The largest value of each channel over each cloud: `[B, N, C]` becomes `[B, C]`. On a tie one point gets the gradient.
 ///
 /// An empty cloud is an error.
+#[located]
 pub fn max_pool<'t>(features: impl Into<Batch<Var<'t>>>) -> Result<Var<'t>> {
     let run = |features: Batch<Var<'t>>| {
         let (mut features, clouds) = features.check()?;
@@ -76,6 +78,7 @@ pub struct UnitBall {
 /// Moves each cloud's mean to the origin and its farthest point to the distance 1.
 ///
 /// Do this before narrowing survey coordinates to f32. An empty cloud or a coordinate that is not finite is an error.
+#[located]
 pub fn to_unit_ball(clouds: impl Into<Batch<Tensor>>) -> Result<UnitBall> {
     let run = |clouds: Batch<Tensor>| {
         let clouds = clouds.check()?;

@@ -1,7 +1,7 @@
 //! The scores by which a predicted cloud is compared with the true one.
 
 use autograd::Var;
-use tensor_core::{Context, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure, located};
 
 use crate::batch::{Clouds, check_pair};
 use crate::gather::count_equals;
@@ -44,6 +44,7 @@ pub struct FScore {
     pub f_score: Tensor,
 }
 
+#[located]
 impl<'t> Metrics<'t> {
     /// An empty cloud is an error, since 0 would read as a perfect score. So is a coordinate that is not finite.
     pub fn new(prediction: impl Into<Batch<Var<'t>>>, truth: impl Into<Batch<Var<'t>>>) -> Result<Self> {

@@ -51,6 +51,11 @@ impl Call {
         Self::begin(State { line: Some(choose(outer.line, caller)), is_pinned: false })
     }
 
+    /// Begins a call as if from `line`, for work that was asked for there and is done later, as by an iterator.
+    pub fn resume(line: Line) -> Self {
+        Self::begin(State { line: Some(line), is_pinned: false })
+    }
+
     /// Begins a call in which everything is put down to `line`, as the passes of an op are to the line that applied it.
     #[inline]
     pub fn pin(line: Line) -> Self {

@@ -17,7 +17,7 @@
 use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
-use tensor_core::{Result, ensure};
+use tensor_core::{Result, ensure, located};
 
 /// Multiplies the rate by `factor` at every step.
 pub fn exponential(rate: f64, factor: f64) -> impl Fn(usize) -> f64 {
@@ -25,6 +25,7 @@ pub fn exponential(rate: f64, factor: f64) -> impl Fn(usize) -> f64 {
 }
 
 /// Multiplies the rate by `factor` after each `period` steps.
+#[located]
 pub fn step_decay(rate: f64, factor: f64, period: usize) -> Result<impl Fn(usize) -> f64> {
     ensure!(period > 0, Argument, "step_decay: the period must be at least one step, got 0");
     Ok(move |step| exponential(rate, factor)(step / period))
@@ -37,12 +38,14 @@ pub fn multi_step(rate: f64, factor: f64, milestones: impl Into<Vec<usize>>) -> 
 }
 
 /// Falls from `rate` to `lowest` along half a cosine, in `steps` steps. As in PyTorch, it then rises again.
+#[located]
 pub fn cosine(rate: f64, lowest: f64, steps: usize) -> Result<impl Fn(usize) -> f64> {
     ensure!(steps > 0, Argument, "cosine: it must last at least one step, got 0");
     Ok(move |step| cosine_at(rate, lowest, step, steps))
 }
 
 /// Like [`cosine`], but starts again after `period` steps. Each period is `growth` times as long as the last.
+#[located]
 pub fn cosine_with_restarts(rate: f64, lowest: f64, period: usize, growth: usize) -> Result<impl Fn(usize) -> f64> {
     ensure!(
         period > 0 && growth > 0,
@@ -84,6 +87,7 @@ pub struct Plateau {
     stalls: usize,
 }
 
+#[located]
 impl Plateau {
     /// Multiplies the rate by `factor` once more than `patience` losses in a row were no better than the best.
     pub fn new(factor: f64, patience: usize) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! What a file holds.
 
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Result, Tensor, bail, ensure, located};
 
 /// Points, with the faces, normals and colours that came with them.
 #[derive(Clone, Debug)]
@@ -17,6 +17,7 @@ pub struct Cloud {
     pub colours: Option<Tensor>,
 }
 
+#[located]
 impl Cloud {
     /// A cloud of nothing but `points`, which are `[N, 3]`.
     pub fn new(points: Tensor) -> Self {

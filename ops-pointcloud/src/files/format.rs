@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tensor_core::{Result, bail};
+use tensor_core::{Result, bail, located};
 
 /// A format that [`read`](super::read) knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +41,7 @@ const EXTENSIONS: &[(&str, Format)] = &[
     ("bin", Format::Bin),
 ];
 
+#[located]
 impl Format {
     /// The format that the extension of `path` names, in any letter case.
     pub fn of(path: impl AsRef<Path>) -> Result<Self> {

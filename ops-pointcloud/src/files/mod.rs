@@ -34,7 +34,7 @@ mod xyz;
 use std::path::Path;
 
 use tensor_core::files::write_atomically;
-use tensor_core::{Context, Result, bail};
+use tensor_core::{Context, Result, bail, located};
 
 pub use cloud::Cloud;
 pub use format::{Format, ReadOptions};
@@ -42,11 +42,13 @@ use source::Source;
 pub use source::{MAX_HEADER_BYTES, MAX_LINE_BYTES};
 
 /// Reads a file in the [`Format`] that its extension names, in any letter case.
+#[located]
 pub fn read(path: impl AsRef<Path>) -> Result<Cloud> {
     read_with(path, &ReadOptions::new())
 }
 
 /// Reads a file that does not say enough about itself.
+#[located]
 pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Cloud> {
     let path = path.as_ref();
     let read = || match options.format.map_or_else(|| Format::of(path), Ok)? {
@@ -64,6 +66,7 @@ pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Cloud>
 /// Writes a `.ply` or an `.xyz` file atomically. Coordinates may be `f32` or `f64`, and none is rounded.
 ///
 /// PLY is binary and holds the whole cloud. XYZ is text and has no place for faces.
+#[located]
 pub fn write(path: impl AsRef<Path>, cloud: &Cloud) -> Result<()> {
     let path = path.as_ref();
     let extension = format::extension(path);

@@ -2,7 +2,7 @@
 
 use autograd::Var;
 use tensor_core::cpu::parallel;
-use tensor_core::{Context, Result, with_float};
+use tensor_core::{Context, Result, located, with_float};
 
 use super::Neighbours;
 use super::pairs::Slots;
@@ -29,6 +29,7 @@ use crate::{Batch, Distance};
 /// assert_eq!(from_y.indices.to_vec::<i64>()?, [1, 0, 1]);
 /// # Ok::<(), autograd::Error>(())
 /// ```
+#[located]
 pub fn nndistance<'t>(x: impl Into<Batch<Var<'t>>>, y: impl Into<Batch<Var<'t>>>) -> Result<[Neighbours<'t>; 2]> {
     let (inputs, clouds) = check_pair(x.into(), y.into()).context("nndistance")?;
     let both = nearest_pairs(inputs, &clouds, Distance::Squared, true).context("nndistance")?;

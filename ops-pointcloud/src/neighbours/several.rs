@@ -2,7 +2,7 @@
 
 use autograd::Var;
 use tensor_core::cpu::parallel;
-use tensor_core::{Context, Keep, Result, ensure, with_float};
+use tensor_core::{Context, Keep, Result, ensure, located, with_float};
 
 use super::Neighbours;
 use super::pairs::Slots;
@@ -20,6 +20,7 @@ const LEAST_DISTANCE: f64 = 1e-8;
 /// For each point of `x` its `k` nearest in `y`, in the shape `[B, N, k]`, by distance and then by index.
 ///
 /// `k` may pass the size of `y`. In a cloud searched against itself, each point finds itself too.
+#[located]
 pub fn knn<'t>(
     x: impl Into<Batch<Var<'t>>>,
     y: impl Into<Batch<Var<'t>>>,
@@ -34,6 +35,7 @@ pub fn knn<'t>(
 /// squared distances, in the shape `[B, N, k]`. These need not be the nearest `k`.
 ///
 /// A coordinate that is not finite is an error.
+#[located]
 pub fn ball_query<'t>(
     x: impl Into<Batch<Var<'t>>>,
     y: impl Into<Batch<Var<'t>>>,
@@ -54,6 +56,7 @@ pub fn ball_query<'t>(
 /// gets the mean of its `k` nearest, weighted by 1/(d + 10⁻⁸) with d the squared distance.
 ///
 /// If `y` is empty, the result is 0.
+#[located]
 pub fn interpolate<'t>(
     x: impl Into<Batch<Var<'t>>>,
     y: impl Into<Batch<Var<'t>>>,

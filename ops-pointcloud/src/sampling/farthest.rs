@@ -4,7 +4,7 @@ use autograd::Var;
 use tensor_core::cpu::parallel;
 use tensor_core::cuda;
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Result, Tensor, ensure, with_float};
+use tensor_core::{Context, DType, Result, Tensor, ensure, located, with_float};
 
 use crate::Batch;
 use crate::batch::Clouds;
@@ -46,6 +46,7 @@ pub struct FarthestPoints {
     start: Start,
 }
 
+#[located]
 impl FarthestPoints {
     /// `k` points from every cloud, starting at index 0.
     pub fn new(k: usize) -> Self {

@@ -4,7 +4,7 @@ use std::array;
 
 use autograd::Var;
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Keep, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Keep, Result, Tensor, bail, ensure, located};
 
 use crate::{Batch, gather};
 
@@ -26,6 +26,7 @@ pub struct MeshSamples<'t> {
 ///
 /// A face is drawn in proportion to its area. Its corners then weigh 1 − √u, √u(1 − v) and √u·v for uniform u and v.
 /// It runs only on the CPU.
+#[located]
 pub fn sample_mesh<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSamples<'t>> {
     sample(vertices, faces, count).context("sample_mesh")
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use crate::{Context, Result, bail, ensure};
+use crate::{Context, Result, bail, ensure, located};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -35,6 +35,7 @@ const ENTRIES_PER_WRITE: usize = 256;
 /// A reader, or a run that is killed meanwhile, finds the old file or the new one and never a part. A kill leaves the
 /// temporary file, whose name ends in `.partial`, until a later write removes it. A file that exists keeps its
 /// permissions, and a symbolic link stays one.
+#[located]
 pub fn write_atomically(path: impl AsRef<Path>, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
     let path = path.as_ref();
     let replace = || -> Result<()> {

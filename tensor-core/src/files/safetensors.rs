@@ -25,7 +25,7 @@ use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::input::Input;
 use super::{Abridged, ByteOrder, Encoding, Quoted, open, read_raw, write_atomically, write_raw};
-use crate::{Context, Error, Result, Shape, Tensor, bail, ensure};
+use crate::{Context, Error, Result, Shape, Tensor, bail, ensure, located};
 
 /// The most bytes that a header may have, which is room for about 100,000 tensors.
 // The format allows 100 MB, but parsing so much can take seconds and gigabytes.
@@ -59,11 +59,13 @@ pub struct Contents {
 }
 
 /// Reads a whole file. It needs no memory beyond the tensors and the header.
+#[located]
 pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
     read_where(path, |_| true)
 }
 
 /// Reads the metadata, and only the tensors whose names are wanted.
+#[located]
 pub fn read_where(path: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Result<Contents> {
     let path = path.as_ref();
     let read = |(file, size)| Input::new(BufReader::new(file)).parse(|input| read_contents(input, size, &is_wanted));
@@ -71,6 +73,7 @@ pub fn read_where(path: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> R
 }
 
 /// Writes a file atomically. The same contents always give the same bytes.
+#[located]
 pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     write_atomically(path, |writer| {
         // The widest types go first, so that each tensor is aligned for readers that map the file.

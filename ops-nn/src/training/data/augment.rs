@@ -7,11 +7,12 @@
 use std::f64::consts::{PI, TAU};
 use std::ops::RangeInclusive;
 
-use tensor_core::{Context, RandomStream, Result, Shape, Tensor, bail, ensure};
+use tensor_core::{Context, RandomStream, Result, Shape, Tensor, bail, ensure, located};
 
 use super::dataset::try_array;
 
 /// A window with these sides along the last axes, at a random place.
+#[located]
 pub fn crop<const N: usize>(tensors: [Tensor; N], sides: &[usize], random: &mut RandomStream) -> Result<[Tensor; N]> {
     let whole = last_sides(&tensors, sides.len()).context("crop")?;
     ensure!(
@@ -30,6 +31,7 @@ pub fn crop<const N: usize>(tensors: [Tensor; N], sides: &[usize], random: &mut 
 }
 
 /// Reverses an axis half of the time. The axis counts from the end: −1 is the last.
+#[located]
 pub fn flip<const N: usize>(tensors: [Tensor; N], axis: isize, random: &mut RandomStream) -> Result<[Tensor; N]> {
     ensure!(axis < 0, Argument, "flip: the axis must count from the end, as -1 does, got {axis}");
     last_sides(&tensors, axis.unsigned_abs()).context("flip")?;
@@ -41,6 +43,7 @@ pub fn flip<const N: usize>(tensors: [Tensor; N], axis: isize, random: &mut Rand
 ///
 /// Floats are interpolated linearly. Other dtypes take the nearest value, so labels stay labels. Beyond the border, the
 /// border's values go on.
+#[located]
 pub fn rotate_and_zoom<const N: usize>(
     tensors: [Tensor; N],
     most_angle: f64,
@@ -64,6 +67,7 @@ pub fn rotate_and_zoom<const N: usize>(
 
 /// Rotates points, whose last axis has length 3, about the origin. The rotation is uniform among those about one
 /// coordinate axis, or among all for `None`.
+#[located]
 pub fn rotate_points(points: Tensor, about: Option<usize>, random: &mut RandomStream) -> Result<Tensor> {
     ensure!(
         points.shape().last() == Some(&3),
@@ -99,11 +103,13 @@ pub fn rotate_points(points: Tensor, about: Option<usize>, random: &mut RandomSt
 }
 
 /// Multiplies all values by one factor from `factors`: the size of a cloud, or the contrast of an image.
+#[located]
 pub fn scale(x: Tensor, factors: RangeInclusive<f64>, random: &mut RandomStream) -> Result<Tensor> {
     ensure_float(&x).and_then(|()| x * draw(&factors, random)?).context("scale")
 }
 
 /// Adds normal noise of this deviation to each value, limited to ±`most`, which may be infinite.
+#[located]
 pub fn jitter(x: Tensor, deviation: f64, most: f64, random: &mut RandomStream) -> Result<Tensor> {
     ensure!(
         deviation.is_finite() && deviation >= 0.0 && most >= 0.0,

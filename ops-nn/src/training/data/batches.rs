@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tensor_core::call::{self, Call};
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, RandomStream, Result, Tensor, ensure};
+use tensor_core::{Context, RandomStream, Result, Tensor, ensure, located};
 
 use super::Dataset;
 use super::dataset::try_array;
@@ -25,6 +26,7 @@ pub struct Batches<const N: usize> {
     shard: (usize, usize),
 }
 
+#[located]
 impl<const N: usize> Batches<N> {
     /// Batches of `size` samples, in order. The last of an epoch may be smaller.
     pub fn new(dataset: impl Dataset<N> + 'static, size: usize) -> Result<Self> {
@@ -65,8 +67,11 @@ impl<const N: usize> Batches<N> {
 
     /// The batches of these steps. To resume a run, start at the step that it had reached.
     pub fn steps(&self, steps: Range<usize>) -> impl ExactSizeIterator<Item = Result<[Tensor; N]>> + Send + use<N> {
-        let (batches, mut order) = (self.clone(), None);
-        steps.map(move |step| batches.at(step, &mut order).context(format_args!("batch {step}")))
+        let (batches, line, mut order) = (self.clone(), call::line(), None);
+        steps.map(move |step| {
+            let _call = Call::resume(line);
+            batches.at(step, &mut order).context(format_args!("batch {step}"))
+        })
     }
 
     /// `order` keeps the permutation of the last epoch that was asked for.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tensor_core::{Context, RandomStream, Result, Tensor, ensure};
+use tensor_core::{Context, RandomStream, Result, Tensor, ensure, located};
 
 /// Samples of `N` tensors each, such as an image and its label.
 ///
@@ -44,6 +44,7 @@ pub trait Dataset<const N: usize>: Send + Sync {
     }
 
     /// Only the samples at `indices`, in that order. Two subsets of an [`Arc`] split a dataset without copying it.
+    #[located]
     fn subset(self, indices: impl IntoIterator<Item = usize>) -> Result<Subset<Self>>
     where
         Self: Sized,
@@ -56,6 +57,7 @@ pub trait Dataset<const N: usize>: Send + Sync {
 
 macro_rules! pointers {
     ($($pointer:ty),+) => {$(
+        #[located]
         impl<D: Dataset<N> + ?Sized, const N: usize> Dataset<N> for $pointer {
             fn count(&self) -> usize {
                 D::count(self)
@@ -81,6 +83,7 @@ pub struct TensorDataset<const N: usize> {
     count: usize,
 }
 
+#[located]
 impl<const N: usize> TensorDataset<N> {
     /// The tensors must have first axes of one length.
     pub fn new(tensors: [Tensor; N]) -> Result<Self> {
@@ -95,6 +98,7 @@ impl<const N: usize> TensorDataset<N> {
     }
 }
 
+#[located]
 impl<const N: usize> Dataset<N> for TensorDataset<N> {
     fn count(&self) -> usize {
         self.count
@@ -115,6 +119,7 @@ struct Mapped<D, F, const N: usize> {
     function: F,
 }
 
+#[located]
 impl<D: Dataset<N>, F, const N: usize, const M: usize> Dataset<M> for Mapped<D, F, N>
 where
     F: Fn([Tensor; N], &mut RandomStream) -> Result<[Tensor; M]> + Send + Sync,
@@ -141,6 +146,7 @@ impl<D> Subset<D> {
     }
 }
 
+#[located]
 impl<D: Dataset<N>, const N: usize> Dataset<N> for Subset<D> {
     fn count(&self) -> usize {
         self.indices.len()

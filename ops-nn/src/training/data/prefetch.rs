@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 
 use autograd::check::LeakCheck;
 use tensor_core::memory::Account;
-use tensor_core::{Context, Result, ensure};
+use tensor_core::{Context, Result, ensure, located};
 
 const MOST_AHEAD: usize = 1024;
 
@@ -23,6 +23,7 @@ pub struct Prefetch<T> {
 ///
 /// Within a [`LeakCheck`] each item is loaded when it is asked for. The check compares exact readings between steps, to
 /// which items that are loading or waiting would look like growth.
+#[located]
 pub fn prefetch<I>(items: I, ahead: usize) -> Result<Prefetch<I::Item>>
 where
     I: IntoIterator<Item: Send + 'static, IntoIter: Send + 'static>,

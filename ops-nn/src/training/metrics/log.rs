@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 use tensor_core::memory::{Account, MIB};
-use tensor_core::{Context, Device, Result, bail, ensure};
+use tensor_core::{Context, Device, Result, bail, ensure, located};
 
 /// The longest line that is read, so that a foreign file without line ends is not held whole.
 const MOST_LINE_BYTES: usize = 16 * MIB;
@@ -43,6 +43,7 @@ struct Table {
     is_torn: bool,
 }
 
+#[located]
 impl<const N: usize> MetricLog<N> {
     /// Opens or creates the log of a run that starts or resumes at `first_step`. A file with other columns is an
     /// error, and is left as it is.

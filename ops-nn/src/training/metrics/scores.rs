@@ -1,10 +1,11 @@
 //! Scores that have no gradient. Each takes logits or probabilities with the classes on axis 1, and class indices.
 
-use tensor_core::{Context, DType, Result, Tensor, ensure};
+use tensor_core::{Context, DType, Result, Tensor, ensure, located};
 
 /// The share of positions whose likeliest class is their label. It is NaN if there are none.
 ///
 /// A position with a NaN among its logits counts as a miss.
+#[located]
 pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<f64> {
     let hits: f64 = count(logits, labels).context("accuracy")?.iter().map(|class| class.hits).sum();
     Ok(hits / labels.len() as f64)
@@ -12,6 +13,7 @@ pub fn accuracy(logits: &Tensor, labels: &Tensor) -> Result<f64> {
 
 /// 2|P ∩ T|/(|P| + |T|) for each class over the whole batch, where P is predicted and T labelled as that class. It is
 /// NaN for a class that is in neither. A position with a NaN among its logits is predicted as no class.
+#[located]
 pub fn hard_dice(logits: &Tensor, labels: &Tensor) -> Result<Vec<f64>> {
     Ok(count(logits, labels).context("hard_dice")?.iter().map(|class| 2.0 * class.hits / class.mentions).collect())
 }

@@ -22,6 +22,7 @@ macro_rules! first_order {
             }
         }
 
+        #[tensor_core::located]
         impl super::Optimizer for $optimizer {
             fn step(&mut self, gradients: autograd::Gradients) -> Result<()> {
                 tensor_core::Context::context(self.descent.step(&self.rule, gradients), $name)
@@ -36,6 +37,7 @@ macro_rules! first_order {
             }
         }
 
+        #[tensor_core::located]
         impl super::Resumable for $optimizer {
             fn state(&self) -> Result<super::OptimizerState> {
                 self.descent.state($name, &self.rule)

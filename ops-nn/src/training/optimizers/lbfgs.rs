@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use autograd::{Module, Param, ParamId, Tape, Var, WeakParam};
-use tensor_core::{Context, DType, INFER, Result, Tensor, ensure};
+use tensor_core::{Context, DType, INFER, Result, Tensor, ensure, located};
 
 use super::line_search::{Sample, search};
 use super::optimizer::{ensure_amount, not_finite};
@@ -68,6 +68,7 @@ impl Snapshot {
 
 type Loss<'a> = dyn for<'t> FnMut(&'t Tape) -> Result<Var<'t>> + 'a;
 
+#[located]
 impl Lbfgs {
     /// Trains the params of `module`, which may be a tuple of modules.
     pub fn new(module: impl Module) -> Self {
@@ -230,6 +231,7 @@ impl History {
     }
 }
 
+#[located]
 impl Resumable for Lbfgs {
     fn state(&self) -> Result<OptimizerState> {
         let mut state = OptimizerState::from([("lbfgs.steps".to_owned(), Tensor::scalar(self.steps as i64)?)]);

@@ -17,6 +17,7 @@ pub trait Optimizer: Resumable + Send {
     ///
     /// A gradient that is not finite, or so large that the update would overflow, is an error of the kind
     /// [`Numerical`](tensor_core::ErrorKind::Numerical). The loop may skip that batch and go on.
+    #[track_caller]
     fn step(&mut self, gradients: Gradients) -> Result<()>;
 
     /// The learning rate. A [`ParamGroup`](crate::ParamGroup) may scale it.

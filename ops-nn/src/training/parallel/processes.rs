@@ -8,7 +8,7 @@ use mpi::Threading;
 use mpi::collective::SystemOperation;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
-use tensor_core::{Result, bail, ensure};
+use tensor_core::{Result, bail, ensure, located};
 
 use super::collective::{Collective, Combination, Parcel};
 use super::rank::Rank;
@@ -17,6 +17,7 @@ use super::rank::Rank;
 ///
 /// If one of several ranks returns an error or panics, it prints why and aborts the whole job with status 1, since the
 /// others would wait for it for ever. MPI can be started only once in a process.
+#[located]
 pub fn mpi<R>(work: impl FnOnce(&Rank) -> Result<R>) -> Result<R> {
     // The kernels have threads, but a `Rank` cannot leave this one.
     let Some((universe, threading)) = mpi::initialize_with_threading(Threading::Funneled) else {

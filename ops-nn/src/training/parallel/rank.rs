@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use autograd::Tape;
-use tensor_core::{Context, DType, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Result, Tensor, bail, ensure, located};
 
 use super::buckets::{self, Exchange};
 use super::collective::{Collective, Combination};
@@ -40,6 +40,7 @@ pub(super) enum Call {
 /// In the order of [`Call`].
 const CALL_NAMES: [&str; 7] = ["average", "barrier", "broadcast", "mean", "read_checkpoint", "sum", "finish"];
 
+#[located]
 impl Rank {
     pub(super) fn new(index: usize, count: usize, shares_process: bool, collective: Box<dyn Collective>) -> Self {
         Self { index, count, shares_process, collective: collective.into(), has_failed: false.into(), calls: 0.into() }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use autograd::{Gradients, Module, Param};
-use tensor_core::{DType, MAX_ELEMENTS, Result, Tensor, bail, ensure};
+use tensor_core::{DType, MAX_ELEMENTS, Result, Tensor, bail, ensure, located};
 
 use super::buckets::{self, Exchange};
 use super::collective::{Collective, Combination};
@@ -23,6 +23,7 @@ pub struct Replica<'r> {
     agreed: Vec<Option<Tensor>>,
 }
 
+#[located]
 impl Rank {
     /// Gives `module` the params and buffers that it has on rank 0. It may be a tuple, such as a model and its loss.
     ///
@@ -43,6 +44,7 @@ impl Rank {
     }
 }
 
+#[located]
 impl Replica<'_> {
     /// The gradients of the mean over all ranks' samples, from those of the mean over this rank's `samples`.
     ///

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use tensor_core::files::safetensors::Contents;
-use tensor_core::{Context, DType, Result, Tensor};
+use tensor_core::{Context, DType, Result, Tensor, located};
 
 use super::Rank;
 use super::buckets::{self, Exchange};
@@ -15,6 +15,7 @@ use crate::Checkpoint;
 /// A file's metadata, and the name, shape and dtype of each tensor.
 type Outline = (BTreeMap<String, String>, Vec<(String, Vec<usize>, DType)>);
 
+#[located]
 impl Rank {
     /// The checkpoint that rank 0 has at `path`, or `None` if it has no such file.
     ///

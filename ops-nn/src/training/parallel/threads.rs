@@ -7,7 +7,7 @@ use std::thread;
 use bytemuck::Pod;
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Account;
-use tensor_core::{Context, Error, ErrorKind, Result, ensure};
+use tensor_core::{Context, Error, ErrorKind, Result, ensure, located};
 
 use super::collective::{Collective, Combination, Parcel};
 use super::rank::Rank;
@@ -21,6 +21,7 @@ const MOST_RANKS: usize = 1024;
 ///
 /// If a rank returns an error or panics, the others get an error from their next call on their [`Rank`]. The first
 /// error, or the panic, then reaches the caller.
+#[located]
 pub fn threads<R: Send>(count: usize, work: impl Fn(&Rank) -> Result<R> + Sync) -> Result<Vec<R>> {
     ensure!((1..=MOST_RANKS).contains(&count), Argument, "threads: there may be 1 to {MOST_RANKS} ranks, got {count}");
     let (room, account, share) = (Arc::new(Room::new(count)), Account::current(), parallel::threads() / count);

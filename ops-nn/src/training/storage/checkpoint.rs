@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tensor_core::files::Abridged;
 use tensor_core::files::safetensors::{self, Contents};
-use tensor_core::{Context, Error, ErrorKind, Result, bail, ensure};
+use tensor_core::{Context, Error, ErrorKind, Result, bail, ensure, located};
 
 use super::divergence::write_unless_diverged;
 use super::format::{self, Progress, SavedOptimizer};
@@ -43,6 +43,7 @@ pub struct Checkpoint {
     progress: Progress,
 }
 
+#[located]
 impl Checkpoint {
     /// The params and buffers that `module`, which may be a tuple of modules, has now.
     pub fn of(module: impl Module) -> Self {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use autograd::{Module, Param};
 use tensor_core::files::safetensors::{self, Contents};
-use tensor_core::{Context, Error, ErrorKind, Result, Tensor, bail, ensure};
+use tensor_core::{Context, Error, ErrorKind, Result, Tensor, bail, ensure, located};
 
 use super::divergence::write_unless_diverged;
 use super::{checksum, format};
@@ -50,6 +50,7 @@ pub struct Mismatch {
 /// New values that are known to fit their params.
 pub(super) struct Assignments(BTreeMap<Param, Tensor>);
 
+#[located]
 impl Weights {
     pub(super) fn new(tensors: BTreeMap<String, Tensor>, origin: String) -> Self {
         Self { tensors, origin, clash: None }

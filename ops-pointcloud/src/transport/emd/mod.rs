@@ -10,7 +10,7 @@ mod plan;
 pub(super) mod solve;
 
 use autograd::Var;
-use tensor_core::{Context, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure, located};
 
 pub use plan::Plan;
 
@@ -52,6 +52,7 @@ pub struct Transport<'t> {
     pub plans: Vec<Plan>,
 }
 
+#[located]
 impl Emd {
     /// The optimum, proved to within 10⁻⁹ of itself and usually to the rounding of f64. It runs only on the CPU.
     ///

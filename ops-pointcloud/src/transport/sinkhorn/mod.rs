@@ -7,7 +7,7 @@ mod softmin;
 mod solve;
 
 use autograd::Var;
-use tensor_core::{Context, DType, Result, Tensor, with_float};
+use tensor_core::{Context, DType, Result, Tensor, located, with_float};
 
 pub use progress::Convergence;
 
@@ -51,6 +51,7 @@ pub struct Divergence<'t> {
     pub convergence: Vec<Convergence>,
 }
 
+#[located]
 impl Sinkhorn {
     /// The true divergence, proved to within 1%, from plans whose marginals are right to a
     /// [tolerance](Sinkhorn::tolerance). A divergence below ε/100 is proved to within ε/10⁴. Anything less is an error
