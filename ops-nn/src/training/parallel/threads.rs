@@ -5,6 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock, RwLockRead
 use std::thread;
 
 use bytemuck::Pod;
+use tensor_core::call::{self, Call};
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Account;
 use tensor_core::{Context, Error, ErrorKind, Result, ensure, located};
@@ -25,7 +26,9 @@ const MOST_RANKS: usize = 1024;
 pub fn threads<R: Send>(count: usize, work: impl Fn(&Rank) -> Result<R> + Sync) -> Result<Vec<R>> {
     ensure!((1..=MOST_RANKS).contains(&count), Argument, "threads: there may be 1 to {MOST_RANKS} ranks, got {count}");
     let (room, account, share) = (Arc::new(Room::new(count)), Account::current(), parallel::threads() / count);
+    let line = call::line();
     let run = |index: usize| {
+        let _call = Call::resume(line);
         let rank = Rank::new(index, count, true, Box::new(Seat { index, room: Arc::clone(&room) }));
         let work = || parallel::with_threads(share, || rank.run(&work));
         let outcome = catch_unwind(AssertUnwindSafe(|| account.as_ref().map_or_else(work, |own| own.run(work))));

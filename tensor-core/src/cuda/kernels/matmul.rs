@@ -3,7 +3,7 @@
 use crate::cpu::Store;
 use crate::cuda::Gpu;
 use crate::shape::merge_axes;
-use crate::{Context, DType, Result, Tensor, bail, ensure};
+use crate::{Context, DType, Result, Tensor, bail, ensure, located};
 
 /// `count` products of column-major matrices, in cuBLAS's terms.
 #[derive(Clone, Copy)]
@@ -65,6 +65,7 @@ impl Matrices {
 ///
 /// A factor is copied only if neither of its last two axes is dense, or if its matrices are not evenly spaced. `out` is
 /// copied first if it is shared or not contiguous.
+#[located]
 pub fn gemm(out: &mut Tensor, a: &Tensor, b: &Tensor, store: Store) -> Result<()> {
     let mut multiply = || {
         let (dtype, gpu, shape) = (out.dtype(), Gpu::of(out.device())?, out.shape().clone());
