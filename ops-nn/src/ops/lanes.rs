@@ -1,7 +1,7 @@
 //! Reductions along a slice, for use inside `with_simd!`. The number of running totals is fixed, so that they
 //! vectorise and give the same bits on every instruction set.
 
-use tensor_core::Float;
+use tensor_core::{Float, with_simd};
 
 const LANES: usize = 16;
 
@@ -36,4 +36,10 @@ pub(crate) fn largest<T: Float>(values: &[T], floor: T) -> T {
         }
     }
     best.into_iter().chain(rest.iter().copied()).fold(floor, larger)
+}
+
+/// Whether no value is NaN or infinite.
+pub(crate) fn are_finite<T: Float>(values: &[T]) -> bool {
+    // Without an early exit, the loop is vectorised.
+    with_simd!(_ => values.iter().fold(true, |are_finite, value| are_finite & value.is_finite()))
 }

@@ -3,14 +3,18 @@
 use autograd::check::{GradientCheck, sweep_op_allocations};
 use autograd::{Module, Result, Tape, Tensor, Var};
 use tensor_core::cpu::{parallel, simd};
-use tensor_core::{DType, RandomStream};
+use tensor_core::{DType, Device, RandomStream};
 
 pub(crate) fn normal(shape: &[usize], seed: u64) -> Tensor {
     RandomStream::new(seed).normal(shape, DType::F64).unwrap()
 }
 
 pub(crate) fn numbers(tensor: &Tensor) -> Vec<f64> {
-    tensor.to_dtype(DType::F64).and_then(|tensor| tensor.to_vec()).unwrap()
+    tensor
+        .to_device(Device::CPU)
+        .and_then(|tensor| tensor.to_dtype(DType::F64))
+        .and_then(|tensor| tensor.to_vec())
+        .unwrap()
 }
 
 /// Every param and buffer, in order.
@@ -23,6 +27,15 @@ pub(crate) fn assert_close(got: &[f64], want: &[f64], tolerance: f64) {
     assert_eq!(got.len(), want.len());
     for (index, (got, want)) in got.iter().zip(want).enumerate() {
         assert!(got == want || (got - want).abs() <= tolerance * want.abs().max(1.0), "{got} ≠ {want} at {index}");
+    }
+}
+
+/// Like [`assert_close`], but relative to each wanted value however small it is.
+#[track_caller]
+pub(crate) fn assert_relatively_close(got: &[f64], want: &[f64], tolerance: f64) {
+    assert_eq!(got.len(), want.len());
+    for (index, (got, want)) in got.iter().zip(want).enumerate() {
+        assert!(got == want || (got - want).abs() <= tolerance * want.abs(), "{got:e} ≠ {want:e} at {index}");
     }
 }
 

@@ -91,3 +91,9 @@ fn pooling_and_upsampling() -> Result<()> {
         global_avg_pool(pixel_shuffle(x.clone(), 2)?)?.sum()? + global_max_pool(x)
     })
 }
+
+#[test]
+fn long_sums_do_not_drift() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    crate::spatial::long_sums::check_resampling(device, &[100_000])
+}

@@ -9,11 +9,11 @@ use super::{assert_close, assert_fails, draw, indices, layouts, normal, position
 
 /// Samples, groups, and each group's inputs and outputs. Then each axis's side, kernel, stride, padding and dilation.
 #[derive(Clone, Debug)]
-struct Problem([usize; 4], Vec<[usize; 5]>);
+pub(super) struct Problem(pub [usize; 4], pub Vec<[usize; 5]>);
 
 impl Problem {
     /// A kernel of side 3 with a padding of 1.
-    fn same(sizes: [usize; 4], sides: &[usize]) -> Self {
+    pub(super) fn same(sizes: [usize; 4], sides: &[usize]) -> Self {
         Self(sizes, sides.iter().map(|&side| [side, 3, 1, 1, 1]).collect())
     }
 
@@ -30,7 +30,7 @@ impl Problem {
     }
 
     /// The input, the weight, the bias and a cotangent.
-    fn operands(&self) -> Result<[Tensor; 4]> {
+    pub(super) fn operands(&self) -> Result<[Tensor; 4]> {
         let [samples, groups, inputs, outputs] = self.0;
         let sides: Vec<usize> = self.1.iter().map(|[n, k, s, p, d]| (n + 2 * p - d * (k - 1) - 1) / s + 1).collect();
         Ok([
@@ -42,7 +42,7 @@ impl Problem {
     }
 
     /// The output and the three gradients, by the definition.
-    fn expected(&self, operands: &[Tensor; 4]) -> [Vec<f64>; 4] {
+    pub(super) fn expected(&self, operands: &[Tensor; 4]) -> [Vec<f64>; 4] {
         let ([samples, groups, inputs, outputs], sides) = (self.0, self.each(0));
         let [x, w, b, dy] = operands.each_ref().map(|operand| operand.to_vec::<f64>().unwrap());
         let [mut dx, mut dw, mut db, mut y] = [&x, &w, &b, &dy].map(|like| vec![0.0; like.len()]);
@@ -74,7 +74,7 @@ impl Problem {
         [y, dx, dw, db]
     }
 
-    fn run(&self, operands: &[Tensor; 4], dtype: DType, layout: usize) -> Result<[Tensor; 4]> {
+    pub(super) fn run(&self, operands: &[Tensor; 4], dtype: DType, layout: usize) -> Result<[Tensor; 4]> {
         let arranged =
             |index: usize| Ok::<_, autograd::Error>(layouts(&operands[index].to_dtype(dtype)?)?[layout % 4].clone());
         let tape = Tape::new();

@@ -1,6 +1,8 @@
 //! Convolutions, pooling and resizing, against loops that follow their definitions.
 
 mod conv;
+pub(crate) mod long_sums;
+mod outliers;
 mod pool;
 mod resize;
 

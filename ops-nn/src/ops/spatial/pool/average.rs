@@ -3,7 +3,7 @@
 use autograd::{Layer, Module, Var};
 use tensor_core::{Context, Result, cuda};
 
-use super::Pooling;
+use super::options::Pooling;
 use crate::ops::spatial::resample::{Blend, CudaRule, Rule, resample, texts};
 use crate::ops::spatial::window::{AXES, Sides, Window};
 

@@ -32,13 +32,16 @@ extern "C" __global__ void tabulate(Entry* table, const Windows windows, i32 mod
 template <class Term>
 __device__ inline T sum_along(const Entry* entries, i32 place, bool is_adjoint, Term term) {
     const Entry& own = entries[place];
-    T sum = 0;
+    // Long sums are taken in blocks, since the error of a running sum grows with its length.
+    constexpr i32 BLOCK_TERMS = 512;
+    T total = 0, sum = 0;
     i32 end = is_adjoint ? own.reader_end : own.end;
     for (i32 source = is_adjoint ? own.first_reader : own.start; source < end; ++source) {
         const Entry& output = is_adjoint ? entries[source] : own;
         sum += output.weights[(is_adjoint ? place : source) != output.start] * term(source);
+        if (source % BLOCK_TERMS == 0) total += sum, sum = 0;
     }
-    return sum;
+    return total + sum;
 }
 
 // One thread for each element of the result, so the adjoint gathers too.

@@ -18,6 +18,9 @@ use super::images::batch_shape;
 use super::rows::{Rows, is_channels_last};
 use super::window::{AXES, as_volume};
 
+/// A longer sum is taken in `f64`, since the error of a running sum grows with its length.
+const MOST_TERMS: usize = 256;
+
 /// The inputs that one output sums. Later outputs must not start or end earlier.
 pub(super) struct Blend {
     pub inputs: Range<usize>,
@@ -68,7 +71,10 @@ impl<R: Rule> AnyOrderOp for Resample<R> {
         let y = with_float!(x.dtype(), T => match x.is_empty() {
             true => Tensor::zeros_on(shape, x.dtype(), x.device()),
             false if x.is_cuda() => cuda::run(self.rule.for_cuda(self.sides), self.is_adjoint, &x, &shape),
-            false => run::<T>(&x, &shape, &[table(0)?, table(1)?, table(2)?]),
+            false => match [table(0)?, table(1)?, table(2)?] {
+                tables if has_long_sums(&tables) => run::<T, f64>(&x, &shape, &tables),
+                tables => run::<T, T>(&x, &shape, &tables),
+            },
         })?;
         Ok((y, self))
     }
@@ -117,35 +123,32 @@ impl Table {
     }
 }
 
-/// A row of the result is made by blending whole rows of the source, and then the pixels of that one row.
-fn run<T: Float>(x: &Tensor, shape: &Shape, [depth, height, width]: &[Table; AXES]) -> Result<Tensor> {
+fn has_long_sums(tables: &[Table; AXES]) -> bool {
+    let [depth, height, width] =
+        tables.each_ref().map(|table| table.sources.iter().map(|[start, end]| end - start).max().unwrap_or(0));
+    depth * height + width > MOST_TERMS
+}
+
+/// A row of the result is made by blending whole rows of the source, and then the pixels of that one row. The sums are
+/// taken in `Sum`.
+fn run<T: Float, Sum: Float>(x: &Tensor, shape: &Shape, [depth, height, width]: &[Table; AXES]) -> Result<Tensor> {
     let [from, to] = [x.shape(), shape].map(|shape| Rows::new(shape, is_channels_last(x)));
     let (x, mut y, inner) = (from.arrange(x)?, Buffer::<T>::dirty(to.len())?, to.inner);
-    let x = x.as_slice::<T>()?;
+    let (x, is_wider) = (x.as_slice::<T>()?, Sum::DTYPE != T::DTYPE);
     let jobs = y.chunks_mut(to.job_len()).enumerate();
     parallel::try_for_each_with(
         jobs,
-        || Buffer::<T>::dirty(from.row_len()),
-        |line, (job, y)| {
+        || Ok((Buffer::<Sum>::dirty(from.row_len())?, Buffer::<Sum>::dirty(if is_wider { to.row_len() } else { 0 })?)),
+        |(line, wide_row), (job, y)| {
             with_simd!(_ => for (y, [volume, plane, row]) in y.chunks_mut(to.row_len()).zip(to.of_job(job)) {
-                line.fill(T::zero());
-                for (plane, outer) in depth.terms::<T>(plane) {
-                    for (row, weight) in height.terms::<T>(row) {
+                line.fill(Sum::zero());
+                for (plane, outer) in depth.terms::<Sum>(plane) {
+                    for (row, weight) in height.terms::<Sum>(row) {
                         add_scaled(line, &x[from.row([volume, plane, row])], outer * weight);
                     }
                 }
-                if inner == 1 {
-                    for (column, y) in y.iter_mut().enumerate() {
-                        *y = width.terms::<T>(column).fold(T::zero(), |sum, (source, weight)| sum + weight * line[source]);
-                    }
-                } else {
-                    y.fill(T::zero());
-                    for (column, y) in y.chunks_mut(inner).enumerate() {
-                        for (source, weight) in width.terms(column) {
-                            add_scaled(y, &line[source * inner..], weight);
-                        }
-                    }
-                }
+                blend_pixels(line, width, inner, if is_wider { wide_row } else { bytemuck::cast_slice_mut(y) });
+                y.iter_mut().zip(wide_row.iter()).for_each(|(y, sum)| *y = T::from_f64(sum.as_f64()));
             });
             Ok(())
         },
@@ -153,9 +156,26 @@ fn run<T: Float>(x: &Tensor, shape: &Shape, [depth, height, width]: &[Table; AXE
     to.assemble(y)
 }
 
+/// Resamples a row whose pixels have `inner` values each.
 #[inline(always)]
-fn add_scaled<T: Float>(sums: &mut [T], terms: &[T], weight: T) {
-    for (sum, &term) in sums.iter_mut().zip(terms) {
-        *sum += weight * term;
+fn blend_pixels<T: Float>(line: &[T], width: &Table, inner: usize, out: &mut [T]) {
+    if inner == 1 {
+        for (column, out) in out.iter_mut().enumerate() {
+            *out = width.terms::<T>(column).fold(T::zero(), |sum, (source, weight)| sum + weight * line[source]);
+        }
+    } else {
+        out.fill(T::zero());
+        for (column, out) in out.chunks_mut(inner).enumerate() {
+            for (source, weight) in width.terms(column) {
+                add_scaled(out, &line[source * inner..], weight);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn add_scaled<T: Float, Sum: Float>(sums: &mut [Sum], terms: &[T], weight: Sum) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += weight * Sum::from_f64(term.as_f64());
     }
 }

@@ -4,12 +4,13 @@ use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result};
 
+use super::depthwise;
 use super::filter::{Filter, Part};
 use super::partials::{Block, block_inputs, sum_blocks};
+use super::pass::{Pass, padded};
 use super::patch::Patch;
 use super::product::{self, MOST_ROWS, Panel, Run, Start};
 use super::tiles::Tiles;
-use super::{Pass, depthwise, padded};
 use crate::ops::spatial::images::Images;
 use crate::ops::spatial::window::Window;
 

@@ -4,8 +4,8 @@ use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result};
 
+use super::pass::{Pass, padded};
 use super::product::Panel;
-use super::{Pass, padded};
 
 /// Each group's outputs in panels. A panel has a row for every tap and input, and then one for the bias.
 pub(super) struct Filter<T: Float> {
@@ -14,6 +14,7 @@ pub(super) struct Filter<T: Float> {
 }
 
 /// One panel of a [`Filter`].
+#[derive(Clone, Copy)]
 pub(super) struct Part<'a, T> {
     pub group: usize,
     /// The first of its channels in the result.

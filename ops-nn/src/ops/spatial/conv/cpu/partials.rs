@@ -9,7 +9,7 @@ use tensor_core::memory::{Buffer, MIB};
 use tensor_core::ndarray::{Axis, Slice};
 use tensor_core::{Float, Result};
 
-use super::{Pass, even_part, padded};
+use super::pass::{Pass, even_part, padded};
 use crate::ops::spatial::images::Images;
 
 /// With a panel of outputs, this many inputs keep a block's sums in the second-level cache.
@@ -18,12 +18,16 @@ const BLOCK_INPUTS: usize = 64;
 const MOST_JOBS: usize = 64;
 /// Clearing and adding up a share takes about as long as a piece, so it gets this many, unless that leaves few shares.
 const SHARE_PIECES: usize = 4;
+/// A longer share is summed in rounds of this many pieces, since the error of a running sum grows with its length.
+const ROUND_PIECES: usize = 128;
 
 /// One job's operands, narrowed to its block.
 pub(super) struct Block<'a, T> {
+    /// The block's number, which is the same in all shares.
+    pub index: usize,
     pub source: Images<'a, T>,
     pub cotangent: Images<'a, T>,
-    /// Its share of the pieces that the pixels are cut into.
+    /// Some of the pieces that the pixels are cut into.
     pub pieces: Range<usize>,
     /// Taps × the block's inputs × a padded panel, zero at first.
     pub sums: &'a mut [T],
@@ -64,17 +68,22 @@ pub(super) fn sum_blocks<T: Float, S>(
         let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
         let all_or_some = if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
         let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
-        work(
-            scratch,
-            Block { source, cotangent, pieces: share * pieces / shares..(share + 1) * pieces / shares, sums },
-        );
+        let (first, end) = (share * pieces / shares, (share + 1) * pieces / shares);
+        let mut sum_round = |start: usize, sums: &mut [T]| {
+            let pieces = start..end.min(start + ROUND_PIECES);
+            work(scratch, Block { index: job % blocks, source, cotangent, pieces, sums });
+        };
+        sum_round(first, sums);
+        for start in (first..end).step_by(ROUND_PIECES).skip(1) {
+            let mut round = Buffer::zeroed(block_len)?;
+            sum_round(start, &mut round);
+            add(sums, &round);
+        }
         Ok(())
     })?;
 
     let (total, others) = sums.split_at_mut(blocks * block_len);
-    for share in others.chunks(total.len()) {
-        total.iter_mut().zip(share).for_each(|(total, &term)| *total += term);
-    }
+    others.chunks(total.len()).for_each(|share| add(total, share));
     let mut rest = gradient;
     let panels = total.chunks(down * block_len).enumerate().map(|(panel, sums)| {
         let len = ranges(panel * down).2.len() * inputs * taps;
@@ -94,4 +103,8 @@ pub(super) fn sum_blocks<T: Float, S>(
         parallel::for_each(panels, unpack)
     });
     Ok(())
+}
+
+fn add<T: Float>(sums: &mut [T], terms: &[T]) {
+    sums.iter_mut().zip(terms).for_each(|(sum, &term)| *sum += term);
 }

@@ -5,9 +5,9 @@ use std::ops::Range;
 use tensor_core::ndarray::{ArrayView2, Axis, Slice};
 use tensor_core::{Float, with_simd};
 
+use super::pass::{AXES, Pass};
 use super::product::{Place, Run};
 use super::tiles::Tile;
-use super::{AXES, Pass};
 use crate::ops::spatial::images::{Images, copy_pixels, row};
 use crate::ops::spatial::window::Window;
 
@@ -60,7 +60,7 @@ struct Phase {
 
 /// What a tile reads along one axis.
 #[derive(Debug)]
-pub(super) struct Reach {
+struct Reach {
     /// The cells of the patch, one stretch after another.
     stretches: Vec<Stretch>,
     phases: Vec<Phase>,
@@ -69,16 +69,6 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    /// A bound on the cells that `results` neighbouring results need.
-    pub(super) fn bound(window: &Window, is_transposed: bool, results: usize) -> usize {
-        let Window { kernel, stride, .. } = *window;
-        if is_transposed {
-            ((results + window.span() - 2) / stride + 1).min(kernel * results.div_ceil(stride))
-        } else {
-            ((results - 1) * stride + window.span()).min(kernel * results)
-        }
-    }
-
     fn new(window: &Window, is_transposed: bool, results: Range<usize>) -> Self {
         let Window { kernel, stride, .. } = *window;
         let (length, source_step, result_step) =

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::patch::Reach;
-use super::{AXES, Pass, even_part};
+use super::pass::{AXES, Pass, even_part};
+use crate::ops::spatial::window::Window;
 
 /// A tile's patch should leave most of the second-level cache to the weights.
 const PATCH_BYTES: usize = 384 << 10;
@@ -64,7 +64,7 @@ impl Tiles {
 
     /// A bound on the pixels of any tile's patch.
     pub(super) fn patch_pixels(&self, pass: &Pass) -> usize {
-        (0..AXES).map(|axis| Reach::bound(&pass.windows[axis], pass.is_transposed, self.extent[axis])).product()
+        (0..AXES).map(|axis| most_cells(&pass.windows[axis], pass.is_transposed, self.extent[axis])).product()
     }
 
     pub(super) fn get(&self, mut index: usize) -> Tile {
@@ -89,5 +89,15 @@ impl Tiles {
             let part = result.split_off_mut(..pixels(&tile) * channels).expect("the tiles cover the result");
             (tile, part)
         })
+    }
+}
+
+/// A bound on the cells of the source that `results` neighbouring results read along one axis.
+fn most_cells(window: &Window, is_transposed: bool, results: usize) -> usize {
+    let Window { kernel, stride, .. } = *window;
+    if is_transposed {
+        ((results + window.span() - 2) / stride + 1).min(kernel * results.div_ceil(stride))
+    } else {
+        ((results - 1) * stride + window.span()).min(kernel * results)
     }
 }

@@ -9,8 +9,10 @@ use tensor_core::cpu::simd::{Arithmetic, Vector};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, with_arithmetic};
 
+use super::direct;
 use super::filter::Filter;
-use super::{Pass, are_finite, direct};
+use super::pass::Pass;
+use crate::ops::lanes::are_finite;
 use crate::ops::spatial::images::Images;
 use crate::ops::spatial::window::Window;
 

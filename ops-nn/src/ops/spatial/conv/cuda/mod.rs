@@ -1,5 +1,8 @@
 //! Convolution on a GPU: an implicit matrix product in tiles, or a direct sum where the groups are tiny.
 //!
+//! A block gathers its patches into shared memory as it multiplies, so there is no column buffer. All arithmetic is in
+//! the tensor's own dtype, without tensor cores or atomics.
+//!
 //! Results have their channels last. The scratch is a reordered weight, or partial sums of the weight's gradient, which
 //! are added in a fixed order.
 
@@ -30,6 +33,8 @@ const RESIDENT_BLOCKS: usize = 3;
 const MOST_DIRECT_PAIRS: usize = 16;
 /// The fewest pixels that a thread of the direct weight's gradient sums.
 const RUN: usize = 32;
+/// The most pixels that any thread should sum, since the error of a running sum grows with its length.
+const LONGEST_RUN: usize = 8192;
 
 /// Computes `result` from its operands, none of which is empty.
 pub(super) fn convolve(
@@ -102,8 +107,11 @@ impl<'a> Pass<'a> {
         let plan = self.plan(&cotangent);
         let (source, other) = (Strided(&self.source), Strided(&cotangent));
         let (plan, words) = (ByValue(&plan[..]), ByValue(&self.windows[..]));
+        // For the sake of short runs, the partial sums may take a sixteenth of what the operands do.
+        let fewest_parts =
+            pixels.div_ceil(LONGEST_RUN).min((self.source.len() + cotangent.len()) / 16 / weights).max(1);
         let partials = if self.is_direct() {
-            let parts = (full_threads(device)? / weights).clamp(1, pixels.div_ceil(RUN));
+            let parts = (full_threads(device)? / weights).clamp(fewest_parts, pixels.div_ceil(RUN));
             let (kernel, mut partials) = (DIRECT.kernel("weight_gradient", &cotangent)?, dirty(parts)?);
             let arguments = (&mut partials, source, other, plan, words, parts, depth, height, width);
             kernel.launch(Grid::cover(parts * weights), arguments)?;
@@ -112,7 +120,8 @@ impl<'a> Pass<'a> {
             let (down, most_parts) = ((self.taps * inputs).div_ceil(TILE), pixels.div_ceil(TILE));
             let (kernel, most_blocks) = self.tiled("weight_gradient", most_parts * groups * down)?;
             let blocks = most_blocks / most_parts;
-            let parts = (RESIDENT_BLOCKS * cuda::properties(device)?.multiprocessors / blocks).clamp(1, most_parts);
+            let parts =
+                (RESIDENT_BLOCKS * cuda::properties(device)?.multiprocessors / blocks).clamp(fewest_parts, most_parts);
             let mut partials = dirty(parts)?;
             kernel.launch(Grid::new(parts * blocks, TILE), (&mut partials, source, other, plan, words, down, parts))?;
             partials

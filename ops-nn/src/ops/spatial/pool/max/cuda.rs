@@ -3,7 +3,7 @@
 use tensor_core::cuda::{self, ByValue, Grid, Strided};
 use tensor_core::{DType, Result, Tensor};
 
-use super::{Plan, Route};
+use super::plan::{Plan, Route};
 use crate::ops::spatial::window::{self, WINDOW_TEXT};
 
 cuda::program! {

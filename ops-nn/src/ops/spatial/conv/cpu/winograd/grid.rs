@@ -5,10 +5,9 @@ use std::ops::Range;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result};
 
-use super::transforms::{Transform, transform};
-use super::{POINTS, SIDE, SPAN};
+use super::transforms::{POINTS, SIDE, SPAN, Transform, transform};
+use crate::ops::spatial::conv::cpu::pass::{Pass, line, padded};
 use crate::ops::spatial::conv::cpu::patch::Stretch;
-use crate::ops::spatial::conv::cpu::{Pass, line, padded};
 use crate::ops::spatial::images::{Images, row};
 
 /// Squares in a batch: whole blocks of rows for the inner loops, few enough to stay in the second-level cache.
@@ -21,9 +20,24 @@ pub(super) struct Strip {
     /// The first pixel of the result.
     pub top: usize,
     pub left: usize,
+    /// The rows and columns of the result that it covers. At the far edges they do not fill its squares.
+    pub height: usize,
+    pub width: usize,
     /// The place of the first square in its batch.
     pub first: usize,
     pub count: usize,
+}
+
+impl Strip {
+    /// Each square's place in the batch, and the rows and columns of the result that it covers.
+    pub(super) fn squares(self) -> impl Iterator<Item = (usize, [usize; 2])> {
+        (0..self.count).map(move |index| (self.first + index, [self.height, SIDE.min(self.width - index * SIDE)]))
+    }
+}
+
+/// The first `height` × `width` pixels of a square, in row-major order.
+pub(super) fn pixels([height, width]: [usize; 2]) -> impl Iterator<Item = [usize; 2]> {
+    (0..height).flat_map(move |y| (0..width).map(move |x| [y, x]))
 }
 
 /// The squares of one plane of every sample, numbered in row-major order. All planes are cut alike.
@@ -33,6 +47,8 @@ pub(super) struct Grid {
     pub across: usize,
     pub squares: usize,
     pub planes: usize,
+    /// The height and width of a plane.
+    sides: [usize; 2],
     /// The plane, row and column of the source that the first tap of the first result reads.
     pub origin: [isize; 3],
 }
@@ -45,7 +61,7 @@ impl Grid {
             false => window.source(0, 0),
         });
         let (down, across) = (height.div_ceil(SIDE), width.div_ceil(SIDE));
-        Self { down, across, squares: samples * down * across, planes, origin }
+        Self { down, across, squares: samples * down * across, planes, sides: [height, width], origin }
     }
 
     pub(super) fn batches(&self) -> usize {
@@ -60,7 +76,9 @@ impl Grid {
         (squares.start / self.across..squares.end.div_ceil(self.across)).map(move |row| {
             let (start, end) = (squares.start.max(row * self.across), squares.end.min((row + 1) * self.across));
             let (top, left) = (row % self.down * SIDE, (start - row * self.across) * SIDE);
-            Strip { sample: row / self.down, top, left, first: start - squares.start, count: end - start }
+            let (first, count) = (start - squares.start, end - start);
+            let (height, width) = (SIDE.min(self.sides[0] - top), (count * SIDE).min(self.sides[1] - left));
+            Strip { sample: row / self.down, top, left, height, width, first, count }
         })
     }
 }
@@ -94,7 +112,8 @@ impl<T: Float> Points<T> {
         Buffer::zeroed(SPAN * (BATCH * SIDE + SPAN - SIDE) * padded::<T>(channels))
     }
 
-    /// Transforms the `FROM` × `FROM` pixels of a plane that start at `offset` from each square.
+    /// Transforms the `FROM` × `FROM` pixels of a plane that start at `offset` from each square. `inspect` is shown
+    /// each strip's pixels while they are in the cache, as rows × columns × padded channels.
     pub(super) fn fill<M: Transform<FROM, SPAN>, const FROM: usize>(
         &mut self,
         source: Images<T>,
@@ -102,6 +121,7 @@ impl<T: Float> Points<T> {
         strips: &[Strip],
         offset: [isize; 2],
         patch: &mut [T],
+        mut inspect: impl FnMut(&Strip, &[T]),
     ) {
         let (pitch, (_, _, height, _, channels), start) = (self.pitch, source.dim(), self.start(plane));
         for strip in strips {
@@ -113,6 +133,7 @@ impl<T: Float> Points<T> {
                     None => out.fill(T::zero()),
                 }
             }
+            inspect(strip, &patch[..FROM * count * pitch]);
             let to =
                 (&mut self.values[start + strip.first * self.square_pitch..], [self.square_pitch, SPAN * pitch, pitch]);
             transform::<M, T, FROM, SPAN>((patch, [SIDE * pitch, count * pitch, pitch]), to, strip.count, channels);

@@ -8,6 +8,11 @@ use tensor_core::{Float, with_arithmetic};
 
 use crate::ops::spatial::conv::cpu::product::load;
 
+/// The side of a square of the result, and of the source that it reads.
+pub(super) const SIDE: usize = 4;
+pub(super) const SPAN: usize = 6;
+pub(super) const POINTS: usize = SPAN * SPAN;
+
 // Points near 1 and near each other's reciprocal round far less than the textbook's 1 and 2. All their powers and
 // products below are exact in `f32`.
 const A: f64 = 0.625;
