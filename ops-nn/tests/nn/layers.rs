@@ -1,6 +1,6 @@
 use autograd::check::GradientCheck;
-use autograd::{Layer, Module, Result, Tape, Tensor, Var};
-use ops_nn::{Activation, Dropout, Embedding, Linear, LstmCell, Sequential, linear};
+use autograd::{Layer, Module, Param, Result, Tape, Tensor, Var};
+use ops_nn::{Activation, Dropout, Embedding, Linear, LstmCell, MultiHeadAttention, Sequential, linear};
 use tensor_core::{DType, RandomStream};
 
 use crate::support::{
@@ -109,5 +109,29 @@ fn an_lstm_cell_without_bias_is_one_with_biases_of_zero() -> Result<()> {
     let (want, cell) = (cell.forward(x.clone(), None)?.0, cell.without_bias());
     assert_eq!(cell.params().len(), 2);
     assert_eq!(numbers(cell.forward(x, None)?.0.value()), numbers(want.value()));
+    Ok(())
+}
+
+#[test]
+fn params_of_a_wrong_shape_are_errors() -> Result<()> {
+    let (random, tape) = (&mut RandomStream::new(0), Tape::new());
+    let param = |shape: &[usize]| Tensor::ones(shape, DType::F32).map(Param::new);
+    let x = tape.input(Tensor::ones([1, 4], DType::F32)?);
+
+    let mut embedding = Embedding::new(3, 2, random)?;
+    embedding.weight = param(&[3, 2, 1])?;
+    assert_fails(embedding.forward(tape.input(Tensor::scalar(0i64)?)), &["embedding", "entries × width", "[3, 2, 1]"]);
+
+    for (rows, recurrent) in [(8, [1, 2]), (9, [9, 2])] {
+        let mut cell = LstmCell::new(4, 2, random)?.without_bias();
+        (cell.weight_ih, cell.weight_hh) = (param(&[rows, 4])?, param(&recurrent)?);
+        assert_fails(cell.forward(x.clone(), None), &["lstm", "4·hidden", &format!("{recurrent:?}")]);
+    }
+
+    let mut attention = MultiHeadAttention::new(4, 2, random)?;
+    attention.in_proj_bias = Some(param(&[13])?);
+    assert_fails(attention.forward(x.clone()), &["multi_head_attention", "in_proj_bias", "[12]", "[13]"]);
+    attention.in_proj_weight = param(&[13, 4])?;
+    assert_fails(attention.forward(x), &["multi_head_attention", "in_proj_weight", "[13, 4]"]);
     Ok(())
 }

@@ -6,7 +6,8 @@ use tensor_core::cpu::{Matrix, Store, gemm, math, parallel};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
-use super::{Problem, Solution};
+use super::problem::{Problem, Solution};
+use super::visibility::ItemVisibility;
 use crate::ops::lanes;
 
 /// The sides of a tile, which stays in the second-level cache.
@@ -34,13 +35,52 @@ impl<'a, T: Float> Rows<'a, T> {
     fn matrix(self, rows: &Range<usize>) -> Result<Matrix<'a, T>> {
         Matrix::row_major(self.slice(rows), [rows.len(), self.width])
     }
+}
 
-    /// Adds a·b to some rows of `gradient`, which is laid out as these rows are, unless it is not wanted.
-    fn add_product(self, gradient: &mut [T], rows: &Range<usize>, a: Matrix<T>, b: Matrix<T>) -> Result<()> {
-        if gradient.is_empty() {
-            return Ok(());
+/// A tile of queries × keys, which is 0 for every pair that is left out.
+struct Weights<'a, T, F> {
+    values: &'a [T],
+    queries: &'a Range<usize>,
+    keys: &'a Range<usize>,
+    /// Whether a query and a key form a pair that is not left out.
+    is_pair: F,
+}
+
+/// Which of a tile's two axes a product runs over.
+#[derive(Clone, Copy, PartialEq)]
+enum Over {
+    Keys,
+    Queries,
+}
+
+impl<T: Float, F: Fn(usize, usize) -> bool> Weights<'_, T, F> {
+    /// Adds the weighted sums of `factor`'s rows to `sums`, which starts with the tile's first row along the other axis.
+    fn add_product(&self, over: Over, factor: Rows<T>, sums: &mut [T]) -> Result<()> {
+        let (width, tile) = (factor.width, Matrix::row_major(self.values, [self.queries.len(), self.keys.len()])?);
+        let (tile, results, terms) = match over {
+            Over::Keys => (tile, self.queries, self.keys),
+            Over::Queries => (tile.transposed(), self.keys, self.queries),
+        };
+        let rows = factor.slice(terms);
+        if lanes::are_finite(rows) {
+            return gemm(sums, width, tile, factor.matrix(terms)?, Store::Add);
         }
-        gemm(&mut gradient[rows.start * self.width..], self.width, a, b, Store::Add)
+        // A row that is not finite stays out of the matrix product, and is added only where it has a pair.
+        let mut finite = Buffer::zeroed(rows.len())?;
+        for ((term, row), copy) in terms.clone().zip(rows.chunks(width)).zip(finite.chunks_mut(width)) {
+            if lanes::are_finite(row) {
+                copy.copy_from_slice(row);
+                continue;
+            }
+            for (result, sums) in results.clone().zip(sums.chunks_mut(width)) {
+                let (query, key) = if over == Over::Keys { (result, term) } else { (term, result) };
+                if (self.is_pair)(query, key) {
+                    let weight = self.values[(query - self.queries.start) * self.keys.len() + key - self.keys.start];
+                    sums.iter_mut().zip(row).for_each(|(sum, &value)| *sum += weight * value);
+                }
+            }
+        }
+        gemm(sums, width, tile, Matrix::row_major(&finite, [terms.len(), width])?, Store::Add)
     }
 }
 
@@ -48,6 +88,7 @@ impl<'a, T: Float> Rows<'a, T> {
 struct Item<'a, T> {
     problem: &'a Problem,
     index: usize,
+    visibility: ItemVisibility<'a>,
     queries: Rows<'a, T>,
     keys: Rows<'a, T>,
     values: Rows<'a, T>,
@@ -103,6 +144,7 @@ impl<'a, T: Float> Item<'a, T> {
         Ok(Self {
             problem,
             index,
+            visibility: problem.visibility.of_item(index)?,
             queries: rows(&problem.queries)?,
             keys: rows(&problem.keys)?,
             values: rows(&problem.values)?,
@@ -119,8 +161,8 @@ impl<'a, T: Float> Item<'a, T> {
         gemm(scores, keys.len(), self.queries.matrix(queries)?, self.keys.matrix(keys)?.transposed(), Store::Replace)?;
         with_simd!(_ => {
             scores.iter_mut().for_each(|score| *score *= scale);
-            self.problem.visibility.hide(scores, self.index, queries, keys)
-        })?;
+            self.visibility.hide(scores, queries, keys);
+        });
         Ok(scores)
     }
 
@@ -133,8 +175,8 @@ impl<'a, T: Float> Item<'a, T> {
                     sum.absorb(row, output);
                 }
             });
-            let weights = Matrix::row_major(weights, [queries.len(), keys.len()])?;
-            gemm(output, width, weights, self.values.matrix(&keys)?, Store::Add)?;
+            let is_pair = |query, key| self.visibility.sees(query, key);
+            Weights { values: weights, queries, keys: &keys, is_pair }.add_product(Over::Keys, self.values, output)?;
         }
         for ((output, log_sum), RunningSum { largest, total }) in output.chunks_mut(width).zip(log_sums).zip(running) {
             let (factor, log) =
@@ -155,14 +197,17 @@ impl<'a, T: Float> Item<'a, T> {
     ) -> Result<()> {
         let rows = |tensor| Rows::<T>::of(tensor, self.index);
         let (dy, y, log_sums) = (rows(dy)?, rows(&solution.output)?, rows(&solution.log_sums)?);
-        let (scale, mut offsets) = (T::from_f64(self.problem.scale), [T::zero(); TILE_QUERIES]);
+        let scale = T::from_f64(self.problem.scale);
+        // Σ dy∘y for each query, or `None` if its cotangent is all zero.
+        let mut offsets = [None; TILE_QUERIES];
         for queries in tiles(self.queries.count, TILE_QUERIES) {
             let pairs = dy.slice(&queries).chunks(y.width).zip(y.slice(&queries).chunks(y.width));
             for (offset, (dy, y)) in offsets.iter_mut().zip(pairs) {
-                *offset = T::from_f64(lanes::sum([dy, y], |[dy, y]| dy * y));
+                let is_used = dy.iter().any(|&dy| dy != T::zero());
+                *offset = is_used.then(|| T::from_f64(lanes::sum([dy, y], |[dy, y]| dy * y)));
             }
             for keys in self.key_tiles(&queries) {
-                let (sides, weights) = ([queries.len(), keys.len()], self.scores(&queries, &keys, first_scratch)?);
+                let weights = self.scores(&queries, &keys, first_scratch)?;
                 let slopes = &mut second_scratch[..weights.len()];
                 gemm(
                     slopes,
@@ -174,16 +219,31 @@ impl<'a, T: Float> Item<'a, T> {
                 with_simd!(_ => {
                     let rows = weights.chunks_mut(keys.len()).zip(slopes.chunks_mut(keys.len()));
                     for ((weights, slopes), (&log_sum, offset)) in rows.zip(log_sums.slice(&queries).iter().zip(offsets)) {
-                        for (weight, slope) in weights.iter_mut().zip(slopes) {
-                            *weight = math::exp(*weight - log_sum);
-                            *slope = scale * *weight * (*slope - offset);
+                        let Some(offset) = offset else {
+                            weights.fill(T::zero());
+                            slopes.fill(T::zero());
+                            continue;
+                        };
+                        for (score, slope) in weights.iter_mut().zip(slopes) {
+                            let (weight, is_hidden) = (math::exp(*score - log_sum), *score == T::neg_infinity());
+                            *slope = if is_hidden { T::zero() } else { scale * weight * (*slope - offset) };
+                            *score = if is_hidden { T::zero() } else { weight };
                         }
                     }
                 });
-                let (weights, slopes) = (Matrix::row_major(weights, sides)?, Matrix::row_major(slopes, sides)?);
-                self.values.add_product(by_values, &keys, weights.transposed(), dy.matrix(&queries)?)?;
-                self.queries.add_product(by_queries, &queries, slopes, self.keys.matrix(&keys)?)?;
-                self.keys.add_product(by_keys, &keys, slopes.transposed(), self.queries.matrix(&queries)?)?;
+                let is_pair =
+                    |query: usize, key| offsets[query - queries.start].is_some() && self.visibility.sees(query, key);
+                for (values, over, factor, gradient, first) in [
+                    (&*weights, Over::Queries, dy, &mut *by_values, keys.start),
+                    (&*slopes, Over::Keys, self.keys, &mut *by_queries, queries.start),
+                    (&*slopes, Over::Queries, self.queries, &mut *by_keys, keys.start),
+                ] {
+                    // A gradient that is not wanted is empty.
+                    if !gradient.is_empty() {
+                        let weights = Weights { values, queries: &queries, keys: &keys, is_pair };
+                        weights.add_product(over, factor, &mut gradient[first * factor.width..])?;
+                    }
+                }
             }
         }
         Ok(())

@@ -3,7 +3,7 @@
 use tensor_core::cuda::{self, ByValue, Grid};
 use tensor_core::{Result, Tensor};
 
-use super::{Problem, Solution};
+use super::problem::{Problem, Solution};
 
 cuda::program! {
     static ATTENTION: cuda::FLOATS = [include_str!("tiles.cu"), include_str!("kernels.cu")];
@@ -32,10 +32,23 @@ pub(super) fn backward(
 ) -> Result<[Option<Tensor>; 3]> {
     let (Problem { queries, keys, values, scale, .. }, (mask, sizes)) = (problem, describe(problem)?);
     let (kernel, offsets) = (ATTENTION.kernel("backward", dy)?, (dy * output)?.sum_over(-1)?.contiguous()?);
+    let is_used = dy.not_equal(0.0)?.any_over(-1)?.contiguous()?;
     let gradient = |input: usize, like: &Tensor| {
         let (mut gradient, sizes) = (cuda::dirty(like.shape(), like.dtype(), like.device())?, ByValue(&sizes[..]));
-        let arguments =
-            (&mut gradient, input, queries, keys, values, dy, log_sums, &offsets, mask.as_ref(), sizes, *scale);
+        let arguments = (
+            &mut gradient,
+            input,
+            queries,
+            keys,
+            values,
+            dy,
+            log_sums,
+            &offsets,
+            &is_used,
+            mask.as_ref(),
+            sizes,
+            *scale,
+        );
         kernel.launch(tiles(like)?, arguments).map(|()| gradient)
     };
     let if_needed = |input: usize, like| needs[input].then(|| gradient(input, like)).transpose();

@@ -80,7 +80,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                 sums.at[row][column] *= rescale;
             }
         }
-        sums.add_weighted(shared, weights, v.from(key), tile.first_column);
+        sums.add_weighted(shared, weights, v.from(key), tile.first_column,
+                          [&](int row, int term) { return sees(tile.first_row + row, key + term); });
     }
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
@@ -98,10 +99,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 enum { QUERIES, KEYS, VALUES };
 
 // With the weights P and the offsets Σ dy∘y: dv = Pᵀ·dy, dS = scale·P∘(dy·vᵀ − offset), dq = dS·k and dk = dSᵀ·q.
-// For the keys and the values, all tiles are transposed.
+// For the keys and the values, all tiles are transposed. A query is used unless its cotangent is all zero.
 extern "C" __global__ void __launch_bounds__(THREADS)
     backward(T* gradient, i32 input, const T* queries, const T* keys, const T* values, const T* cotangent,
-             const T* log_sums, const T* offsets, View<const bool> mask, const Sizes sizes, T scale) {
+             const T* log_sums, const T* offsets, const bool* is_used, View<const bool> mask, const Sizes sizes,
+             T scale) {
     __shared__ Shared shared;
     bool owns_queries = input == QUERIES;
     Tile tile(owns_queries ? sizes.queries : sizes.keys, input == VALUES ? sizes.value_width : sizes.key_width);
@@ -124,10 +126,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             slopes = Square::of_rows(shared, own(cotangent, values, sizes.value_width),
                                      other(cotangent, values, sizes.value_width));
         }
+        auto query_of = [&](int row, int column) { return owns_queries ? tile.first_row + row : first + column; };
+        auto is_pair = [&](int row, int column) {
+            i64 query = query_of(row, column), key = owns_queries ? first + column : tile.first_row + row;
+            return sees(query, key) && is_used[tile.item * sizes.queries + query];
+        };
         weights.for_each([&](int k, int l, T& weight) {
-            i64 row = tile.first_row + own_row(k), column = first + own_column(l);
-            i64 query = owns_queries ? row : column, index = tile.item * sizes.queries + query;
-            if (!sees(query, owns_queries ? column : row)) {
+            i64 index = tile.item * sizes.queries + query_of(own_row(k), own_column(l));
+            if (!is_pair(own_row(k), own_column(l))) {
                 weight = 0;
                 return;
             }
@@ -136,7 +142,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         });
         Rows factor =
             input == VALUES ? other(cotangent, values, sizes.value_width) : other(queries, keys, sizes.key_width);
-        sums.add_weighted(shared, weights, factor, tile.first_column);
+        sums.add_weighted(shared, weights, factor, tile.first_column, is_pair);
     }
     tile.write(gradient, sums);
 }

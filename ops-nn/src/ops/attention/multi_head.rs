@@ -1,10 +1,13 @@
 //! Multi-head attention.
 
-use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, DType, RandomStream, Result, Tensor, ensure};
+use std::ops::Range;
 
-use super::Attention;
-use crate::{Init, Linear, linear};
+use autograd::{Layer, Module, Param, Var};
+use tensor_core::{Context, DType, RandomStream, Result, Tensor, bail, ensure};
+
+use super::op::Attention;
+use super::projection::project;
+use crate::{Init, Linear};
 
 /// Attention with learnt projections, on batch × length × width. Its params are those of PyTorch's
 /// `MultiheadAttention`.
@@ -56,7 +59,8 @@ impl MultiHeadAttention {
     /// Projects the three inputs, and lets the queries attend. The keys and the values have one length.
     ///
     /// The mask broadcasts to batch × heads × queries × keys, and is **true where a key is visible**. So one that hides
-    /// each sample's padding has the shape batch × 1 × 1 × keys.
+    /// each sample's padding has the shape batch × 1 × 1 × keys. Padding may hold anything, even NaN, as long as the
+    /// loss does not use the outputs of padded queries.
     pub fn attend<'t>(
         &self,
         queries: Var<'t>,
@@ -65,22 +69,42 @@ impl MultiHeadAttention {
         mask: Option<&Tensor>,
     ) -> Result<Var<'t>> {
         let run = || {
-            let attention = Attention { scale: None, is_causal: self.is_causal, mask: mask.cloned() };
-            let heads =
-                attention.forward(self.project(queries, 0)?, self.project(keys, 1)?, self.project(values, 2)?)?;
-            self.out_proj.forward(heads.transpose(-2, -3)?.flatten(-2, -1)?)
+            let attention = mask.cloned().into_iter().fold(Attention::new().causal(self.is_causal), Attention::mask);
+            let (tape, width) = (queries.tape(), self.width()?);
+            let heads = |x, part| self.split_heads(x, part * width..(part + 1) * width);
+            let attended = attention.forward(heads(queries, 0)?, heads(keys, 1)?, heads(values, 2)?)?;
+            let Linear { weight, bias } = &self.out_proj;
+            let (weight, bias) = (tape.param(weight)?, bias.as_ref().map(|bias| tape.param(bias)).transpose()?);
+            project(attended.transpose(-2, -3)?.flatten(-2, -1)?, weight, bias)
         };
         run().context("multi_head_attention")
     }
 
-    /// The queries, keys or values, as batch × heads × length × head width.
-    fn project<'t>(&self, x: Var<'t>, part: usize) -> Result<Var<'t>> {
+    /// The width, or an error if the params of the first three projections do not agree on one.
+    fn width(&self) -> Result<usize> {
+        let (weight, heads) = (self.in_proj_weight.value(), self.heads);
+        let width = match weight.shape()[..] {
+            [rows, width] if rows == width.saturating_mul(3) && width.is_multiple_of(heads) => width,
+            _ => bail!(
+                Shape,
+                "`in_proj_weight` must be 3·width × width, for a width that {heads} heads divide, got the shape {}",
+                weight.shape()
+            ),
+        };
+        if let Some(bias) = self.in_proj_bias.as_ref().map(Param::value) {
+            let (rows, got) = (3 * width, bias.shape());
+            ensure!(got == [rows], Shape, "`in_proj_bias` must have the shape [{rows}], got {got}");
+        }
+        Ok(width)
+    }
+
+    /// Projects `x` by these rows of the params, as batch × heads × length × head width.
+    fn split_heads<'t>(&self, x: Var<'t>, rows: Range<usize>) -> Result<Var<'t>> {
         ensure!(x.rank() >= 2, Shape, "the input must be batch × length × width, got the shape {}", x.shape());
-        let (tape, width) = (x.tape(), self.in_proj_weight.value().length(1)?);
-        let rows = |param| tape.param(param)?.narrow(0, part * width..(part + 1) * width);
-        let shape = x.shape().replace_axis(x.rank() - 1, &[self.heads, width / self.heads]);
-        let (weight, bias) = (rows(&self.in_proj_weight)?, self.in_proj_bias.as_ref().map(rows).transpose()?);
-        linear(x, weight, bias)?.reshape(shape)?.transpose(-2, -3)
+        let (tape, shape) = (x.tape(), x.shape().replace_axis(x.rank() - 1, &[self.heads, rows.len() / self.heads]));
+        let part = |param| tape.param(param)?.narrow(0, rows.clone());
+        let (weight, bias) = (part(&self.in_proj_weight)?, self.in_proj_bias.as_ref().map(part).transpose()?);
+        project(x, weight, bias)?.reshape(shape)?.transpose(-2, -3)
     }
 }
 

@@ -65,8 +65,11 @@ struct Square {
         return sums;
     }
 
-    // Adds weights·b, for the first SIDE rows of b and SIDE of its columns.
-    __device__ void add_weighted(Shared& shared, const Square& weights, Rows b, i64 first_column) {
+    // Adds weights·b, for the first SIDE rows of b and SIDE of its columns. An element of b that is not finite stays out
+    // of the product, and is added only to the rows for which `is_pair(row, term)` holds.
+    template <class IsPair>
+    __device__ void add_weighted(Shared& shared, const Square& weights, Rows b, i64 first_column, IsPair is_pair) {
+        bool are_finite = true;
         __syncthreads();
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
@@ -79,10 +82,21 @@ struct Square {
 #pragma unroll
             for (int k = 0; k < SIDE * DEPTH / THREADS; ++k) {
                 int term = (threadIdx.x + k * THREADS) / SIDE, column = threadIdx.x % SIDE;
-                shared.right[term][column / 4].at[column % 4] = b.at(first + term, first_column + column);
+                T value = b.at(first + term, first_column + column);
+                are_finite &= is_finite(value);
+                shared.right[term][column / 4].at[column % 4] = is_finite(value) ? value : T(0);
             }
             __syncthreads();
             add_product(shared.weights + first, shared.right);
+        }
+        if (__syncthreads_and(are_finite)) return;
+#pragma unroll 1
+        for (int term = 0; term < SIDE; ++term) {
+            for_each([&](int row, int column, T& sum) {
+                T value = b.at(term, first_column + own_column(column));
+                if (is_finite(value) || !is_pair(own_row(row), term)) return;
+                sum += shared.weights[term][threadIdx.x / PACKS].at[row] * value;
+            });
         }
     }
 };

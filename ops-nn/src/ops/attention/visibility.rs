@@ -48,29 +48,42 @@ impl Visibility {
         if self.is_causal { queries.end.min(count) } else { count }
     }
 
-    /// Sets the hidden ones among a tile of scores to −∞.
-    #[inline(always)]
-    pub(super) fn hide<T: Float>(
-        &self,
-        scores: &mut [T],
-        item: usize,
-        queries: &Range<usize>,
-        keys: &Range<usize>,
-    ) -> Result<()> {
-        if self.is_causal {
-            for (row, query) in scores.chunks_mut(keys.len()).zip(queries.clone()) {
-                row[(query + 1).clamp(keys.start, keys.end) - keys.start..].fill(T::neg_infinity());
-            }
-        }
-        let (Some(mask), [batch @ .., (_, query_stride), (_, key_stride)]) = (&self.mask, &self.axes[..]) else {
-            return Ok(());
+    /// What the queries of one batch item see, if the mask is on the CPU.
+    pub(super) fn of_item(&self, item: usize) -> Result<ItemVisibility<'_>> {
+        let (Some(mask), &[ref batch @ .., (_, query_stride), (_, key_stride)]) = (&self.mask, &self.axes[..]) else {
+            return Ok(ItemVisibility { is_causal: self.is_causal, mask: &[true], query_stride: 0, key_stride: 0 });
         };
         let advance =
             |(rest, start), (length, stride): &(usize, usize)| (rest / length, start + rest % length * stride);
-        let (mask, (_, start)) = (mask.as_slice::<bool>()?, batch.iter().rev().fold((item, 0), advance));
+        let (_, start) = batch.iter().rev().fold((item, 0), advance);
+        Ok(ItemVisibility { is_causal: self.is_causal, mask: &mask.as_slice()?[start..], query_stride, key_stride })
+    }
+}
+
+/// The [`Visibility`] of one batch item.
+#[derive(Clone, Copy)]
+pub(super) struct ItemVisibility<'a> {
+    is_causal: bool,
+    mask: &'a [bool],
+    query_stride: usize,
+    /// 0 or 1.
+    key_stride: usize,
+}
+
+impl ItemVisibility<'_> {
+    pub(super) fn sees(&self, query: usize, key: usize) -> bool {
+        !(self.is_causal && key > query) && self.mask[query * self.query_stride + key * self.key_stride]
+    }
+
+    /// Sets the hidden ones among a tile of scores to −∞.
+    #[inline(always)]
+    pub(super) fn hide<T: Float>(&self, scores: &mut [T], queries: &Range<usize>, keys: &Range<usize>) {
         for (row, query) in scores.chunks_mut(keys.len()).zip(queries.clone()) {
-            let visible = &mask[start + query * query_stride + keys.start * key_stride..];
-            if *key_stride != 0 {
+            if self.is_causal {
+                row[(query + 1).clamp(keys.start, keys.end) - keys.start..].fill(T::neg_infinity());
+            }
+            let visible = &self.mask[query * self.query_stride + keys.start * self.key_stride..];
+            if self.key_stride != 0 {
                 for (score, &is_visible) in row.iter_mut().zip(visible) {
                     *score = if is_visible { *score } else { T::neg_infinity() };
                 }
@@ -78,6 +91,5 @@ impl Visibility {
                 row.fill(T::neg_infinity());
             }
         }
-        Ok(())
     }
 }

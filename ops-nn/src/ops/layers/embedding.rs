@@ -1,7 +1,7 @@
 //! A table of learnt vectors.
 
 use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, DType, INFER, RandomStream, Result};
+use tensor_core::{Context, DType, INFER, RandomStream, Result, bail};
 
 /// Looks up a row of its weight for each integer of the input, along a new last axis.
 #[derive(Debug, Module)]
@@ -23,7 +23,10 @@ impl Layer for Embedding {
     fn forward<'t>(&self, indices: Var<'t>) -> Result<Var<'t>> {
         let look_up = || {
             let table = indices.tape().param(&self.weight)?;
-            let shape = [&indices.shape()[..], &[table.length(1)?]].concat();
+            let [_, width] = table.shape()[..] else {
+                bail!(Shape, "the weight must be entries × width, got the shape {}", table.shape())
+            };
+            let shape = [&indices.shape()[..], &[width]].concat();
             table.index_select(0, &indices.value().reshape([INFER])?)?.reshape(shape)
         };
         look_up().context("embedding")

@@ -41,6 +41,16 @@ impl Layer for Linear {
 
 /// What [`Linear`] computes, for a weight and a bias that are not params of their own.
 pub fn linear<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>) -> Result<Var<'t>> {
+    linear_with(x, weight, bias, |x, weight| x.matmul(weight.transpose(0, 1)))
+}
+
+/// [`linear`], where `product` computes x·weightᵀ once the shapes are checked.
+pub(crate) fn linear_with<'t>(
+    x: Var<'t>,
+    weight: Var<'t>,
+    bias: Option<Var<'t>>,
+    product: impl FnOnce(Var<'t>, Var<'t>) -> Result<Var<'t>>,
+) -> Result<Var<'t>> {
     let run = || {
         let [outputs, inputs] = weight.shape()[..] else {
             bail!(Shape, "the weight must be outputs × inputs, got the shape {}", weight.shape())
@@ -51,7 +61,7 @@ pub fn linear<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>) -> Result<
             "the input's last axis must have length {inputs}, got the shape {}",
             x.shape()
         );
-        let y = x.matmul(weight.transpose(0, 1))?;
+        let y = product(x, weight)?;
         let Some(bias) = bias else { return Ok(y) };
         ensure!(bias.shape() == [outputs], Shape, "the bias must have the shape [{outputs}], got {}", bias.shape());
         y + bias

@@ -64,7 +64,14 @@ impl LstmCell {
             linear(x, tape.param(weight)?, bias.as_ref().map(|bias| tape.param(bias)).transpose()?)
         };
         let from_input = share(x, &self.weight_ih, &self.bias_ih)?;
-        let width = from_input.length(-1)? / 4;
+        let (rows, recurrent) = (from_input.length(-1)?, self.weight_hh.value().shape().clone());
+        let width = rows / 4;
+        ensure!(
+            rows.is_multiple_of(4) && recurrent == [rows, width],
+            Shape,
+            "the weights must be 4·hidden × inputs and 4·hidden × hidden, got {} and {recurrent}",
+            self.weight_ih.value().shape()
+        );
         let shape = from_input.shape().replace_axis(from_input.rank() - 1, &[width]);
         let zeros = || from_input.value().scalar_like(0.0)?.expand(&shape).map(|zeros| tape.input(zeros));
         let (hidden, cell) = state.map_or_else(|| Ok::<_, crate::Error>((zeros()?, zeros()?)), Ok)?;

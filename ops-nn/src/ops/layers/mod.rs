@@ -8,6 +8,7 @@ mod sequential;
 
 pub use dropout::Dropout;
 pub use embedding::Embedding;
+pub(crate) use linear::linear_with;
 pub use linear::{Linear, linear};
 pub use lstm::LstmCell;
 pub use sequential::Sequential;

@@ -1,0 +1,47 @@
+//! A linear layer for sequences whose padding may hold anything.
+
+use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Var, apply};
+use tensor_core::{Keep, Result, Tensor};
+
+use crate::ops::layers::linear_with;
+
+/// [`linear`](crate::linear), except that a row of `x` whose cotangent is all zero adds nothing to the weight's gradient,
+/// even if it is not finite.
+pub(super) fn project<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>) -> Result<Var<'t>> {
+    linear_with(x, weight, bias, |x, weight| apply(Project, [x, weight]))
+}
+
+/// x·weightᵀ.
+struct Project;
+
+impl AnyOrderOp for Project {
+    const NAME: &str = "projection";
+    type In = Fixed<2>;
+    type Out = One;
+    /// Each factor is kept only for the gradient of the other.
+    type Saved = [Option<Tensor>; 2];
+
+    fn forward(self, [x, weight]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let y = x.matmul(&weight.transpose(0, 1)?)?;
+        Ok((y, [cx.needs(1).then_some(x), cx.needs(0).then_some(weight)]))
+    }
+
+    fn backward<'t>([x, weight]: Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        let by_weight = cx.needs(1).then(|| {
+            let (x, dy) = (cx.input(0, x)?.flatten(0, -2)?, dy.clone().flatten(0, -2)?);
+            dy.clone().transpose(0, 1)?.matmul(without_padding(x, dy.value())?)
+        });
+        let by_x = cx.needs(0).then(|| dy.matmul(cx.input(1, weight)));
+        Ok([by_x.transpose()?, by_weight.transpose()?])
+    }
+}
+
+/// `x` with 0 for each value that is not finite, in the rows whose cotangent is all zero.
+fn without_padding<'t>(x: Var<'t>, dy: &Tensor) -> Result<Var<'t>> {
+    // Asking a GPU would wait for it.
+    if !dy.is_cuda() && x.value().sum()?.item::<f64>()?.is_finite() {
+        return Ok(x);
+    }
+    let is_kept = (x.value().is_finite()? | dy.not_equal(0.0)?.any_over(Keep(1))?)?;
+    x.keep_where(&is_kept, 0.0)
+}
