@@ -5,6 +5,8 @@ use tensor_core::cpu::{parallel, simd};
 use tensor_core::memory::Account;
 use tensor_core::{DType, Device, Keep, RandomStream};
 
+use crate::support::contents;
+
 /// A norm, and the shape and the axes in which basic ops can take its moments.
 struct Subject {
     norm: Box<dyn Layer>,
@@ -240,4 +242,28 @@ fn a_refused_allocation_is_an_error() -> Result<()> {
         assert!(run? > 0);
     }
     Ok(())
+}
+
+pub(crate) fn check_that_bad_batches_are_not_tracked(device: Device) -> Result<()> {
+    let norms: [Box<dyn Layer>; 2] =
+        [Box::new(BatchNorm::new(300)?), Box::new(InstanceNorm::new(300)?.with_running_statistics()?)];
+    let good = RandomStream::new(0).normal([2, 300, 2], DType::F32)?;
+    for norm in norms {
+        norm.set_device(device)?;
+        let after = |x: &Tensor| norm.forward(Tape::new().input(x.to_device(device)?)).map(|_| contents(&norm));
+        let before = after(&good)?;
+        // The last is finite, but its variance is not in `f32`.
+        for value in [f64::NAN, f64::INFINITY, 1e30] {
+            let mut bad = good.clone();
+            bad.slice_assign(tensor_core::s![1, 290, 1], value)?;
+            assert_eq!(after(&bad)?, before);
+        }
+        assert_ne!(after(&good)?, before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_batch_that_is_not_finite_moves_no_statistics() -> Result<()> {
+    check_that_bad_batches_are_not_tracked(Device::CPU)
 }

@@ -3,8 +3,9 @@
 use autograd::{Layer, Module, Param, Var};
 use tensor_core::{Context, DType, Result, Shape, Tensor, ensure};
 
-use super::RunningStatistics;
-use super::normalize::{Normalize, Scope};
+use super::normalize::Normalize;
+use super::running::RunningStatistics;
+use super::scope::Scope;
 
 const EPSILON: f64 = 1e-5;
 const MOMENTUM: f64 = 0.1;

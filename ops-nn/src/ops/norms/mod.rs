@@ -7,6 +7,8 @@ mod cuda;
 mod layers;
 mod normalize;
 mod running;
+mod saved;
+mod scope;
 
 pub use layers::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm};
 pub use running::RunningStatistics;

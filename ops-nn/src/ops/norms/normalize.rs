@@ -3,22 +3,13 @@
 //! With g = dy·weight and ⟨·⟩ the mean over the elements that share their moments,
 //! dx = (g − ⟨g⟩ − x̂·⟨g·x̂⟩)/σ. If the moments are given, they are constants and dx = g/σ.
 
-use autograd::{Backward, Fixed, Forward, Many, Op, Param, Saved, Var, apply};
+use autograd::{Backward, Fixed, Forward, Many, Op, Param, Var, apply};
 use tensor_core::{DType, Keep, Result, Tensor, ensure, with_float};
 
 use super::cpu::{channels, rows};
 use super::cuda;
-
-/// Which elements share a mean and a variance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Saved)]
-pub(super) enum Scope {
-    /// One channel of all samples.
-    Batch,
-    /// This many neighbouring channels of one sample.
-    Group(usize),
-    /// This many trailing axes, in which each element has a weight of its own.
-    Trailing(usize),
-}
+use super::saved::NormalizeSaved;
+use super::scope::Scope;
 
 pub(super) struct Normalize {
     pub scope: Scope,
@@ -26,22 +17,6 @@ pub(super) struct Normalize {
     /// Moments to use in place of the input's. A row of this `f64` matrix is a mean and a biased variance.
     pub given: Option<Tensor>,
 }
-
-/// The output is never kept, so that the activation after a norm can write over it.
-#[derive(Clone, Saved)]
-pub(super) struct NormalizeSaved {
-    pub scope: Scope,
-    pub epsilon: f64,
-    pub x: Option<Tensor>,
-    pub weight: Option<Tensor>,
-    /// For [`Scope::Trailing`], a GPU keeps each row's mean and 1/σ, and the CPU nothing: it measures a row again in cache.
-    pub moments: Tensor,
-    pub are_moments_given: bool,
-    input_count: usize,
-}
-
-/// The gradients of x if it was asked for, and of the weight and the bias as the columns of an `f64` matrix.
-pub(super) type RawGradients = (Option<Tensor>, Tensor);
 
 impl Normalize {
     /// Gives y and the moments that were used. The caller has checked the shape of `x` against the scope.
@@ -53,43 +28,6 @@ impl Normalize {
         }
         let [y, moments] = apply(self, [x].into_iter().chain(weight).chain(bias).collect())?;
         Ok((y, moments.value().clone()))
-    }
-}
-
-impl Scope {
-    /// The shape of the weight and of the bias.
-    fn param_shape(self, shape: &[usize]) -> &[usize] {
-        match self {
-            Self::Trailing(axes) => &shape[shape.len() - axes..],
-            Self::Batch | Self::Group(_) => &shape[1..2],
-        }
-    }
-
-    /// An input with channels as blocks × rows × columns in memory, where each column of a block belongs to one channel
-    /// and one set of moments. The flag tells whether that puts the channels last.
-    pub(super) fn cells(self, x: &Tensor) -> ([usize; 3], bool) {
-        let [samples, groups, size, positions] = self.grouped(x.shape());
-        let (channels, stride) = (groups * size, |axis: usize| x.strides()[axis].unsigned_abs());
-        let has_channels_last = (2..x.rank()).all(|axis| x.shape()[axis] == 1 || stride(axis) > stride(1));
-        let grid = match self {
-            _ if !has_channels_last => [samples * channels, positions, 1],
-            Self::Batch => [1, samples * positions, channels],
-            _ => [samples, positions, channels],
-        };
-        (grid, has_channels_last)
-    }
-
-    /// Any input as samples × groups × channels of a group × positions.
-    pub(super) fn grouped(self, shape: &[usize]) -> [usize; 4] {
-        let count = |lengths: &[usize]| lengths.iter().product();
-        match self {
-            Self::Batch => [shape[0], shape[1], 1, count(&shape[2..])],
-            Self::Group(size) => [shape[0], shape[1] / size, size, count(&shape[2..])],
-            Self::Trailing(axes) => {
-                let (leading, trailing) = shape.split_at(shape.len() - axes);
-                [count(leading), 1, count(trailing), 1]
-            }
-        }
     }
 }
 

@@ -4,6 +4,8 @@ use autograd::{Module, Param, Tape};
 use tensor_core::{DType, INFER, Result, Tensor, ensure};
 
 /// The buffers of a norm that tracks its inputs, with PyTorch's names.
+///
+/// A batch that would make any of them NaN or infinite changes none of them, so training can go on after it.
 #[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct RunningStatistics {
@@ -37,7 +39,7 @@ impl RunningStatistics {
     }
 
     /// Moves towards the average over samples of `moments`, each of which was taken from `count` values. An error
-    /// changes nothing.
+    /// changes nothing, and nor does a batch that would leave a statistic that is not finite.
     pub(super) fn track(
         &self,
         tape: &Tape,
@@ -48,14 +50,18 @@ impl RunningStatistics {
     ) -> Result<()> {
         ensure!((0.0..=1.0).contains(&momentum), Argument, "the momentum must be from 0 to 1, got {momentum}");
         let (shares, like) = ([momentum, momentum * count as f64 / (count - 1) as f64], self.mean.value());
-        let [mean, variance] = if old.is_cuda() {
+        let [mean, variance, taken] = if old.is_cuda() {
             super::cuda::channels::track(&like, [&old, &moments], 1.0 - momentum, shares)?
         } else {
             let seen = moments.reshape([INFER, old.shape()[0], 2])?.mean_over(0)?;
-            let new = (old * (1.0 - momentum) + (seen * Tensor::from_slice(&shares, [2])?)?)?.to_dtype(like.dtype())?;
-            [new.select(1, 0)?.copy()?, new.select(1, 1)?.copy()?]
+            let new =
+                (&old * (1.0 - momentum) + (seen * Tensor::from_slice(&shares, [2])?)?)?.to_dtype(like.dtype())?;
+            let is_taken = new.is_finite()?.all()?.item::<bool>()?;
+            let new = if is_taken { new } else { old.to_dtype(like.dtype())? };
+            [new.select(1, 0)?.copy()?, new.select(1, 1)?.copy()?, Tensor::scalar(i64::from(is_taken))?]
         };
-        tape.update(&self.batches, (tape.read(&self.batches)? + i32::from(counts_batches))?)?;
+        let batches = tape.read(&self.batches)?;
+        tape.update(&self.batches, if counts_batches { (batches + taken)? } else { batches })?;
         tape.update(&self.mean, mean)?;
         tape.update(&self.variance, variance)
     }

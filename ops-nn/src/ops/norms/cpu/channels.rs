@@ -5,7 +5,8 @@ use tensor_core::{Float, Result, Tensor};
 
 use super::grid::Grid;
 use super::{add_pair, centred_line, into_contiguous, moments_from, pairs, values_or};
-use crate::ops::norms::normalize::{NormalizeSaved, RawGradients, Scope};
+use crate::ops::norms::saved::{NormalizeSaved, RawGradients};
+use crate::ops::norms::scope::Scope;
 
 /// How an input lies in memory, and which of its cells belong together.
 struct Plan {

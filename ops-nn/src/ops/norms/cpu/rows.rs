@@ -4,7 +4,8 @@ use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
 use super::{JOB, add_pair, centred_line, into_contiguous, moments_from, pairs, rewrite, sum_pairs, values_or};
-use crate::ops::norms::normalize::{NormalizeSaved, RawGradients, Scope};
+use crate::ops::norms::saved::{NormalizeSaved, RawGradients};
+use crate::ops::norms::scope::Scope;
 
 /// Each job of the backward pass has sums for the params, which this many rows keep small beside the input.
 const FEWEST_BACKWARD_ROWS: usize = 16;

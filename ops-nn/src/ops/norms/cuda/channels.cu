@@ -115,15 +115,24 @@ extern "C" __global__ void param_gradients(Pair* gradients, const Moments* momen
     if (threadIdx.x == 0) gradients[blockIdx.x] = sum;
 }
 
-// Moves each channel's running statistics towards the average of its moments over the samples.
-extern "C" __global__ void track(T* means, T* variances, const Moments* old, const Moments* seen, i64 samples,
-                                 i64 channels, f64 kept, f64 mean_share, f64 variance_share) {
-    i64 channel = thread_index();
-    if (channel >= channels) return;
-    Moments sum{0, 0};
-    for (i64 index = channel; index < samples * channels; index += channels) {
-        sum.mean += seen[index].mean, sum.variance += seen[index].variance;
+// Moves each channel's running statistics towards the average of its moments over the samples, unless any would not be
+// finite. It runs as one block, so that all channels agree on that without the host.
+extern "C" __global__ void track(T* means, T* variances, i64* taken, const Moments* old, const Moments* seen,
+                                 i64 samples, i64 channels, f64 kept, f64 mean_share, f64 variance_share) {
+    bool are_finite = true;
+    for (i64 channel = threadIdx.x; channel < channels; channel += blockDim.x) {
+        Moments sum{0, 0};
+        for (i64 index = channel; index < samples * channels; index += channels) {
+            sum.mean += seen[index].mean, sum.variance += seen[index].variance;
+        }
+        T mean = T(old[channel].mean * kept + sum.mean / samples * mean_share);
+        T variance = T(old[channel].variance * kept + sum.variance / samples * variance_share);
+        means[channel] = mean, variances[channel] = variance;
+        are_finite &= is_finite(mean) && is_finite(variance);
     }
-    means[channel] = T(old[channel].mean * kept + sum.mean / samples * mean_share);
-    variances[channel] = T(old[channel].variance * kept + sum.variance / samples * variance_share);
+    bool is_taken = __syncthreads_and(are_finite);
+    if (threadIdx.x == 0) *taken = is_taken;
+    for (i64 channel = threadIdx.x; !is_taken && channel < channels; channel += blockDim.x) {
+        means[channel] = T(old[channel].mean), variances[channel] = T(old[channel].variance);
+    }
 }

@@ -5,7 +5,8 @@ use tensor_core::{DType, Result, Tensor};
 
 use super::{MOMENTS, contiguous};
 use crate::ops::launch::{WARP, full_threads, threads_for};
-use crate::ops::norms::normalize::{NormalizeSaved, RawGradients, Scope};
+use crate::ops::norms::saved::{NormalizeSaved, RawGradients};
+use crate::ops::norms::scope::Scope;
 
 cuda::program! {
     static CHANNELS: cuda::FLOATS = [MOMENTS, include_str!("channels.cu")];
@@ -132,15 +133,18 @@ pub(in crate::ops::norms) fn backward(
 }
 
 /// The next running mean and variance, with the dtype of `like`: `kept` of the old, and `shares` of what was seen.
+/// If any is not finite, they are the old ones. The third tensor is the number of batches that were taken, 1 or 0.
 pub(in crate::ops::norms) fn track(
     like: &Tensor,
     [old, seen]: [&Tensor; 2],
     kept: f64,
     [mean_share, variance_share]: [f64; 2],
-) -> Result<[Tensor; 2]> {
+) -> Result<[Tensor; 3]> {
     let (channels, dirty) = (like.len(), || cuda::dirty(like.shape(), like.dtype(), like.device()));
     let (mut means, mut variances, old, samples) = (dirty()?, dirty()?, old.contiguous()?, seen.len() / old.len());
-    let arguments = (&mut means, &mut variances, &old, seen, samples, channels, kept, mean_share, variance_share);
-    CHANNELS.kernel("track", like)?.launch(Grid::cover(channels), arguments)?;
-    Ok([means, variances])
+    let mut taken = cuda::dirty([], DType::I64, like.device())?;
+    let arguments =
+        (&mut means, &mut variances, &mut taken, &old, seen, samples, channels, kept, mean_share, variance_share);
+    CHANNELS.kernel("track", like)?.launch(Grid::new(1, threads_for(channels)), arguments)?;
+    Ok([means, variances, taken])
 }

@@ -5,7 +5,8 @@ use tensor_core::{DType, Result, Tensor};
 
 use super::{MOMENTS, contiguous};
 use crate::ops::launch::{TEAM, full_threads, in_place, team_size, teams};
-use crate::ops::norms::normalize::{NormalizeSaved, RawGradients, Scope};
+use crate::ops::norms::saved::{NormalizeSaved, RawGradients};
+use crate::ops::norms::scope::Scope;
 
 cuda::program! {
     static ROWS: cuda::FLOATS = [TEAM, MOMENTS, include_str!("rows.cu")];
