@@ -37,7 +37,7 @@ fn activations_pass_nan_and_empty_inputs_on() -> Result<()> {
 fn rectifiers_and_softmax_overwrite_their_input() -> Result<()> {
     let tape = Tape::new();
     let fresh = || (tape.watch(normal(&[4, 100], 1)) + 1.0).map(|x| (x.value().storage_id(), x));
-    for activation in [Activation::Relu, Activation::LeakyRelu(0.1), Activation::Elu(1.0)] {
+    for activation in [Activation::Relu, Activation::LeakyRelu(0.1)] {
         let (storage, x) = fresh()?;
         assert!(activation.forward(x)?.value().storage_id() == storage);
     }

@@ -8,6 +8,7 @@ pub(super) trait Curve: Saved + Copy {
     const NAME: &'static str;
 
     /// Whether s is the output. That costs nothing if the next layer saves it too, and lets the input be overwritten.
+    /// But an output that has rounded to its limit no longer tells the slope, so no function that saturates does it.
     fn saves_output(self) -> bool {
         false
     }
@@ -22,8 +23,8 @@ pub(super) trait Curve: Saved + Copy {
 
     fn cuda_gradient(self, dy: Tensor, s: Tensor) -> Result<Tensor>;
 
-    /// The slope's derivative by s, or `None` if that is 0 everywhere.
-    fn bend(self, s: Var<'_>) -> Result<Option<Var<'_>>>;
+    /// The second derivative at the input s, or `None` if it is 0 everywhere. Only such a function may save its output.
+    fn second_derivative(self, s: Var<'_>) -> Result<Option<Var<'_>>>;
 }
 
 /// A curve's value in terms of `x`, and its gradient in terms of `dy` and `s`, as CUDA formulas. Both may use the numbers
@@ -99,11 +100,11 @@ impl<C: Curve> AnyOrderOp for Gradient<C> {
 
     fn backward<'t>((curve, [dy, s]): Self::Saved, dz: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let s = cx.input(1, s)?;
-        let bend = if cx.needs(1) { curve.bend(s.clone())? } else { None };
-        if bend.is_none() {
+        let second = if cx.needs(1) { curve.second_derivative(s.clone())? } else { None };
+        if second.is_none() {
             cx.skip(1);
         }
-        let by_s = bend.map(|bend| (bend * &dz)? * cx.input(0, dy)).transpose()?;
+        let by_s = second.map(|second| (second * &dz)? * cx.input(0, dy)).transpose()?;
         let by_dy = cx.needs(0).then(|| apply(Self(curve), [dz, s])).transpose()?;
         Ok([by_dy, by_s])
     }

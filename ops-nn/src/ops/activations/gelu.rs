@@ -7,9 +7,13 @@ use tensor_core::cpu::math;
 use tensor_core::{DType, Float, Result};
 
 use super::curve::{Curve, activate, cuda_formulas};
+use super::smooth::sigmoid_slope;
 
 /// 1/√(2π), the standard normal density φ at 0.
 const PEAK_DENSITY: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+
+/// Beyond this both second derivatives have underflowed to 0. Far beyond it, powers of x would overflow and make NaN.
+const TAIL_END: f64 = 40.0;
 
 /// x·Φ(x), where Φ is the standard normal distribution function.
 pub fn gelu(x: Var<'_>) -> Result<Var<'_>> {
@@ -40,8 +44,8 @@ impl Curve for Gelu {
     cuda_formulas!(self, "x * normcdf(x)", "dy * (normcdf(s) + s * peak * exp(T(-0.5) * s * s))"; peak = PEAK_DENSITY);
 
     /// φ(x)(2 − x²).
-    fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
-        let square = x.square()?;
+    fn second_derivative(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+        let square = x.clamp(-TAIL_END, TAIL_END)?.square()?;
         (((&square * -0.5)?.exp()? * PEAK_DENSITY)? * (2.0 - square)).map(Some)
     }
 }
@@ -81,8 +85,8 @@ impl GeluTanh {
     const B: f64 = 0.044715 * Self::A;
 
     #[inline(always)]
-    fn gate<T: Float>(x: T) -> T {
-        math::sigmoid(x * (T::from_f64(Self::A) + T::from_f64(Self::B) * x * x))
+    fn logit<T: Float>(x: T) -> T {
+        x * (T::from_f64(Self::A) + T::from_f64(Self::B) * x * x)
     }
 }
 
@@ -91,31 +95,33 @@ impl Curve for GeluTanh {
 
     #[inline(always)]
     fn value<T: Float>(self, x: T) -> T {
-        x * Self::gate(x)
+        x * math::sigmoid(Self::logit(x))
     }
 
     /// σ + σ′·x·u′. The products go from the left, so that σ′ = 0 comes before x³ can overflow.
     #[inline(always)]
     fn gradient<T: Float>(self, dy: T, x: T) -> T {
-        let gate = Self::gate(x);
-        let lever = gate * (T::one() - gate) * x;
-        dy * (gate + lever * T::from_f64(Self::A) + lever * T::from_f64(3.0 * Self::B) * x * x)
+        let u = Self::logit(x);
+        let gate = math::sigmoid(u);
+        let x_slope = gate * math::sigmoid(-u) * x;
+        dy * (gate + x_slope * T::from_f64(Self::A) + x_slope * T::from_f64(3.0 * Self::B) * x * x)
     }
 
     cuda_formulas!(
         self,
         "x * sigmoid(x * (a + b * x * x))",
-        "[=](T gate) { T lever = gate * (1 - gate) * s; return dy * (gate + lever * a + lever * 3 * b * s * s); }\
-         (sigmoid(s * (a + b * s * s)))";
+        "[=](T u) { T x_slope = sigmoid(u) * sigmoid(-u) * s; \
+         return dy * (sigmoid(u) + x_slope * a + x_slope * 3 * b * s * s); }(s * (a + b * s * s))";
         a = Self::A, b = Self::B
     );
 
     /// σ′·(2u′ + x·u″ + x·u′²(1 − 2σ)).
-    fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+    fn second_derivative(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+        let x = x.clamp(-TAIL_END, TAIL_END)?;
         let square = x.clone().square()?;
-        let even = |constant: f64, factor: f64| (&square * factor)? + constant;
-        let gate = (&x * even(Self::A, Self::B))?.sigmoid()?;
-        let skew = ((x * even(Self::A, 3.0 * Self::B)?.square())? * (1.0 - (&gate * 2.0)?))?;
-        ((skew + even(2.0 * Self::A, 12.0 * Self::B))? * (&gate * (1.0 - &gate))).map(Some)
+        let quadratic = |constant: f64, factor: f64| (&square * factor)? + constant;
+        let u = (&x * quadratic(Self::A, Self::B))?;
+        let last_term = ((x * quadratic(Self::A, 3.0 * Self::B)?.square())? * (1.0 - (u.clone().sigmoid()? * 2.0)?))?;
+        ((last_term + quadratic(2.0 * Self::A, 12.0 * Self::B))? * sigmoid_slope(u)).map(Some)
     }
 }

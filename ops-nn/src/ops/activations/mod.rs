@@ -11,6 +11,7 @@ use autograd::{Layer, Module, Param, Result, Var};
 
 pub use gelu::{gelu, gelu_tanh};
 pub use rectifiers::{elu, leaky_relu, relu};
+pub(crate) use smooth::sigmoid_slope;
 pub use smooth::{silu, softplus, softplus_with};
 pub use softmax::{log_softmax, softmax};
 

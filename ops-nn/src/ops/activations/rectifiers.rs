@@ -1,4 +1,4 @@
-//! The activations that pass positive values unchanged. Their slopes can be read off their outputs.
+//! The activations that pass positive values unchanged.
 
 use autograd::{Saved, Var};
 use tensor_core::cpu::math;
@@ -45,7 +45,7 @@ impl Curve for Relu {
 
     cuda_formulas!(self, "x <= 0 ? T(0) : x", "s <= 0 ? T(0) : dy");
 
-    fn bend(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
+    fn second_derivative(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
         Ok(None)
     }
 }
@@ -73,7 +73,7 @@ impl Curve for LeakyRelu {
 
     cuda_formulas!(self, "x > 0 ? x : slope * x", "s > 0 ? dy : slope * dy"; slope = self.0);
 
-    fn bend(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
+    fn second_derivative(self, _: Var<'_>) -> Result<Option<Var<'_>>> {
         Ok(None)
     }
 }
@@ -84,25 +84,23 @@ struct Elu(f64);
 impl Curve for Elu {
     const NAME: &str = "elu";
 
-    fn saves_output(self) -> bool {
-        true
-    }
-
     #[inline(always)]
     fn value<T: Float>(self, x: T) -> T {
         let below = T::from_f64(self.0) * math::exp_m1(x);
         if x > T::zero() { x } else { below }
     }
 
-    /// αeˣ = y + α.
     #[inline(always)]
-    fn gradient<T: Float>(self, dy: T, y: T) -> T {
-        if y > T::zero() { dy } else { dy * (y + T::from_f64(self.0)) }
+    fn gradient<T: Float>(self, dy: T, x: T) -> T {
+        let below = dy * (T::from_f64(self.0) * math::exp(x));
+        if x > T::zero() { dy } else { below }
     }
 
-    cuda_formulas!(self, "x > 0 ? x : alpha * expm1(x)", "s > 0 ? dy : dy * (s + alpha)"; alpha = self.0);
+    cuda_formulas!(self, "x > 0 ? x : alpha * expm1(x)", "s > 0 ? dy : dy * (alpha * exp(s))"; alpha = self.0);
 
-    fn bend(self, y: Var<'_>) -> Result<Option<Var<'_>>> {
-        Ok(Some(y.tape().input(y.value().less_equal(0.0)?.to_dtype(y.dtype())?)))
+    /// αeˣ up to 0, and 0 above.
+    fn second_derivative(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+        let is_linear = x.value().greater(0.0)?;
+        (x.masked_fill(&is_linear, f64::NEG_INFINITY)?.exp()? * self.0).map(Some)
     }
 }

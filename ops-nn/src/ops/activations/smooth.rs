@@ -1,4 +1,4 @@
-//! The activations that are built on the sigmoid σ.
+//! The activations that are built on the sigmoid σ. They take 1 − σ(x) as σ(−x), which does not cancel for large x.
 
 use autograd::{Saved, Var};
 use tensor_core::cpu::math;
@@ -26,6 +26,11 @@ pub fn softplus_with(x: Var<'_>, beta: f64, threshold: f64) -> Result<Var<'_>> {
     activate(Softplus { beta, threshold }, x)
 }
 
+/// σ′(x) = σ(x)·σ(−x), accurate in both tails.
+pub(crate) fn sigmoid_slope(x: Var<'_>) -> Result<Var<'_>> {
+    x.clone().sigmoid()? * (-x)?.sigmoid()
+}
+
 #[derive(Clone, Copy, Saved)]
 struct Silu;
 
@@ -39,17 +44,15 @@ impl Curve for Silu {
 
     #[inline(always)]
     fn gradient<T: Float>(self, dy: T, x: T) -> T {
-        let gate = math::sigmoid(x);
-        dy * gate * (T::one() + x * (T::one() - gate))
+        dy * math::sigmoid(x) * (T::one() + x * math::sigmoid(-x))
     }
 
-    cuda_formulas!(self, "x * sigmoid(x)", "dy * sigmoid(s) * (1 + s * (1 - sigmoid(s)))");
+    cuda_formulas!(self, "x * sigmoid(x)", "dy * sigmoid(s) * (1 + s * sigmoid(-s))");
 
-    /// σ(1 − σ)(2 + x(1 − 2σ)).
-    fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
-        let gate = x.clone().sigmoid()?;
-        let factor = ((x * (1.0 - (&gate * 2.0)?))? + 2.0)?;
-        (factor * (&gate * (1.0 - &gate))).map(Some)
+    /// σ′·(2 + x(1 − 2σ)).
+    fn second_derivative(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+        let factor = ((&x * (1.0 - (x.clone().sigmoid()? * 2.0)?))? + 2.0)?;
+        (factor * sigmoid_slope(x)).map(Some)
     }
 }
 
@@ -83,11 +86,10 @@ impl Curve for Softplus {
         beta = self.beta, threshold = self.threshold
     );
 
-    /// βσ(1 − σ), at βx.
-    fn bend(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
+    /// β·σ′(βx).
+    fn second_derivative(self, x: Var<'_>) -> Result<Option<Var<'_>>> {
         let scaled = (x * self.beta)?;
         let is_linear = scaled.value().greater(self.threshold)?;
-        let gate = scaled.sigmoid()?;
-        ((&gate * (1.0 - &gate))? * self.beta)?.masked_fill(&is_linear, 0.0).map(Some)
+        (sigmoid_slope(scaled)? * self.beta)?.masked_fill(&is_linear, 0.0).map(Some)
     }
 }

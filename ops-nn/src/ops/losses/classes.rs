@@ -3,7 +3,9 @@
 use autograd::{Operand, Var};
 use tensor_core::{Context, DType, Result, Tensor, ensure};
 
-use super::{Reduction, target_for};
+use super::reduction::Reduction;
+use super::target::target_for;
+use super::weigh::weigh;
 use crate::log_softmax;
 
 const IGNORED: i64 = -100;
@@ -23,6 +25,8 @@ pub fn nll<'t>(log_probabilities: Var<'t>, target: impl Operand<'t>) -> Result<V
 /// The input is batch × classes × any further axes. An integer target holds class indices and lacks the class axis; a
 /// float one holds probabilities and has the input's shape. The log-probabilities take the place of the logits, and are
 /// the only tensor of that size that is saved.
+///
+/// A term with an ignored index, a weight of 0 or a probability of 0 is left out, even if its logit is NaN or −∞.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CrossEntropy {
@@ -124,7 +128,7 @@ impl CrossEntropy {
         if smoothing > 0.0 {
             target = ((target * (1.0 - smoothing))? + smoothing / x.length(1)? as f64)?;
         }
-        let likelihoods = sum_classes((x * target)?, weights.as_ref())?;
+        let likelihoods = sum_classes(weigh(x, target)?, weights.as_ref())?;
         let count = likelihoods.value().scalar_like(likelihoods.value().len() as f64)?;
         Ok((likelihoods, count))
     }
@@ -149,14 +153,14 @@ impl CrossEntropy {
         let mut likelihoods = x.clone().gather(1, &target.unsqueeze(1)?)?.squeeze([1])?;
         let count = if let Some(weights) = &weights {
             let chosen = weights.index_select(0, &target.reshape([target.len()])?)?.reshape(positions)?;
-            likelihoods = (likelihoods * &chosen)?;
+            likelihoods = weigh(likelihoods, &chosen)?;
             chosen.masked_fill(&is_ignored, 0.0)?.sum()?
         } else {
             (!is_ignored.clone())?.sum()?.to_dtype(x.dtype())?
         };
         if smoothing > 0.0 {
             let even_share = smoothing / x.length(1)? as f64;
-            likelihoods = ((likelihoods * (1.0 - smoothing))? + sum_classes(x, weights.as_ref())? * even_share)?;
+            likelihoods = (weigh(likelihoods, 1.0 - smoothing)? + sum_classes(x, weights.as_ref())? * even_share)?;
         }
         Ok((likelihoods.masked_fill(&is_ignored, 0.0)?, count))
     }
@@ -172,7 +176,7 @@ impl CrossEntropy {
 
 fn sum_classes<'t>(x: Var<'t>, weights: Option<&Tensor>) -> Result<Var<'t>> {
     match weights {
-        Some(weights) => (x.move_axis(1, -1)? * weights)?.sum_over(-1),
+        Some(weights) => weigh(x.move_axis(1, -1)?, weights)?.sum_over(-1),
         None => x.sum_over(1),
     }
 }

@@ -3,7 +3,7 @@
 use autograd::{Operand, Var};
 use tensor_core::{Context, Result, ensure};
 
-use super::target_for;
+use super::target::target_for;
 
 /// 1 − (2Σxt + s)/(Σx + Σt + s) for each sample and channel, averaged over both.
 ///
@@ -58,9 +58,9 @@ impl Dice {
             let target = target_for(&prediction, target)?;
             let count = prediction.length(0)? as f64 * divisor.unwrap_or(prediction.length(1)? as f64);
             let sizes = (prediction.clone().sum_over(2..rank)? + target.clone().sum_over(2..rank))?;
-            let overlaps = (prediction * target)?.sum_over(2..rank)?;
-            let scores = (((overlaps * 2.0)? + smoothing)? / (sizes + smoothing))?;
-            (1.0 - scores)?.sum()? / count
+            // The loss is Σ(x − 2xt + t)/(Σx + Σt + s), which does not cancel when the prediction is nearly right.
+            let mismatches = ((((&prediction * &target)? * -2.0)? + prediction)? + target)?.sum_over(2..rank)?;
+            (mismatches / (sizes + smoothing))?.sum()? / count
         };
         run().context("dice")
     }

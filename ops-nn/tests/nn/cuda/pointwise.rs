@@ -72,3 +72,16 @@ fn class_losses_and_scores_take_labels_from_either_side() -> Result<()> {
     assert_fails(cross_entropy(Tape::new().input(on_device), wrong), &["cross_entropy", "index 3"]);
     Ok(())
 }
+
+#[test]
+fn tails_keep_their_relative_accuracy() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    crate::tails::check_losses(device)?;
+    crate::tails::check_activations(device)
+}
+
+#[test]
+fn a_term_that_is_left_out_reaches_no_result_of_a_loss() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    crate::masked::check_losses(device)
+}

@@ -99,3 +99,15 @@ fn attention_across_tiles() -> Result<()> {
     agree(device, inputs, &|[q, k, v]| Attention::new().forward(q, k, v))?;
     layer_agrees(device, &MultiHeadAttention::new(6, 2, &mut RandomStream::new(0))?.causal(true), normal(&[1, 4, 6], 0))
 }
+
+#[test]
+fn padding_reaches_no_result_of_attention() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    crate::masked::check_attention(device, 70)
+}
+
+#[test]
+fn a_batch_that_is_not_finite_moves_no_statistics() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    crate::norms::check_that_bad_batches_are_not_tracked(device)
+}

@@ -2,6 +2,7 @@
 
 use tensor_core::{Result, Tensor, cuda};
 
+use super::formulas::dominance_bound;
 use crate::ops::launch::{TEAM, WARP, in_place, team_size, teams};
 
 cuda::program! {
@@ -23,7 +24,8 @@ pub(super) fn backward(y: &Tensor, mut dy: Tensor, axis: usize, is_log: bool) ->
     dy = dy.move_axis(axis, place)?;
     let (y, (mut dx, dy)) = (y.move_axis(axis, place)?.contiguous()?, in_place(dy)?);
     let (kernel, [count, length, inner, size]) = (SOFTMAX.kernel("backward", &y)?, sizes(&y, place));
-    kernel.launch(teams(count, size), (&mut dx, dy.as_ref(), &y, count, length, inner, size, is_log))?;
+    let arguments = (&mut dx, dy.as_ref(), &y, count, length, inner, size, is_log, dominance_bound(is_log));
+    kernel.launch(teams(count, size), arguments)?;
     dx.move_axis(place, axis)
 }
 

@@ -3,12 +3,14 @@
 use tensor_core::cpu::{math, parallel};
 use tensor_core::{Float, Result, Tensor, with_simd};
 
+use super::formulas;
 use crate::ops::lanes;
 
 /// A shorter line would leave most lanes of a vector idle.
 const SHORTEST: usize = 16;
 
-pub(super) fn suit(x: &Tensor, axis: usize) -> Result<bool> {
+/// Whether the lines along `axis` are long enough, and their elements adjacent.
+pub(super) fn are_adjacent(x: &Tensor, axis: usize) -> Result<bool> {
     Ok(x.shape()[axis] >= SHORTEST && x.move_axis(axis, -1)?.is_contiguous())
 }
 
@@ -27,7 +29,7 @@ pub(super) fn backward<T: Float>(y: &Tensor, dy: Tensor, axis: usize, is_log: bo
     let jobs = dy.as_slice_mut::<T>()?.chunks_mut(job_size(length)).zip(y.as_slice()?.chunks(job_size(length)));
     parallel::for_each(jobs, |(dy, y)| {
         with_simd!(_ => for (dy, y) in dy.chunks_mut(length).zip(y.chunks(length)) {
-            pull_back(dy, y, is_log);
+            if is_log { pull_back(dy, y, true) } else { pull_back(dy, y, false) }
         });
     });
     dy.move_axis(-1, axis)
@@ -46,12 +48,13 @@ fn job_size(length: usize) -> usize {
 fn normalise<T: Float>(line: &mut [T], is_log: bool) {
     let largest = lanes::largest(line, T::neg_infinity());
     if is_log {
-        let total = lanes::sum(
+        let lesser = lanes::sum(
             [line],
             #[inline(always)]
-            |[x]| math::exp(x - largest),
+            |[x]| formulas::lesser_weight(x, largest),
         );
-        let log_total = T::from_f64(math::ln(total));
+        let ties = line.iter().filter(|&&x| x == largest).count();
+        let log_total = T::from_f64(formulas::log_total(lesser, ties as f64));
         for x in line {
             *x = *x - largest - log_total;
         }
@@ -68,15 +71,16 @@ fn normalise<T: Float>(line: &mut [T], is_log: bool) {
 
 #[inline(always)]
 fn pull_back<T: Float>(dy: &mut [T], y: &[T], is_log: bool) {
-    if is_log {
-        let total = T::from_f64(lanes::sum([dy], |[dy]| dy));
-        for (dy, &y) in dy.iter_mut().zip(y) {
-            *dy -= math::exp(y) * total;
-        }
-    } else {
-        let total = T::from_f64(lanes::sum([dy, y], |[dy, y]| dy * y));
-        for (dy, &y) in dy.iter_mut().zip(y) {
-            *dy = y * (*dy - total);
-        }
+    let total = T::from_f64(lanes::sum(
+        [dy, y],
+        #[inline(always)]
+        |[dy, y]| formulas::term(dy, y, is_log),
+    ));
+    for (dy, &y) in dy.iter_mut().zip(y) {
+        *dy = formulas::lesser_gradient(*dy, y, total, is_log);
+    }
+    let others = T::from_f64(lanes::sum([dy], |[lesser]| lesser));
+    for (dy, &y) in dy.iter_mut().zip(y) {
+        *dy = formulas::gradient(*dy, y, others, is_log);
     }
 }

@@ -3,13 +3,14 @@
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Result, Tensor};
 
-use super::{Term, memory_order};
-use crate::Reduction;
+use super::terms::{Term, memory_order};
 use crate::ops::launch::{BLOCK, full_threads, threads_for};
+use crate::ops::losses::reduction::Reduction;
 
 /// `kind` is a `Term`. The first two take the residual as x.
 const TERM: &str = "__device__ inline T term(i32 kind, T x, T t) {
-    return kind == 0 ? x * x : kind == 1 ? fabs(x) : x * (x > 0 ? 1 - t : -t) + log1p(exp(-fabs(x)));
+    T miss = x > 0 ? 1 - t : -t;
+    return kind == 0 ? x * x : kind == 1 ? fabs(x) : (miss == 0 ? T(0) : x * miss) + log1p(exp(-fabs(x)));
 }";
 
 cuda::program! {
@@ -18,6 +19,7 @@ cuda::program! {
 
 cuda::formula! {
     static TERMS: cuda::FLOATS = |x, t; kind| "term(i32(kind), x, t)", using [TERM];
+    static BCE_SLOPE: cuda::FLOATS = |x, t| "x > 0 ? (1 - t) - sigmoid(-x) : sigmoid(x) - t";
 }
 
 /// The fewest terms that a thread sums.
@@ -38,4 +40,8 @@ pub(super) fn combine(kind: Term, x: Tensor, target: Option<Tensor>, reduction: 
     let divisor = if reduction == Reduction::Mean { count } else { 1 };
     SUM.kernel("finish", &x)?.launch(Grid::new(1, threads_for(blocks)), (&mut loss, &partials, blocks, divisor))?;
     Ok(loss)
+}
+
+pub(super) fn bce_slope(logits: Tensor, target: Tensor) -> Result<Tensor> {
+    BCE_SLOPE.apply([logits, target], [])
 }

@@ -1,15 +1,18 @@
 //! Losses with one term for each element. The terms are summed as they are computed, and never stored.
 
+mod cpu;
 mod cuda;
-
-use std::cmp::Reverse;
+mod terms;
 
 use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
-use tensor_core::cpu::{math, parallel};
-use tensor_core::{Context, Float, Result, Tensor, with_float, with_simd};
+use tensor_core::cpu::math;
+use tensor_core::{Context, Result, Tensor, with_float};
 
-use super::{Reduction, target_for};
-use crate::ops::lanes;
+use super::reduction::Reduction;
+use super::target::target_for;
+use super::weigh::weigh;
+use crate::ops::activations::sigmoid_slope;
+use terms::Term;
 
 /// The mean of (prediction − target)². [`Mse`] has the options.
 pub fn mse<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
@@ -65,14 +68,6 @@ losses! {
     BceWithLogits, "bce_with_logits";
 }
 
-/// The CUDA kernels number these in order.
-#[derive(Clone, Copy)]
-enum Term {
-    Mse,
-    L1,
-    BceWithLogits,
-}
-
 impl Term {
     fn loss<'t>(self, prediction: Var<'t>, target: Var<'t>, reduction: Reduction) -> Result<Var<'t>> {
         match self {
@@ -104,7 +99,7 @@ impl AnyOrderOp for Penalty {
             cuda::combine(kind, residual, None, self.reduction)
         } else {
             let term = move |[r]: [T; 1]| r.abs() * if self.is_squared { r.abs() } else { 1.0 };
-            combine([residual], self.reduction, term)
+            cpu::combine([residual], self.reduction, term)
         });
         Ok((loss?, (self, saved)))
     }
@@ -112,7 +107,7 @@ impl AnyOrderOp for Penalty {
     fn backward<'t>((penalty, residual): Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         let residual = cx.input(0, residual)?;
         let share = share(dy, penalty.reduction, &residual)?;
-        if penalty.is_squared { residual * (share * 2.0) } else { residual.stop_gradient().sign()? * share }
+        if penalty.is_squared { weigh(residual, share * 2.0) } else { weigh(residual.stop_gradient().sign()?, share) }
     }
 }
 
@@ -141,8 +136,9 @@ impl AnyOrderOp for Bce {
         let loss = with_float!(logits.dtype(), T => if logits.is_cuda() {
             cuda::combine(Term::BceWithLogits, logits, Some(target), self.0)
         } else {
-            combine([logits, target], self.0, #[inline(always)] |[x, t]: [T; 2]| {
-                x * (if x > 0.0 { 1.0 - t } else { -t }) + math::ln_1p(math::exp(-x.abs()))
+            cpu::combine([logits, target], self.0, #[inline(always)] |[x, t]: [T; 2]| {
+                let miss = if x > 0.0 { 1.0 - t } else { -t };
+                (if miss == 0.0 { 0.0 } else { x * miss }) + math::ln_1p(math::exp(-x.abs()))
             })
         });
         Ok((loss?, saved))
@@ -152,46 +148,41 @@ impl AnyOrderOp for Bce {
     fn backward<'t>(saved: BceSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let logits = cx.input(0, saved.logits)?;
         let share = share(dy, saved.reduction, &logits)?;
-        let by_target = cx.needs(1).then(|| &logits * -share.clone()).transpose()?;
-        let by_logits = cx.needs(0).then(|| (logits.sigmoid()? - cx.input(1, saved.target))? * share);
+        let by_target = cx.needs(1).then(|| weigh(logits.clone(), -share.clone())).transpose()?;
+        let by_logits = cx.needs(0).then(|| weigh(apply(BceSlope, [logits, cx.input(1, saved.target)?])?, share));
         Ok([by_logits.transpose()?, by_target])
     }
 }
 
-/// Reduces the terms of inputs of one shape. Sums are in `f64` and in a fixed order.
-fn combine<T: Float, const N: usize>(
-    mut inputs: [Tensor; N],
-    reduction: Reduction,
-    term: impl Fn([T; N]) -> T + Copy + Sync,
-) -> Result<Tensor> {
-    if reduction == Reduction::None {
-        return Tensor::elementwise(inputs, term);
+/// σ(x) − t. Above 0 it is taken as (1 − t) − σ(−x), which does not cancel when σ(x) is near a target of 1.
+struct BceSlope;
+
+impl AnyOrderOp for BceSlope {
+    const NAME: &str = "bce_with_logits";
+    type In = Fixed<2>;
+    type Out = One;
+    type Saved = Option<Tensor>;
+
+    fn forward(self, [logits, target]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let saved = cx.needs(0).then(|| logits.clone());
+        let slope = with_float!(logits.dtype(), T => if logits.is_cuda() {
+            cuda::bce_slope(logits, target)
+        } else {
+            Tensor::elementwise([logits, target], #[inline(always)] |[x, t]: [T; 2]| {
+                let tail = math::sigmoid(-x.abs());
+                if x > 0.0 { (1.0 - t) - tail } else { tail - t }
+            })
+        })?;
+        Ok((slope, saved))
     }
-    let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
-    let order = (!inputs[0].is_contiguous()).then(|| memory_order(&inputs[0]));
-    for (slice, input) in slices.iter_mut().zip(&mut inputs) {
-        if let Some(order) = &order {
-            *input = input.permute(order.iter().copied())?;
-        }
-        *input = input.contiguous()?;
-        *slice = input.as_slice::<T>()?;
+
+    fn backward<'t>(logits: Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+        let by_logits = cx.needs(0).then(|| weigh(sigmoid_slope(cx.input(0, logits)?)?, &dy)).transpose()?;
+        Ok([by_logits, cx.needs(1).then(|| -dy).transpose()?])
     }
-    let sums = parallel::try_map((0..len).step_by(parallel::GRAIN), |start| {
-        let parts = slices.map(|slice| &slice[start..len.min(start + parallel::GRAIN)]);
-        Ok(with_simd!(_ => lanes::sum(parts, term)))
-    })?;
-    let count = if reduction == Reduction::Mean { len as f64 } else { 1.0 };
-    Tensor::scalar(T::from_f64(sums.iter().fold(0.0, |total, sum| total + sum) / count))
 }
 
-/// The axes from the widest stride to the narrowest. Summing in this order spares a copy if the channels are last.
-fn memory_order(x: &Tensor) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..x.rank()).collect();
-    order.sort_by_key(|&axis| Reverse(x.strides()[axis].unsigned_abs()));
-    order
-}
-
-/// The cotangent of each term.
+/// The cotangent of each term. One of 0 leaves the term out of the gradient, so a masked target may be NaN.
 fn share<'t>(dy: Var<'t>, reduction: Reduction, terms: &Var<'t>) -> Result<Var<'t>> {
     if reduction == Reduction::Mean { dy / terms.value().len() as f64 } else { Ok(dy) }
 }
