@@ -7,17 +7,15 @@ use tensor_core::{DType, s};
 use super::conv::Problem;
 use crate::support::numbers;
 
-const ALL: &[&str] = &["y", "dx", "dw"];
-
 /// Holds each result's error to its own terms, as that of a direct sum is. Their size is the root of the sum of their
 /// squares, or the result itself if that is larger.
-fn check(problem: &Problem, operands: &[Tensor; 4], names: &[&str], case: impl std::fmt::Debug) -> Result<()> {
+fn check(problem: &Problem, operands: &[Tensor; 4], case: impl std::fmt::Debug) -> Result<()> {
     let squares = operands.each_ref().map(|operand| (operand * operand).unwrap());
     let (expected, sizes) = (problem.expected(operands), problem.expected(&squares));
     for (layout, level) in simd::levels().into_iter().enumerate() {
         let run = |layout| simd::with_level(level, || problem.run(operands, DType::F32, layout));
         let (results, alone) = (run(layout)?, parallel::with_threads(1, || run(layout + 1))?);
-        for (index, name) in names.iter().enumerate() {
+        for (index, name) in ["y", "dx", "dw"].into_iter().enumerate() {
             let (results, alone) = (numbers(&results[index]), numbers(&alone[index]));
             for (place, (got, want)) in results.into_iter().zip(&expected[index]).enumerate() {
                 let allowed = 3e-5 * sizes[index][place].sqrt().max(want.abs());
@@ -54,7 +52,7 @@ fn one_value_spoils_nothing_outside_its_receptive_field() -> Result<()> {
             operands[3 - operand] = operands[3 - operand].clone().maximum(0.0)?;
             let pixels: usize = operands[operand].shape()[2..].iter().product();
             operands[operand].as_slice_mut::<f64>()?[3 * pixels + pixel] = value;
-            check(problem, &operands, ALL, (operand, value))?;
+            check(problem, &operands, (operand, value))?;
         }
     }
     Ok(())
@@ -73,22 +71,22 @@ fn a_region_of_markers_spoils_nothing_beside_it() -> Result<()> {
             // A loss leaves out what the markers reach.
             let other = other.masked_fill(&region(other, |row, _| row < 11)?, 0.0)?;
             (operands[operand], operands[3 - operand]) = (marked, other);
-            check(problem, &operands, ALL, (operand, has_background))?;
+            check(problem, &operands, (operand, has_background))?;
         }
     }
     Ok(())
 }
 
 #[test]
-fn a_channel_in_other_units_hides_no_outlier_from_the_output() -> Result<()> {
+fn a_channel_in_other_units_hides_no_outlier() -> Result<()> {
     let problem = Problem::same([2, 1, 16, 16], &[24, 24]);
     let mut operands = problem.operands()?;
     for (operand, factor) in [(0, 1e4), (1, 1e-4)] {
         let scaled = (operands[operand].slice(s![.., 0])? * factor)?;
         operands[operand].slice_assign(s![.., 0], scaled)?;
     }
-    operands[0].slice_assign(s![0, 1, 5, 6], 1e4)?;
-    check(&problem, &operands, &ALL[..1], "other units")
+    operands[0].slice_assign(s![0, 1, 0, 0], 1e4)?;
+    check(&problem, &operands, "other units")
 }
 
 #[test]
@@ -97,7 +95,7 @@ fn a_background_of_zeros_gives_the_bias_and_tiny_values_are_no_zeros() -> Result
         let mut operands = problem.operands()?;
         operands[0] = (operands[0].keep_where(&region(&operands[0], |row, column| row + column > 9)?, 0.0)? * scale)?;
         operands[2] = operands[2].full_like(0.0)?;
-        check(problem, &operands, ALL, scale)?;
+        check(problem, &operands, scale)?;
     }
     Ok(())
 }

@@ -6,7 +6,11 @@
 
 use std::ops::Add;
 
-use tensor_core::Float;
+use tensor_core::memory::Buffer;
+use tensor_core::ndarray::{ArrayView1, s};
+use tensor_core::{Float, Result};
+
+use crate::ops::spatial::images::Images;
 
 /// The largest dynamic range that is left to Winograd's method. It costs four bits at most.
 const MOST_RANGE: f64 = 16.0;
@@ -33,7 +37,7 @@ impl<T: Float> DynamicRange<T> {
 ///
 /// The gradient is a sum over all squares, so an uneven one does no harm unless its products are large beside the rest.
 /// It may then, even though it is a term of every tap: the other operand can be zero just where the outlier meets it.
-/// All channels count alike here, so a value is no outlier if another channel is as large throughout its square.
+/// All channels count alike here, so the estimate holds only if [none dominates](has_dominant_channel).
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct ErrorEstimate {
     /// Σ (input's peak · cotangent's peak)² over the uneven squares.
@@ -77,4 +81,23 @@ impl Add for ErrorEstimate {
             input_bits: self.input_bits + other.input_bits,
         }
     }
+}
+
+/// Whether a channel is mostly far above the peak of a typical one, as one in other units is. It would hide the outliers
+/// of the others. That shows in a few pixels, which are spread by the golden ratio so that they follow no row or column.
+pub(super) fn has_dominant_channel<T: Float>(images: Images<T>) -> Result<bool> {
+    const PIXELS: usize = 32;
+    const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
+    let (samples, depth, height, width, channels) = images.dim();
+    let pixels: [ArrayView1<T>; PIXELS] = std::array::from_fn(|index| {
+        let place = ((index as f64 * GOLDEN_RATIO).fract() * (samples * depth * height * width) as f64) as usize;
+        let (row, plane) = (place / width, place / width / height);
+        images.slice_move(s![plane / depth, plane % depth, row % height, place % width, ..])
+    });
+    let magnitudes = |channel: usize| pixels.iter().map(move |pixel| pixel[channel].as_f64().abs());
+    let mut peaks = Buffer::<f64>::dirty(channels)?;
+    peaks.iter_mut().enumerate().for_each(|(channel, peak)| *peak = magnitudes(channel).fold(0.0, f64::max));
+    let bound = MOST_RANGE * *peaks.select_nth_unstable_by((channels - 1) / 2, f64::total_cmp).1;
+    let dominates = |channel| magnitudes(channel).filter(|&magnitude| magnitude > bound).count() > PIXELS / 2;
+    Ok(bound > 0.0 && peaks[channels / 2..].iter().any(|&peak| peak > bound) && (0..channels).any(dominates))
 }

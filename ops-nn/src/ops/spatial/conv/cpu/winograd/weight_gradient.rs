@@ -9,7 +9,7 @@ use tensor_core::{Float, Result};
 
 use super::grid::{Grid, Points, Strip};
 use super::magnitudes::Magnitudes;
-use super::outliers::ErrorEstimate;
+use super::outliers::{ErrorEstimate, has_dominant_channel};
 use super::sweep::Sweep;
 use super::transforms::{Cotangents, POINTS, SIDE, SPAN, WeightGradients, transform};
 use crate::ops::lanes::are_finite;
@@ -28,13 +28,16 @@ struct Scratch<T: Float> {
     sums: Buffer<T>,
 }
 
-/// Fills `gradient`, which has the weight's layout, and tells whether all of it is finite and accurate.
+/// Fills `gradient`, which has the weight's layout, and tells whether it could do so accurately.
 pub(in crate::ops::spatial::conv::cpu) fn weight_gradient<'a, T: Float>(
     pass: &Pass,
     source: Images<'a, T>,
     cotangent: Images<'a, T>,
     gradient: &mut [T],
 ) -> Result<bool> {
+    if has_dominant_channel(source)? || has_dominant_channel(cotangent)? {
+        return Ok(false);
+    }
     let (grid, most_inputs, pitch) = (Grid::new(pass), block_inputs(pass), padded::<T>(pass.panel_width::<T>()));
     let point_len = pass.windows[1].kernel * most_inputs * pitch + line::<T>();
     let make_scratch = || {
