@@ -1,7 +1,7 @@
 //! First values for params.
 
 use autograd::Param;
-use tensor_core::{Context, DType, RandomStream, Result, Shape, Tensor, bail, ensure};
+use tensor_core::{Context, DType, RandomStream, Result, Shape, Tensor, bail, ensure, located};
 
 /// A rule for a param's first values.
 ///
@@ -59,6 +59,7 @@ pub enum Init {
     },
 }
 
+#[located]
 impl Init {
     /// Uniform within ±1/√fan-in of a weight of this shape: what linear and convolution layers give their weight and
     /// their bias.

@@ -135,3 +135,13 @@ fn params_of_a_wrong_shape_are_errors() -> Result<()> {
     assert_fails(attention.forward(x), &["multi_head_attention", "in_proj_weight", "[13, 4]"]);
     Ok(())
 }
+
+#[test]
+fn a_sequence_lists_its_layers() -> Result<()> {
+    let inner = Sequential::new().then(Activation::LeakyRelu(0.5)).then(Dropout::new(0.1)?);
+    let model = Sequential::new().then(Linear::new(4, 8, &mut RandomStream::new(0))?).then(inner);
+    let expected =
+        "Sequential {0: Linear { weight: [8, 4], bias: [8] }, 1: Sequential {0: LeakyRelu(0.5), 1: Dropout}}";
+    assert_eq!(format!("{model:?}"), expected);
+    Ok(())
+}

@@ -6,6 +6,7 @@ mod cuda;
 mod data;
 mod init;
 mod layers;
+mod lines;
 mod losses;
 mod masked;
 mod metrics;

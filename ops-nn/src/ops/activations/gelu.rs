@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use autograd::{Saved, Var};
 use tensor_core::cpu::math;
-use tensor_core::{DType, Float, Result};
+use tensor_core::{DType, Float, Result, located};
 
 use super::curve::{Curve, activate, cuda_formulas};
 use super::smooth::sigmoid_slope;
@@ -16,11 +16,13 @@ const PEAK_DENSITY: f64 = 0.5 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const TAIL_END: f64 = 40.0;
 
 /// x·Φ(x), where Φ is the standard normal distribution function.
+#[located]
 pub fn gelu(x: Var<'_>) -> Result<Var<'_>> {
     activate(Gelu, x)
 }
 
 /// ½x(1 + tanh(√(2/π)(x + 0.044715x³))), the approximation of [`gelu`] that GPT-2 and others were trained with.
+#[located]
 pub fn gelu_tanh(x: Var<'_>) -> Result<Var<'_>> {
     activate(GeluTanh, x)
 }

@@ -7,7 +7,10 @@ mod rectifiers;
 mod smooth;
 mod softmax;
 
+use std::fmt;
+
 use autograd::{Layer, Module, Param, Result, Var};
+use tensor_core::located;
 
 pub use gelu::{gelu, gelu_tanh};
 pub use rectifiers::{elu, leaky_relu, relu};
@@ -43,6 +46,7 @@ impl Module for Activation {
     fn visit(&self, _: &mut dyn FnMut(&str, &Param)) {}
 }
 
+#[located]
 impl Layer for Activation {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         match *self {
@@ -56,5 +60,9 @@ impl Layer for Activation {
             Self::Sigmoid => x.sigmoid(),
             Self::Tanh => x.tanh(),
         }
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
     }
 }

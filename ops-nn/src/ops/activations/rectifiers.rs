@@ -2,22 +2,25 @@
 
 use autograd::{Saved, Var};
 use tensor_core::cpu::math;
-use tensor_core::{Float, Result, ensure};
+use tensor_core::{Float, Result, ensure, located};
 
 use super::curve::{Curve, activate, cuda_formulas};
 
 /// max(x, 0). Its slope at 0 is 0, and NaN stays NaN.
+#[located]
 pub fn relu(x: Var<'_>) -> Result<Var<'_>> {
     activate(Relu, x)
 }
 
 /// x above 0, and `slope`·x elsewhere.
+#[located]
 pub fn leaky_relu(x: Var<'_>, slope: f64) -> Result<Var<'_>> {
     ensure!(slope.is_finite(), Argument, "leaky_relu: the slope must be finite, got {slope}");
     activate(LeakyRelu(slope), x)
 }
 
 /// x above 0, and α(eˣ − 1) elsewhere.
+#[located]
 pub fn elu(x: Var<'_>, alpha: f64) -> Result<Var<'_>> {
     ensure!(alpha.is_finite() && alpha >= 0.0, Argument, "elu: alpha must be finite and not negative, got {alpha}");
     activate(Elu(alpha), x)

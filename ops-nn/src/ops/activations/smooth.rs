@@ -2,21 +2,24 @@
 
 use autograd::{Saved, Var};
 use tensor_core::cpu::math;
-use tensor_core::{Float, Result, ensure};
+use tensor_core::{Float, Result, ensure, located};
 
 use super::curve::{Curve, activate, cuda_formulas};
 
 /// x·σ(x), also called swish.
+#[located]
 pub fn silu(x: Var<'_>) -> Result<Var<'_>> {
     activate(Silu, x)
 }
 
 /// ln(1 + eˣ), and exactly x above 20.
+#[located]
 pub fn softplus(x: Var<'_>) -> Result<Var<'_>> {
     softplus_with(x, 1.0, 20.0)
 }
 
 /// ln(1 + exp βx)/β, and exactly x where βx is above `threshold`.
+#[located]
 pub fn softplus_with(x: Var<'_>, beta: f64, threshold: f64) -> Result<Var<'_>> {
     ensure!(
         beta.is_normal() && !threshold.is_nan(),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, DType, RandomStream, Result, Tensor, bail, ensure};
+use tensor_core::{Context, DType, RandomStream, Result, Tensor, bail, ensure, located};
 
 use super::op::Attention;
 use super::projection::project;
@@ -25,9 +25,9 @@ pub struct MultiHeadAttention {
     is_causal: bool,
 }
 
+#[located]
 impl MultiHeadAttention {
     /// A layer whose heads share the width equally.
-    #[track_caller]
     pub fn new(width: usize, heads: usize, random: &mut RandomStream) -> Result<Self> {
         ensure!(
             heads > 0 && width.is_multiple_of(heads),
@@ -108,6 +108,7 @@ impl MultiHeadAttention {
     }
 }
 
+#[located]
 impl Layer for MultiHeadAttention {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         self.forward_with(x, &[])

@@ -1,7 +1,7 @@
 //! The op and its options.
 
 use autograd::{Backward, Fixed, Forward, One, Op, Var, apply};
-use tensor_core::{Result, Tensor, with_float};
+use tensor_core::{Result, Tensor, located, with_float};
 
 use super::problem::{Problem, Solution};
 use super::{cpu, cuda};
@@ -29,6 +29,7 @@ pub struct Attention {
     mask: Option<Tensor>,
 }
 
+#[located]
 impl Attention {
     /// Every query sees every key, and the scale is 1/√width.
     pub fn new() -> Self {

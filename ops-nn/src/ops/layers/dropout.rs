@@ -3,7 +3,7 @@
 use autograd::{AnyOrderOp, Backward, Forward, Layer, Module, One, Saved, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::cuda::{self, Grid};
-use tensor_core::{Float, RandomStream, Result, Tensor, ensure, with_float, with_simd};
+use tensor_core::{Float, RandomStream, Result, Tensor, ensure, located, with_float, with_simd};
 
 use crate::ops::launch::in_place;
 
@@ -21,6 +21,7 @@ pub struct Dropout {
     drops_channels: bool,
 }
 
+#[located]
 impl Dropout {
     /// Drops each element with this probability.
     pub fn new(probability: f64) -> Result<Self> {
@@ -38,6 +39,7 @@ impl Dropout {
     }
 }
 
+#[located]
 impl Layer for Dropout {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         ensure!(

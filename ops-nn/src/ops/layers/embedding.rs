@@ -1,7 +1,7 @@
 //! A table of learnt vectors.
 
 use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, DType, INFER, RandomStream, Result, bail};
+use tensor_core::{Context, DType, INFER, RandomStream, Result, bail, located};
 
 /// Looks up a row of its weight for each integer of the input, along a new last axis.
 #[derive(Debug, Module)]
@@ -11,14 +11,15 @@ pub struct Embedding {
     pub weight: Param,
 }
 
+#[located]
 impl Embedding {
     /// A table drawn from the standard normal distribution.
-    #[track_caller]
     pub fn new(entries: usize, width: usize, random: &mut RandomStream) -> Result<Self> {
         Ok(Self { weight: Param::new(random.normal([entries, width], DType::F32).context("embedding")?) })
     }
 }
 
+#[located]
 impl Layer for Embedding {
     fn forward<'t>(&self, indices: Var<'t>) -> Result<Var<'t>> {
         let look_up = || {

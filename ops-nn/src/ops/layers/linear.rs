@@ -1,7 +1,7 @@
 //! The fully connected layer.
 
 use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, RandomStream, Result, bail, ensure};
+use tensor_core::{Context, RandomStream, Result, bail, ensure, located};
 
 use crate::Init;
 
@@ -15,9 +15,9 @@ pub struct Linear {
     pub bias: Option<Param>,
 }
 
+#[located]
 impl Linear {
     /// A layer whose weight and bias are uniform within ±1/√inputs.
-    #[track_caller]
     pub fn new(inputs: usize, outputs: usize, random: &mut RandomStream) -> Result<Self> {
         let init = Init::by_fan_in(&[outputs, inputs]);
         let weight = Param::new(init.tensor([outputs, inputs], random).context("linear")?);
@@ -32,6 +32,7 @@ impl Linear {
     }
 }
 
+#[located]
 impl Layer for Linear {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let tape = x.tape();
@@ -40,6 +41,7 @@ impl Layer for Linear {
 }
 
 /// What [`Linear`] computes, for a weight and a bias that are not params of their own.
+#[located]
 pub fn linear<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>) -> Result<Var<'t>> {
     linear_with(x, weight, bias, |x, weight| x.matmul(weight.transpose(0, 1)))
 }

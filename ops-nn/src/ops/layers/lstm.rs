@@ -1,7 +1,7 @@
 //! One step of a long short-term memory.
 
 use autograd::{Module, Param, Var};
-use tensor_core::{Context, RandomStream, Result, ensure};
+use tensor_core::{Context, RandomStream, Result, ensure, located};
 
 use crate::{Init, linear};
 
@@ -33,9 +33,9 @@ pub struct LstmCell {
     pub bias_hh: Option<Param>,
 }
 
+#[located]
 impl LstmCell {
     /// A cell whose params are uniform within ±1/√hidden.
-    #[track_caller]
     pub fn new(inputs: usize, hidden: usize, random: &mut RandomStream) -> Result<Self> {
         let gates = hidden.saturating_mul(4);
         let mut draw = |shape: &[usize]| Init::by_fan_in(&[gates, hidden]).tensor(shape, random).context("lstm");

@@ -1,7 +1,7 @@
 //! Cross-entropy and the negative log-likelihood.
 
 use autograd::{Operand, Var};
-use tensor_core::{Context, DType, Result, Tensor, ensure};
+use tensor_core::{Context, DType, Result, Tensor, ensure, located};
 
 use super::reduction::Reduction;
 use super::target::target_for;
@@ -11,11 +11,13 @@ use crate::log_softmax;
 const IGNORED: i64 = -100;
 
 /// The mean cross-entropy of `logits` against class indices or probabilities. [`CrossEntropy`] has the options.
+#[located]
 pub fn cross_entropy<'t>(logits: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
     CrossEntropy::new().forward(logits, target)
 }
 
 /// Like [`cross_entropy`], for log-probabilities.
+#[located]
 pub fn nll<'t>(log_probabilities: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
     CrossEntropy::new().nll(log_probabilities, target)
 }
@@ -42,6 +44,7 @@ impl Default for CrossEntropy {
     }
 }
 
+#[located]
 impl CrossEntropy {
     /// The mean, without weights or smoothing. The index −100 is ignored.
     pub fn new() -> Self {

@@ -1,7 +1,7 @@
 //! The soft Dice loss, for segmentation.
 
 use autograd::{Operand, Var};
-use tensor_core::{Context, Result, ensure};
+use tensor_core::{Context, Result, ensure, located};
 
 use super::target::target_for;
 
@@ -22,6 +22,7 @@ impl Default for Dice {
     }
 }
 
+#[located]
 impl Dice {
     /// The loss with a smoothing s of 1.
     pub fn new() -> Self {

@@ -1,7 +1,7 @@
 //! The four norms as layers, with PyTorch's names and defaults.
 
 use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, DType, Result, Shape, Tensor, ensure};
+use tensor_core::{Context, DType, Result, Shape, Tensor, ensure, located};
 
 use super::normalize::Normalize;
 use super::running::RunningStatistics;
@@ -80,9 +80,9 @@ pub struct LayerNorm {
     epsilon: f64,
 }
 
+#[located]
 impl BatchNorm {
     /// A norm with a weight, a bias and running statistics.
-    #[track_caller]
     pub fn new(channels: usize) -> Result<Self> {
         let [weight, bias] = affine(&[channels]).context("batch_norm")?;
         let running = Some(RunningStatistics::new(channels)?);
@@ -108,6 +108,7 @@ impl BatchNorm {
     }
 }
 
+#[located]
 impl InstanceNorm {
     /// A norm without params or buffers.
     pub fn new(channels: usize) -> Result<Self> {
@@ -122,22 +123,20 @@ impl InstanceNorm {
     }
 
     /// Adds a weight of 1 and a bias of 0.
-    #[track_caller]
     pub fn with_affine(self) -> Result<Self> {
         let [weight, bias] = affine(&[self.channels]).context("instance_norm")?;
         Ok(Self { weight, bias, ..self })
     }
 
     /// Adds running statistics, averaged over samples, which evaluation mode then uses.
-    #[track_caller]
     pub fn with_running_statistics(self) -> Result<Self> {
         Ok(Self { running: Some(RunningStatistics::new(self.channels)?), ..self })
     }
 }
 
+#[located]
 impl GroupNorm {
     /// A norm with a weight and a bias. The number of groups must divide the number of channels.
-    #[track_caller]
     pub fn new(groups: usize, channels: usize) -> Result<Self> {
         ensure!(
             groups > 0 && channels.is_multiple_of(groups),
@@ -155,9 +154,9 @@ impl GroupNorm {
     }
 }
 
+#[located]
 impl LayerNorm {
     /// A norm with a weight and a bias, for inputs whose shape ends in `shape`.
-    #[track_caller]
     pub fn new(shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
         let [weight, bias] = affine(&shape).context("layer_norm")?;
@@ -191,6 +190,7 @@ macro_rules! epsilon_setters {
 
 epsilon_setters!(BatchNorm, InstanceNorm, GroupNorm, LayerNorm);
 
+#[located]
 impl Layer for BatchNorm {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let Self { ref weight, ref bias, ref running, channels, epsilon, momentum } = *self;
@@ -199,6 +199,7 @@ impl Layer for BatchNorm {
     }
 }
 
+#[located]
 impl Layer for InstanceNorm {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let norm = Normalize { scope: Scope::Group(1), epsilon: self.epsilon, given: None };
@@ -207,6 +208,7 @@ impl Layer for InstanceNorm {
     }
 }
 
+#[located]
 impl Layer for GroupNorm {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         ensure_channels(x.shape(), self.channels).context("group_norm")?;
@@ -215,6 +217,7 @@ impl Layer for GroupNorm {
     }
 }
 
+#[located]
 impl Layer for LayerNorm {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let (expected, got) = (&self.shape, x.shape());

@@ -1,7 +1,7 @@
 //! Moving channels into space and back.
 
 use autograd::Var;
-use tensor_core::{Context, Result, Shape, ensure};
+use tensor_core::{Context, Result, Shape, ensure, located};
 
 use super::images::spatial_rank;
 use super::rows::is_channels_last;
@@ -10,11 +10,13 @@ use super::window::{AXES, Sides};
 /// Spreads each run of channels over a block of pixels, `factor` long on each of one to three spatial axes.
 ///
 /// In 2-D, N × C·r² × H × W becomes N × C × H·r × W·r, in the order of PyTorch's `pixel_shuffle`.
+#[located]
 pub fn pixel_shuffle(x: Var<'_>, factor: impl Into<Sides>) -> Result<Var<'_>> {
     shuffle(x, factor.into()).context("pixel_shuffle")
 }
 
 /// The inverse of [`pixel_shuffle`].
+#[located]
 pub fn pixel_unshuffle(x: Var<'_>, factor: impl Into<Sides>) -> Result<Var<'_>> {
     unshuffle(x, factor.into()).context("pixel_unshuffle")
 }

@@ -1,7 +1,7 @@
 //! Resizing by nearest or linear interpolation.
 
 use autograd::{Layer, Module, Var};
-use tensor_core::{Context, Result, Shape, cuda};
+use tensor_core::{Context, Result, Shape, cuda, located};
 
 use super::images::spatial_sides;
 use super::resample::{Blend, CudaRule, Rule, resample, texts};
@@ -73,6 +73,7 @@ impl Upsample {
     }
 }
 
+#[located]
 impl Layer for Upsample {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let outputs = self.outputs(x.shape()).context(Interpolation::NAME)?;

@@ -9,14 +9,16 @@ mod passes;
 mod rows;
 
 use autograd::{Backward, Forward, One, Op, Var, apply};
-use tensor_core::{Axis, Context, Keep, Result, Tensor, with_float};
+use tensor_core::{Axis, Context, Keep, Result, Tensor, located, with_float};
 
 /// eˣ over its sum along `axis`.
+#[located]
 pub fn softmax(x: Var<'_>, axis: impl Axis) -> Result<Var<'_>> {
     apply(Softmax::<false>(axis.resolve(x.rank()).context("softmax")?), x)
 }
 
 /// The logarithm of [`softmax`], which stays accurate where that underflows.
+#[located]
 pub fn log_softmax(x: Var<'_>, axis: impl Axis) -> Result<Var<'_>> {
     apply(Softmax::<true>(axis.resolve(x.rank()).context("log_softmax")?), x)
 }

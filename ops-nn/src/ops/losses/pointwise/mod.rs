@@ -6,7 +6,7 @@ mod terms;
 
 use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
 use tensor_core::cpu::math;
-use tensor_core::{Context, Result, Tensor, with_float};
+use tensor_core::{Context, Result, Tensor, located, with_float};
 
 use super::reduction::Reduction;
 use super::target::target_for;
@@ -15,17 +15,20 @@ use crate::ops::activations::sigmoid_slope;
 use terms::Term;
 
 /// The mean of (prediction − target)². [`Mse`] has the options.
+#[located]
 pub fn mse<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
     Mse::new().forward(prediction, target)
 }
 
 /// The mean of |prediction − target|. [`L1`] has the options.
+#[located]
 pub fn l1<'t>(prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
     L1::new().forward(prediction, target)
 }
 
 /// The mean binary cross-entropy between the sigmoid of `logits` and the probabilities `target`. [`BceWithLogits`] has
 /// the options.
+#[located]
 pub fn bce_with_logits<'t>(logits: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
     BceWithLogits::new().forward(logits, target)
 }
@@ -39,6 +42,7 @@ macro_rules! losses {
             reduction: Reduction,
         }
 
+        #[located]
         impl $loss {
             /// The mean of the terms.
             pub fn new() -> Self {

@@ -1,7 +1,7 @@
 //! The convolution as a layer.
 
 use autograd::{Layer, Module, Param, Var};
-use tensor_core::{Context, RandomStream, Result, Shape, ensure};
+use tensor_core::{Context, RandomStream, Result, Shape, ensure, located};
 
 use super::{ConvOptions, conv, conv_transpose};
 use crate::Init;
@@ -33,10 +33,10 @@ pub struct Conv {
     is_transposed: bool,
 }
 
+#[located]
 impl Conv {
     /// A layer that applies [`conv`]. Its `f32` weight and bias are uniform within ±1/√fan-in, where the fan-in is the
     /// product of the weight's axes after the first.
-    #[track_caller]
     pub fn new(
         inputs: usize,
         outputs: usize,
@@ -48,7 +48,6 @@ impl Conv {
     }
 
     /// A layer that applies [`conv_transpose`], initialised like [`Conv::new`].
-    #[track_caller]
     pub fn transposed(
         inputs: usize,
         outputs: usize,
@@ -90,6 +89,7 @@ impl Conv {
     }
 }
 
+#[located]
 impl Layer for Conv {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let tape = x.tape();

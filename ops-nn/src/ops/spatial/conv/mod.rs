@@ -10,7 +10,7 @@ mod geometry;
 mod layer;
 
 use autograd::{AnyOrderOp, Backward, Forward, Many, One, Saved, Var, apply};
-use tensor_core::{Context, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure, located};
 
 pub use geometry::ConvOptions;
 use geometry::{Geometry, Role};
@@ -31,6 +31,7 @@ pub use layer::Conv;
 /// assert_eq!(conv(x, difference, None, ConvOptions::new())?.to_vec::<f32>()?, [3.0, 5.0, 7.0]);
 /// # Ok::<(), autograd::Error>(())
 /// ```
+#[located]
 pub fn conv<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: ConvOptions) -> Result<Var<'t>> {
     let geometry = Geometry::plain(x.shape(), weight.shape(), options).context("conv")?;
     apply(Convolve { geometry, result: Role::Output }, [x, weight].into_iter().chain(bias).collect())
@@ -40,6 +41,7 @@ pub fn conv<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: Con
 ///
 /// `weight` is inputs × outputs/groups × the kernel's sides. A side n becomes
 /// (n − 1)·stride − 2·padding + dilation·(k − 1) + 1 + output padding.
+#[located]
 pub fn conv_transpose<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: ConvOptions) -> Result<Var<'t>> {
     let geometry = Geometry::transposed(x.shape(), weight.shape(), options).context("conv_transpose")?;
     apply(Convolve { geometry, result: Role::Input }, [x, weight].into_iter().chain(bias).collect())

@@ -1,7 +1,7 @@
 //! Average pooling. A window's divisor is a product over the axes, so each axis can be averaged alone.
 
 use autograd::{Layer, Module, Var};
-use tensor_core::{Context, Result, cuda};
+use tensor_core::{Context, Result, cuda, located};
 
 use super::options::Pooling;
 use crate::ops::spatial::resample::{Blend, CudaRule, Rule, resample, texts};
@@ -51,6 +51,7 @@ impl AvgPool {
     }
 }
 
+#[located]
 impl Layer for AvgPool {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let windows = self.pooling.windows(x.shape()).context(Average::NAME)?;

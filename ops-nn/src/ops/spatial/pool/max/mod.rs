@@ -5,7 +5,7 @@ mod cuda;
 mod plan;
 
 use autograd::{AnyOrderOp, Backward, Forward, Layer, Module, One, Var, apply};
-use tensor_core::{Context, DType, Result, Tensor, with_float};
+use tensor_core::{Context, DType, Result, Tensor, located, with_float};
 
 use super::options::Pooling;
 use crate::ops::spatial::window::Sides;
@@ -55,6 +55,7 @@ impl MaxPool {
     }
 }
 
+#[located]
 impl Layer for MaxPool {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let windows = self.0.windows(x.shape()).context("max_pool")?;
