@@ -62,10 +62,8 @@ fn lazy_set_up_passes_and_json_is_one_object_a_line() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn an_emulated_run_says_so_and_finds_a_leak_on_the_device() {
-    if cuda_stand_in::cuda_or_skip(cuda_stand_in::environment()).is_none() {
-        return;
-    }
     let (status, out, error) = leaktest(&["planted-tensor", "--device", "emulated"]);
     assert!(
         status == Some(1) && out.contains("ledger: grew by 3200 bytes") && out.contains("EMULATED"),

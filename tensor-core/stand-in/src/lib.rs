@@ -2,16 +2,11 @@
 //!
 //! It is for tests only. The back end runs on it unchanged, in a child process that is given the [`environment`];
 //! `cargo xtask emulate COMMAND…` starts one. This crate's README says what it checks and what it cannot.
-//!
-//! A test that needs a device, real or emulated, starts with [`device`].
 
 mod library;
-mod requirement;
 
 use std::ffi::OsString;
 use std::{env, io};
-
-pub use requirement::{REQUIRE_CUDA, REQUIRE_NVRTC, cuda_or_skip, device, nvrtc_or_skip};
 
 /// The variable that sets the size of the emulated device's memory in bytes. The default is 1 GiB.
 pub const MEMORY_VARIABLE: &str = "TAPEWORKS_STAND_IN_MEMORY";

@@ -11,8 +11,9 @@ use tensor_core::{DType, Device, cuda};
 use crate::support::{normal, numbers};
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn kernels_compile() -> Result<()> {
-    cuda_stand_in::nvrtc_or_skip(cuda::ensure_compiler()).map_or(Ok(()), |()| cuda::compile_all("ops_nn").map(drop))
+    cuda::compile_all("ops_nn").map(drop)
 }
 
 type Function<'a, const N: usize> = dyn for<'t> Fn([Var<'t>; N]) -> Result<Var<'t>> + 'a;

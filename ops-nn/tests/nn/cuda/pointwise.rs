@@ -2,16 +2,17 @@
 
 use autograd::{Layer, Operand, Result, Tape, Tensor};
 use ops_nn::{Activation, CrossEntropy, Dice, Dropout, accuracy, cross_entropy, hard_dice};
-use tensor_core::{DType, RandomStream};
+use tensor_core::{DType, Device, RandomStream};
 
 use super::{agree, input_gradient, layer_agrees, with_nan};
 use crate::losses::{POINTWISE, REDUCTIONS};
 use crate::support::{assert_fails, normal};
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn activations() -> Result<()> {
     use Activation::{Elu, Gelu, GeluTanh, LeakyRelu, Relu, Silu, Softplus};
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let edges = Tensor::from_slice(&[0.0, f64::NAN, 19.5, 20.5, -30.0, 1e-30], [2, 3])?;
     for activation in [Relu, LeakyRelu(0.1), LeakyRelu(-2.0), Elu(1.5), Gelu, GeluTanh, Silu, Softplus] {
         for x in [normal(&[3, 5, 7], 0), edges.clone(), Tensor::from_slice(&[1e15, -1e15], [2])?, normal(&[0], 0)] {
@@ -23,8 +24,9 @@ fn activations() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn dropout_has_the_mask_of_the_cpu() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     for dropout in [Dropout::new(0.3)?, Dropout::new(1.0)?, Dropout::channels(0.5)?] {
         for x in [normal(&[3, 7, 59], 0), with_nan(&[2, 3])?, normal(&[0, 3], 0)] {
             layer_agrees(device, &dropout, x.clone())?;
@@ -35,8 +37,9 @@ fn dropout_has_the_mask_of_the_cpu() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn pointwise_losses() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     for loss in POINTWISE {
         for reduction in REDUCTIONS {
             for x in [(normal(&[3, 7, 101], 0) * 30.0)?, with_nan(&[2, 3])?, normal(&[0, 3], 0), normal(&[], 0)] {
@@ -51,8 +54,9 @@ fn pointwise_losses() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn class_losses_and_scores_take_labels_from_either_side() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (logits, labels) = (normal(&[4, 3, 5], 0), RandomStream::new(0).integers([4, 5], 0..3)?);
     let weighted =
         CrossEntropy::new().class_weights(Tensor::from_slice(&[1.0f32, 0.5, 2.0], [3])?).label_smoothing(0.1);
@@ -74,14 +78,16 @@ fn class_losses_and_scores_take_labels_from_either_side() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn tails_keep_their_relative_accuracy() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     crate::tails::check_losses(device)?;
     crate::tails::check_activations(device)
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_term_that_is_left_out_reaches_no_result_of_a_loss() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     crate::masked::check_losses(device)
 }

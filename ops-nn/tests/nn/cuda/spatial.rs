@@ -14,8 +14,9 @@ fn check_conv(device: Device, x: &[usize], weight: &[usize], options: ConvOption
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn convolutions_in_tiles_of_every_width() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (plain, same) = (ConvOptions::new(), ConvOptions::new().padding(1));
     // Whole packs, with more pixels and more taps than one tile has.
     check_conv(device, &[2, 16, 9, 8], &[68, 16, 3, 3], same, 1)?;
@@ -26,8 +27,9 @@ fn convolutions_in_tiles_of_every_width() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn strided_convolutions_reach_every_phase() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     // The stride and the dilation share a factor or not, some phases get no tap, and a stride passes the side.
     for (stride, dilation, kernel, padding) in [(2, 1, 3, 1), (3, 2, 4, 0), (4, 2, 3, 5), (3, 1, 1, 0), (20, 6, 2, 9)] {
         let options = ConvOptions::new().stride(stride).dilation(dilation).padding(padding);
@@ -46,8 +48,9 @@ fn strided_convolutions_reach_every_phase() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn convolutions_of_awkward_inputs() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (same, random) = (ConvOptions::new().padding(1), &mut RandomStream::new(0));
     check_conv(device, &[2, 37, 6, 7], &[37, 1, 3, 3], same, 37)?;
     for channels in [2, 8] {
@@ -65,8 +68,9 @@ fn convolutions_of_awkward_inputs() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn pooling_and_upsampling() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let layers: [&dyn Layer; 9] = [
         &MaxPool::new(2),
         &MaxPool::new(3).stride(2).padding(1).ceil_mode(true),
@@ -93,7 +97,8 @@ fn pooling_and_upsampling() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn long_sums_do_not_drift() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     crate::spatial::long_sums::check_resampling(device, &[100_000])
 }

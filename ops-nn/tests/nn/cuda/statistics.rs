@@ -26,8 +26,9 @@ fn check_norm(device: Device, norm: &dyn Layer, x: Tensor) -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn norms_over_channels() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let offset = (normal(&[2, 2, 1100], 0) + 1000.0)?;
     for x in [normal(&[3, 6, 5], 0), normal(&[2, 38, 3, 2, 7], 0), offset, with_nan(&[2, 4, 3])?, normal(&[0, 4, 3], 0)]
     {
@@ -43,8 +44,9 @@ fn norms_over_channels() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn layer_norm() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let offset = (normal(&[2, 700], 0) + 1000.0)?;
     for x in [normal(&[3, 2, 7], 0), normal(&[37, 65], 0), offset, with_nan(&[3, 5])?, normal(&[0, 4], 0)] {
         check_norm(device, &LayerNorm::new(&x.shape()[1..])?, x)?;
@@ -56,8 +58,9 @@ fn layer_norm() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn softmax_along_every_axis() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let hidden = Tensor::from_slice(&[f64::NEG_INFINITY, 0.0, 80.0, -80.0, 1e4, 1e4], [3, 2])?;
     for x in [normal(&[3, 5, 37], 0), normal(&[2, 600], 0), hidden, with_nan(&[4, 3])?, normal(&[0, 3], 0)] {
         for axis in 0..x.rank() {
@@ -69,8 +72,9 @@ fn softmax_along_every_axis() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn attention_across_tiles() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let check = |[queries, keys, width, value_width]: [usize; 4], batch: &[usize], is_causal, mask: Option<Tensor>| {
         let rows = |count: usize, width: usize, seed| normal(&[batch, &[count, width]].concat(), seed);
         agree(device, [rows(queries, width, 0), rows(keys, width, 1), rows(keys, value_width, 2)], &|[q, k, v]| {
@@ -101,13 +105,15 @@ fn attention_across_tiles() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn padding_reaches_no_result_of_attention() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     crate::masked::check_attention(device, 70)
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_batch_that_is_not_finite_moves_no_statistics() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     crate::norms::check_that_bad_batches_are_not_tracked(device)
 }

@@ -35,8 +35,9 @@ fn network(device: Device) -> Result<Sequential> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn optimisers_follow_the_cpu_also_when_a_param_moves() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let makers: [fn(&[Param]) -> Box<dyn Optimizer>; 6] = [
         |params| Box::new(Sgd::new(params, 0.1).weight_decay(0.1)),
         |params| Box::new(Sgd::new(params, 0.1).momentum(0.9).dampening(0.2)),
@@ -68,8 +69,9 @@ fn optimisers_follow_the_cpu_also_when_a_param_moves() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_bad_gradient_changes_nothing_and_a_diverged_model_is_not_saved() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let values = [normal(&[], 0), normal(&[300], 1).to_dtype(DType::F32)?];
     let params = values.map(Param::new).to_device(device)?;
     let mut optimizer = Adam::new(&params, 0.1);
@@ -97,8 +99,9 @@ fn a_bad_gradient_changes_nothing_and_a_diverged_model_is_not_saved() -> Result<
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_run_moves_between_devices_through_its_checkpoint() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let folder = tempfile::tempdir()?;
     let run = |devices: [Device; 3], name: &str| {
         let (path, mut last) = (folder.path().join(name), Vec::new());
@@ -129,8 +132,9 @@ fn a_run_moves_between_devices_through_its_checkpoint() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn ranks_average_through_the_host() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let run = |device| {
         parallel::threads(2, |rank| {
             let samples = 2 + rank.index();
@@ -155,8 +159,9 @@ fn ranks_average_through_the_host() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn an_embedding_feeds_an_lstm() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let random = &mut RandomStream::new(0);
     let (table, cell, words) =
         (Embedding::new(5, 3, random)?, LstmCell::new(3, 4, random)?, random.integers([3, 2], 0..5)?);
@@ -168,8 +173,9 @@ fn an_embedding_feeds_an_lstm() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn lbfgs_resumes_and_tied_weights_load() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     fn loss<'t>(tape: &'t Tape, x: &Param) -> Result<Var<'t>> {
         mse(tape.param(x)?.exp()?, 2.0)
     }
@@ -183,8 +189,9 @@ fn lbfgs_resumes_and_tied_weights_load() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_step_that_runs_out_of_device_memory_changes_no_param() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let account = Account::new(device);
     account.run(|| {
         let (network, offset) = (network(device)?, Param::new(Tensor::scalar(0.0)?.to_device(device)?));

@@ -10,10 +10,9 @@ use tensor_core::{DType, Device, RandomStream, cuda};
 use crate::clouds::{Kind, cloud};
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn kernels_compile() {
-    if cuda_stand_in::nvrtc_or_skip(cuda::ensure_compiler()).is_some() {
-        cuda::compile_all("ops_pointcloud").unwrap();
-    }
+    cuda::compile_all("ops_pointcloud").unwrap();
 }
 
 /// f64 clouds of the shape `[count, size, dimension]`.

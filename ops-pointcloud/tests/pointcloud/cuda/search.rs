@@ -4,7 +4,7 @@ use ops_pointcloud::{
     chamfer, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh, to_unit_ball,
 };
 use tensor_core::memory::Account;
-use tensor_core::{DType, ErrorKind};
+use tensor_core::{DType, Device, ErrorKind};
 
 use super::{assert_like_cpu, assert_refused, batch, with_coordinate};
 use crate::clouds::Kind;
@@ -20,8 +20,9 @@ fn pair(kind: Kind, count: usize, [n, m]: [usize; 2], dimension: usize) -> [Tens
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn nearest_points_and_their_ties() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     for (kind, dimension) in [(Kind::Uniform, 3), (Kind::Lattice, 3), (Kind::Duplicated, 5), (Kind::Collapsed, 1)] {
         assert_like_cpu(device, &pair(kind, 2, [131, 530], dimension), TOLERANCE, |[x, y]| {
             results(nndistance(Batch::ragged(x, [131, 7]), Batch::ragged(y, [530, 513]))?)
@@ -32,8 +33,9 @@ fn nearest_points_and_their_ties() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn several_neighbours_in_order() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     for (kind, distance) in
         [(Kind::Uniform, Distance::Euclidean), (Kind::Lattice, Distance::Squared), (Kind::Lattice, Distance::Manhattan)]
     {
@@ -47,8 +49,9 @@ fn several_neighbours_in_order() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn farthest_points() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     for (kind, dimension) in [(Kind::Uniform, 3), (Kind::Lattice, 2), (Kind::Duplicated, 3)] {
         assert_like_cpu(device, &[batch(kind, [3, 150, dimension], 0)], 0.0, |[x]| {
             let sampler = FarthestPoints::ragged([20, 9, 3]).start(Start::Random);
@@ -58,8 +61,9 @@ fn farthest_points() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn chamfer_with_its_options_on_strided_clouds() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     let [x, y] = pair(Kind::Uniform, 3, [3, 3], 21);
     let inputs = [x, y, batch(Kind::Uniform, [3, 21, 3], 3), batch(Kind::Uniform, [3, 21, 3], 4)];
     assert_like_cpu(device, &inputs, TOLERANCE, |[x, y, of_x, of_y]| {
@@ -72,8 +76,9 @@ fn chamfer_with_its_options_on_strided_clouds() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn layers_and_metrics() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     let [x, y] = pair(Kind::Uniform, 2, [12, 40], 3);
     assert_like_cpu(device, &[x, y, batch(Kind::Uniform, [2, 40, 5], 3)], TOLERANCE, |[x, y, features]| {
         let ragged = Batch::ragged(y.clone(), [40, 2]);
@@ -92,8 +97,9 @@ fn layers_and_metrics() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_nan_spoils_only_its_pair_and_empty_clouds_have_no_neighbours() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     let [x, y] = pair(Kind::Uniform, 3, [4, 5], 3);
     // The infinity lies in padding.
     let spoiled = [with_coordinate(&x, 13, f64::NAN), with_coordinate(&y, 44, f64::INFINITY)];
@@ -111,8 +117,9 @@ fn a_nan_spoils_only_its_pair_and_empty_clouds_have_no_neighbours() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn bad_input_is_refused() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (tape, points) = (Tape::new(), batch(Kind::Uniform, [2, 4, 3], 0));
     let x = tape.input(points.to_device(device)?);
     assert_refused(chamfer(x.clone(), tape.input(points.clone())), "cuda:0 and cpu");
@@ -125,8 +132,9 @@ fn bad_input_is_refused() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn memory_is_linear_and_running_out_is_an_error() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let clouds = pair(Kind::Uniform, 1, [300, 300], 3);
     let run = |account: &Account| {
         account.run(|| {
@@ -148,8 +156,9 @@ fn memory_is_linear_and_running_out_is_an_error() -> Result<()> {
 
 /// One batch has few indices for its rows, and the other so many that sums in f32 would be 10⁻⁴ off.
 #[test]
+#[ignore = "needs a CUDA device"]
 fn gathered_rows_add_their_gradients_in_f64() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let few = Tensor::from_vec(vec![70i64, -1, 70, 3, 0, 3], [2, 3])?;
     for indices in [few, Tensor::zeros([2, 20_000], DType::I64)?] {
         assert_like_cpu(device, &[batch(Kind::Uniform, [2, 2, 80], 0).to_dtype(DType::F32)?], 1e-7, |[x]| {

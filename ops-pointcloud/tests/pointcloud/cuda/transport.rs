@@ -12,8 +12,9 @@ fn weights(shape: [usize; 2]) -> Result<Tensor> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn plans_are_feasible_and_their_bounds_enclose_the_optimum() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let distances = [Distance::Euclidean, Distance::Squared, Distance::Manhattan];
     for (number, kind) in KINDS.into_iter().enumerate() {
         let ([n, m], distance) = ([[70, 70], [23, 131], [67, 9]][number % 3], distances[number / 2 % 3]);
@@ -47,8 +48,9 @@ fn ragged_pairs(dimension: usize) -> [Tensor; 2] {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_narrow_tolerance_gives_the_exact_gradients() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     assert_like_cpu(device, &ragged_pairs(3), 1e-9, |[x, y]| {
         let emd = if x.value().is_cuda() { Emd::within(1e-12) } else { Emd::exact() };
         Ok((vec![emd.solve(Batch::ragged(x, [35, 30, 7]), Batch::ragged(y, [20, 20, 7]))?.value], vec![]))
@@ -56,8 +58,9 @@ fn a_narrow_tolerance_gives_the_exact_gradients() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn sinkhorn_takes_the_same_steps() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     let cases = [
         (Sinkhorn::annealed(), 3),
         (Sinkhorn::converged().blur(0.2), 3),
@@ -77,8 +80,9 @@ fn sinkhorn_takes_the_same_steps() {
 
 /// The first pair is so large that its plan comes from the auction, and the second converges.
 #[test]
+#[ignore = "needs a CUDA device"]
 fn sinkhorn_falls_back_on_the_auction_for_some_pairs() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let scales = Tensor::from_vec(vec![100.0, 0.01], [2, 1, 1])?;
     let clouds = [1, 2].map(|seed| (batch(Kind::Sphere, [2, 12, 3], seed) * &scales)?.to_dtype(DType::F32));
     assert_like_cpu(device, &clouds.map(Result::unwrap), 1e-6, |[x, y]| {
@@ -88,8 +92,9 @@ fn sinkhorn_falls_back_on_the_auction_for_some_pairs() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_far_point_restarts_the_auction_of_its_pair() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let clouds = |seed| Tensor::stack(&[&with_far_point(8, 1.0, seed)?, &with_far_point(8, 5e6, seed)?], 0);
     assert_like_cpu(device, &[clouds(0)?, clouds(1)?], 1e-9, |[x, y]| {
         let emd = if x.value().is_cuda() { Emd::within(1e-12) } else { Emd::exact() };
@@ -99,8 +104,9 @@ fn a_far_point_restarts_the_auction_of_its_pair() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn equal_clouds_and_empty_batches() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     for count in [0, 2] {
         let x = batch(Kind::Uniform, [count, 10, 3], 1);
         assert_like_cpu(device, &[x.clone(), x], 1e-10, |[x, y]| {
@@ -111,8 +117,9 @@ fn equal_clouds_and_empty_batches() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn bad_input_is_refused() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let tape = Tape::new();
     let cloud = |seed| tape.input(batch(Kind::Uniform, [1, 30, 3], seed).to_device(device).unwrap());
     let weighted = |weights: Tensor| Emd::approximate().weights(None, weights).solve(cloud(0), cloud(1));
@@ -127,8 +134,9 @@ fn bad_input_is_refused() -> Result<()> {
 
 /// Both sides split their mass, so the lots outnumber the points and the auction has to stop for more room.
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_plan_may_have_more_entries_than_there_are_points() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let tape = Tape::inference();
     let [x, y] = [1, 2].map(|seed| tape.input(batch(Kind::Uniform, [2, 90, 2], seed).to_device(device).unwrap()));
     let given = (weights([2, 180])? + 0.1)?;
@@ -147,8 +155,9 @@ fn a_plan_may_have_more_entries_than_there_are_points() -> Result<()> {
 
 /// The exponents are near 10¹¹, where an f32 cannot tell neighbours apart.
 #[test]
+#[ignore = "needs a CUDA device"]
 fn sinkhorn_stays_finite_between_distant_clouds() {
-    let Some(device) = cuda_stand_in::device() else { return };
+    let device = Device::cuda(0).unwrap();
     let clouds = [Kind::Far, Kind::Uniform].map(|kind| batch(kind, [1, 40, 3], 1).to_dtype(DType::F32).unwrap());
     assert_like_cpu(device, &clouds, 1e-3, |[x, y]| Ok((vec![Sinkhorn::annealed().solve(x, y)?.value], vec![])));
 }

@@ -19,6 +19,7 @@ struct Sizes {
 unsafe impl DeviceRepr for Sizes {}
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn a_tiled_search_matches_the_host() {
     in_child(None, |stream| {
         let queries: Vec<f64> = (0..1000).map(|index| f64::from(index * 37 % 1009)).collect();
@@ -47,6 +48,7 @@ fn a_tiled_search_matches_the_host() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn lanes_exchange_as_on_a_gpu() {
     in_child(None, |stream| {
         let function = load(stream, SOURCE, "exchanges");
@@ -76,6 +78,7 @@ fn lanes_exchange_as_on_a_gpu() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn a_large_struct_passes_by_value() {
     #[repr(C)]
     struct Table([i32; 3000]);
@@ -96,6 +99,7 @@ fn two_by_two<T>(alpha: T, beta: T) -> GemmConfig<T> {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn products_are_column_major() {
     in_child(None, |stream| {
         let blas = CudaBlas::new(stream.clone()).unwrap();
@@ -122,6 +126,7 @@ fn products_are_column_major() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn a_product_beyond_its_buffer_is_a_fault() {
     in_child(Some("gemm's B is out of bounds"), |stream| {
         let (a, b) = (stream.alloc_zeros::<f32>(6).unwrap(), stream.alloc_zeros::<f32>(5).unwrap());

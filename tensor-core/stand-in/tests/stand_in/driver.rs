@@ -9,16 +9,19 @@ use crate::support::{MEMORY, compile, in_child, load, shape};
 const EMPTY: &str = r#"extern "C" __global__ void nothing() {} extern "C" __global__ void mixed(char, double, int) {}"#;
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn it_names_itself() {
     in_child(None, |stream| assert!(stream.context().name().unwrap().contains("emulated")));
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn a_leak_fails_the_process() {
     in_child(Some("a leak: 40 bytes in 1 buffers"), |stream| std::mem::forget(stream.alloc_zeros::<f32>(10)));
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn a_thread_without_a_context_cannot_free() {
     in_child(Some("a leak: 40 bytes"), |stream| {
         let buffer = stream.alloc_zeros::<f32>(10).unwrap();
@@ -28,6 +31,7 @@ fn a_thread_without_a_context_cannot_free() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn unwritten_memory_cannot_be_downloaded() {
     in_child(Some("a download of uninitialised memory"), |stream| {
         // SAFETY: the stand-in refuses to read it.
@@ -37,6 +41,7 @@ fn unwritten_memory_cannot_be_downloaded() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn the_pool_keeps_accounts_and_has_a_limit() {
     in_child(None, |stream| {
         // SAFETY: the device exists.
@@ -66,6 +71,7 @@ fn the_pool_keeps_accounts_and_has_a_limit() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn bad_launch_shapes_are_refused() {
     in_child(None, |stream| {
         let function = load(stream, EMPTY, "nothing");
@@ -81,6 +87,7 @@ fn bad_launch_shapes_are_refused() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn parameters_are_described() {
     in_child(None, |_| {
         let image = compile(EMPTY, &[]).unwrap().0;
@@ -100,6 +107,7 @@ fn parameters_are_described() {
 }
 
 #[test]
+#[ignore = "needs g++ and x86-64 Linux"]
 fn the_log_names_the_line() {
     in_child(None, |_| {
         let log = compile("\n\n__global__ void broken() { missing(); }", &[]).unwrap_err();

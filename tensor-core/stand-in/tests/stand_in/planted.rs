@@ -23,6 +23,7 @@ fn expect_fault(kernel: &str, complaint: &str) {
 macro_rules! faults {
     ($($kernel:ident: $complaint:literal,)+) => {$(
         #[test]
+        #[ignore = "needs g++ and x86-64 Linux"]
         fn $kernel() {
             expect_fault(stringify!($kernel), $complaint);
         }

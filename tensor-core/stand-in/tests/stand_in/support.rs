@@ -18,9 +18,9 @@ pub(crate) fn in_child(complaint: Option<&str>, work: impl FnOnce(&Arc<CudaStrea
         work(&context.default_stream());
         return println!("The work is done.");
     }
-    let Some(environment) = cuda_stand_in::cuda_or_skip(cuda_stand_in::environment()) else { return };
+    let environment = cuda_stand_in::environment().unwrap();
     let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args([std::thread::current().name().unwrap(), "--exact", "--nocapture"]).envs(environment);
+    child.args([std::thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]).envs(environment);
     child.env(CHILD_VARIABLE, "1").env(cuda_stand_in::MEMORY_VARIABLE, MEMORY.to_string());
     let output = child.env_remove("CUDA_VISIBLE_DEVICES").output().unwrap();
     let printed = String::from_utf8_lossy(&output.stderr);

@@ -1,5 +1,6 @@
 //! What is missing, runs out or is mixed up, and the ways off the device.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
@@ -9,7 +10,7 @@ use tensor_core::{DType, Device, ErrorKind, MAX_ELEMENTS, Result, Tensor, cuda};
 
 use crate::support::{counting, vector};
 
-const EXPECTED: &str = "TAPEWORKS_EXPECTED_ERROR";
+const IN_CHILD: &str = "TAPEWORKS_TEST_CHILD";
 
 #[track_caller]
 fn assert_fails<T>(attempt: Result<T>, kind: ErrorKind, words: &str) {
@@ -17,59 +18,56 @@ fn assert_fails<T>(attempt: Result<T>, kind: ErrorKind, words: &str) {
     assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
 }
 
-/// Runs one test of this module in a process of its own.
-fn passes_alone(test: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<()> {
-    let mut command = Command::new(env::current_exe()?);
-    let output = prepare(command.args(["--ignored", "--exact", &format!("cuda::failures::{test}")])).output()?;
+/// Runs the calling test again in a process of its own, in which [`IN_CHILD`] is `value`.
+fn passes_in_child(value: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<()> {
+    let (mut command, test) = (Command::new(env::current_exe()?), std::thread::current());
+    let output = prepare(command.args(["--ignored", "--exact", test.name().unwrap()]).env(IN_CHILD, value)).output()?;
     assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
     Ok(())
 }
 
-#[test]
-#[ignore = "the next two tests run it"]
-fn without_a_library() {
-    let Ok(words) = env::var(EXPECTED) else { return };
+fn assert_device_fails(words: &str) -> Result<()> {
     let work =
         || counting(&[2, 2]).to_device(Device::cuda(0)?)?.matmul(&counting(&[2]).to_device(Device::cuda(0)?)?)?.exp();
     // The second attempt meets whatever the first has left.
-    (0..2).for_each(|_| assert_fails(work(), ErrorKind::Device, &words));
+    (0..2).for_each(|_| assert_fails(work(), ErrorKind::Device, words));
+    Ok(())
 }
 
 #[test]
-fn a_missing_library_is_an_error() -> Result<()> {
-    if let Err(error) = Device::cuda(0) {
-        assert!(error.kind() == ErrorKind::Device && error.to_string().starts_with("cuda:0: "), "{error}");
+#[ignore = "needs the stand-in"]
+fn a_missing_library_is_an_error_on_the_stand_in() -> Result<()> {
+    if let Ok(words) = env::var(IN_CHILD) {
+        return assert_device_fails(&words);
     }
-    let Some(stand_in) = env::var_os("TAPEWORKS_STAND_IN").map(std::path::PathBuf::from) else { return Ok(()) };
-    // A library in the system's own folders cannot be hidden.
-    let installed = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout).unwrap_or_default();
-    let libraries = ["libcuda", "libcublas", "libnvrtc"];
-    if libraries.iter().any(|library| String::from_utf8_lossy(&installed).contains(&format!("{library}.so"))) {
-        return Ok(());
-    }
+    let stand_in = PathBuf::from(env::var_os("TAPEWORKS_STAND_IN").expect("`cargo xtask emulate` sets this"));
     let folder = tempfile::tempdir_in(&stand_in)?;
-    let run = |words: &str| {
-        passes_alone("without_a_library", |child| child.env("LD_LIBRARY_PATH", folder.path()).env(EXPECTED, words))
-    };
-    for library in libraries {
-        run(&format!("({library}) was not found"))?;
+    let installed = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout).unwrap_or_default();
+    for library in ["libcuda", "libcublas", "libnvrtc"] {
         let name = format!("{library}.so");
+        // A library in the system's own folders cannot be hidden.
+        if !String::from_utf8_lossy(&installed).contains(&name) {
+            passes_in_child(&format!("({library}) was not found"), |child| {
+                child.env("LD_LIBRARY_PATH", folder.path())
+            })?;
+        }
         fs::hard_link(stand_in.join(&name), folder.path().join(&name))?;
     }
     Ok(())
 }
 
 #[test]
-fn an_unfit_driver_is_an_error() -> Result<()> {
-    if !cuda_stand_in::is_active() {
-        return Ok(());
+#[ignore = "needs the stand-in"]
+fn an_unfit_driver_is_an_error_on_the_stand_in() -> Result<()> {
+    if let Ok(words) = env::var(IN_CHILD) {
+        return assert_device_fails(&words);
     }
     for (variable, value, words) in [
         ("CUDA_VISIBLE_DEVICES", "", "NO_DEVICE; there is no GPU"),
         ("TAPEWORKS_STAND_IN_DRIVER", "12020", "12.4 or later, got 12.2"),
         ("TAPEWORKS_STAND_IN_DRIVER", "12080", "a driver for CUDA 12 cannot load the code of NVRTC 13"),
     ] {
-        passes_alone("without_a_library", |child| child.env(variable, value).env(EXPECTED, words))?;
+        passes_in_child(words, |child| child.env(variable, value))?;
     }
     Ok(())
 }
@@ -82,8 +80,9 @@ fn an_absent_device_is_an_error() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn running_out_of_memory_is_an_error() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let account = Account::new(device);
     account.run(|| -> Result<()> {
         let x = Tensor::zeros_on([100], DType::F32, device)?;
@@ -102,8 +101,9 @@ fn running_out_of_memory_is_an_error() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn each_account_counts_its_own_device() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let on_host = Account::new(Device::CPU);
     on_host.run(|| {
         let on_gpu = Account::new(device);
@@ -115,9 +115,13 @@ fn each_account_counts_its_own_device() -> Result<()> {
 }
 
 #[test]
-#[ignore = "`a_tensor_may_be_dropped_on_any_thread` runs it, since the pool is the whole process's"]
-fn dropped_on_another_thread() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+#[ignore = "needs a CUDA device"]
+fn a_tensor_may_be_dropped_on_any_thread() -> Result<()> {
+    // The pool is the whole process's.
+    if env::var_os(IN_CHILD).is_none() {
+        return passes_in_child("", |child| child);
+    }
+    let device = Device::cuda(0)?;
     let counts = || Ok::<_, tensor_core::Error>((Account::process(device).usage().live, cuda::pool(device)?.used));
     let x = cuda::dirty([MIB], DType::U8, device)?;
     assert_eq!(counts()?, (MIB, MIB));
@@ -131,13 +135,9 @@ fn dropped_on_another_thread() -> Result<()> {
 }
 
 #[test]
-fn a_tensor_may_be_dropped_on_any_thread() -> Result<()> {
-    cuda_stand_in::device::<Device>().map_or(Ok(()), |_| passes_alone("dropped_on_another_thread", |child| child))
-}
-
-#[test]
+#[ignore = "needs a CUDA device"]
 fn mixed_devices_are_an_error() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (host, gpu) = (counting(&[2, 2]), counting(&[2, 2]).to_device(device)?);
     for (a, b) in [(&host, &gpu), (&gpu, &host)] {
         let attempts = [
@@ -161,8 +161,9 @@ fn mixed_devices_are_an_error() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn nothing_runs_on_the_host_silently() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let x = Tensor::eye(2, DType::F64)?.to_device(device)?;
     let attempts = [x.cholesky(), x.solve(&x), x.log_determinant(), x.clone().map(f64::tan)];
     for attempt in attempts.map(|attempt| attempt.map(drop)).into_iter().chain([x.as_slice::<f64>().map(drop)]) {
@@ -176,8 +177,9 @@ fn nothing_runs_on_the_host_silently() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn bad_values_are_errors() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (x, mut indices) =
         (vector(&[1.0, 300.0]).to_device(device)?, Tensor::from_vec(vec![1i64, 0], [2])?.to_device(device)?);
     assert_fails(x.to_dtype(DType::U8), ErrorKind::Argument, "300.0 does not fit in u8");
@@ -192,8 +194,9 @@ fn bad_values_are_errors() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn printing_and_saving_fetch_the_values() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let view = |x: Tensor| x.transpose(0, 1)?.flip(0);
     let (host, gpu) = (view(counting(&[40, 30]))?, view(counting(&[40, 30]).to_device(device)?)?);
     assert_eq!(gpu.to_string(), host.to_string().replace("f64)", "f64, device=cuda:0)"));

@@ -37,8 +37,9 @@ cuda::program! {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn an_outside_kernel_runs() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let x = counting(&[3]).to_device(device)?;
     let mut out = x.clone();
     SCALE.variant(1, "scale", &x)?.launch(Grid::cover(3), (&mut out, &x, 3usize, 2, ByValue(&10i64)))?;
@@ -51,8 +52,9 @@ fn an_outside_kernel_runs() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn arguments_are_checked() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (x, grid, shift) = (counting(&[4]).to_device(device)?, Grid::cover(4), || ByValue(&0i64));
     let (kernel, mut out, single) = (SCALE.kernel("scale", &x)?, x.copy()?, x.to_dtype(DType::F32)?);
     let attempts = [

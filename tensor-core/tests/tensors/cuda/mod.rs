@@ -9,12 +9,11 @@ use tensor_core::{DType, Device, RandomStream, Result, Tensor, cuda};
 use crate::support::{array, assert_near, strided_from};
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn kernels_compile() -> Result<()> {
-    if cuda_stand_in::nvrtc_or_skip(cuda::ensure_compiler()).is_some() {
-        assert!(cuda::compile_all("tensor_core")? > 100);
-        let error = cuda::compile_all("tensors").unwrap_err().to_string();
-        assert!(error.contains("SPILLING") && error.contains("spilled") && !error.contains("SCALE"), "{error}");
-    }
+    assert!(cuda::compile_all("tensor_core")? > 100);
+    let error = cuda::compile_all("tensors").unwrap_err().to_string();
+    assert!(error.contains("SPILLING") && error.contains("spilled") && !error.contains("SCALE"), "{error}");
     Ok(())
 }
 
@@ -50,7 +49,7 @@ impl Source {
 /// Runs `work` on both devices, once for each seed, and compares its results.
 #[track_caller]
 fn compare(seeds: u64, work: impl Fn(&mut Source) -> Result<Vec<Tensor>>) {
-    let Some(device) = cuda_stand_in::device::<Device>() else { return };
+    let device = Device::cuda(0).unwrap();
     for seed in 0..seeds {
         let run = |device| work(&mut Source { random: RandomStream::new(seed), device });
         let (want, got) = (run(Device::CPU).unwrap(), run(device).unwrap());

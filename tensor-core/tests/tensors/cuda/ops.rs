@@ -23,6 +23,7 @@ fn for_shapes(dtype: DType, work: impl Fn(&mut Source, Tensor) -> Result<Vec<Ten
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn functions() {
     let functions: [Unary; 23] = [
         Tensor::abs,
@@ -56,6 +57,7 @@ fn functions() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn functions_of_two() {
     compare(1, |source| {
         let (a, b) = (special(source)?.unsqueeze(1)?, special(source)?);
@@ -69,6 +71,7 @@ fn functions_of_two() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn broadcasting_and_writing_over_an_input() {
     for dtype in [DType::F32, DType::U8] {
         for_shapes(dtype, |source, x| {
@@ -82,6 +85,7 @@ fn broadcasting_and_writing_over_an_input() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn integers_wrap() {
     compare(1, |source| {
         let x = Tensor::from_vec(vec![i64::MAX, i64::MIN, -5, 0], [4])?.to_device(source.device)?;
@@ -92,6 +96,7 @@ fn integers_wrap() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn casts() {
     for &from in cuda::ELEMENTS {
         compare(2, |source| {
@@ -102,6 +107,7 @@ fn casts() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn copies_and_joins() {
     for dtype in [DType::F32, DType::Bool] {
         for_shapes(dtype, |source, x| {
@@ -114,6 +120,7 @@ fn copies_and_joins() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn writes_into_slices() {
     compare(6, |source| {
         let mut x = source.strided(&[40, 36], DType::F32)?;
@@ -129,6 +136,7 @@ fn writes_into_slices() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn more_axes_than_a_kernel_takes() {
     compare(1, |source| {
         let x = source.dense(&[2; 10], DType::F32)?;
@@ -138,6 +146,7 @@ fn more_axes_than_a_kernel_takes() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn reductions() {
     for_shapes(DType::F32, |source, x| {
         let axes: Vec<usize> = (0..x.rank()).filter(|_| source.random.next_f64() < 0.5).collect();
@@ -153,6 +162,7 @@ fn reductions() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn long_reductions_take_two_passes() {
     compare(1, |source| {
         let (x, ties) = (source.dense(&[4500, 3], DType::F32)?, source.dense(&[4500, 3], DType::I64)?);
@@ -164,6 +174,7 @@ fn long_reductions_take_two_passes() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn lines() {
     for dtype in [DType::F32, DType::I64] {
         compare(3, |source| {
@@ -186,6 +197,7 @@ fn lines() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn indexing() {
     for dtype in [DType::F64, DType::I64] {
         compare(4, |source| {
@@ -202,6 +214,7 @@ fn indexing() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn many_terms_at_one_index() {
     compare(3, |source| {
         let (x, values) = (source.strided(&[4, 5, 3], DType::F32)?, source.strided(&[4, 40, 3], DType::F32)?);
@@ -223,6 +236,7 @@ fn many_terms_at_one_index() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn products() {
     let pairs: [[&[usize]; 2]; 8] = [
         [&[5, 7], &[7, 3]],
@@ -250,6 +264,7 @@ fn products() {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn random_numbers_are_the_hosts() {
     compare(2, |Source { random, device }| {
         let mut results = vec![random.integers_on([9], i64::MIN..5, *device)?];
