@@ -3,7 +3,7 @@
 use autograd::Var;
 use tensor_core::{Result, ensure};
 
-use crate::stage::Mapped;
+use crate::call::Mapped;
 
 /// `y` with its log-determinant, or with zeros if the map preserves volume and so has given none.
 pub(crate) fn with_log_determinant<'t>((y, given): Mapped<'t>) -> Result<(Var<'t>, Var<'t>)> {
@@ -23,7 +23,7 @@ macro_rules! invertible_by_run {
             use tensor_core::{Context, Result};
             use $crate::Invertible;
             use $crate::by_run::with_log_determinant;
-            use $crate::stage::Call;
+            use $crate::call::Call;
 
             impl Layer for $type {
                 fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {

@@ -4,9 +4,11 @@ use std::any::type_name;
 use std::sync::Arc;
 
 use autograd::{Layer, Var};
-use tensor_core::{Result, bail};
+use tensor_core::{Result, bail, ensure};
 
-use crate::stage::Stage;
+use crate::call::{Call, Mapped};
+use crate::stage::{Stage, Whole};
+use crate::state::ensure_float;
 
 /// A [`Layer`] whose input can be computed from its output, so that a
 /// [`ReversibleSequence`](crate::ReversibleSequence) need not keep it.
@@ -98,3 +100,25 @@ macro_rules! pointers {
 }
 
 pointers!(&L, Box<L>, Arc<L>);
+
+/// Calls a layer through its trait, and checks what comes back.
+impl Whole for Arc<dyn Invertible> {
+    fn run<'t>(&self, x: Var<'t>, conditions: &[Var<'t>], call: Call) -> Result<Mapped<'t>> {
+        let (shape, with_some) = (x.shape().clone(), |(y, log_determinant)| (y, Some(log_determinant)));
+        let (y, log_determinant): Mapped = match (call.is_inverse, call.wants_log_determinant) {
+            (false, false) => (self.forward_with(x, conditions)?, None),
+            (true, false) => (self.inverse(x, conditions)?, None),
+            (false, true) => with_some(self.forward_with_log_determinant(x, conditions)?),
+            (true, true) => with_some(self.inverse_with_log_determinant(x, conditions)?),
+        };
+        ensure_float(y.value())?;
+        if let Some(got) = log_determinant.as_ref().map(Var::shape) {
+            ensure!(
+                got.len() == 1 && shape.first() == got.first(),
+                Shape,
+                "the log-determinant must have one value for each sample of the shape {shape}, got the shape {got}"
+            );
+        }
+        Ok((y, log_determinant))
+    }
+}

@@ -1,6 +1,8 @@
 #![doc = include_str!("../README.md")]
 
 mod by_run;
+mod call;
+mod half;
 mod invertible;
 mod layers;
 mod sequence;

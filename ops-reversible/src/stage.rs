@@ -3,36 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use autograd::Var;
-use tensor_core::{Context, Result, Tensor, ensure};
+use autograd::{Module, Var};
+use tensor_core::{Context, Result, Tensor};
 
-use crate::Invertible;
-use crate::layers::Half;
-use crate::state::{Split, State};
-
-/// Which map of a layer is asked for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Call {
-    pub is_inverse: bool,
-    pub wants_log_determinant: bool,
-}
-
-impl Call {
-    pub(crate) const FORWARD: Self = Self { is_inverse: false, wants_log_determinant: false };
-    pub(crate) const INVERSE: Self = Self { is_inverse: true, wants_log_determinant: false };
-
-    pub(crate) const fn measuring(self) -> Self {
-        Self { wants_log_determinant: true, ..self }
-    }
-
-    /// The call that gives this one's input back.
-    pub(crate) fn undoing(self) -> Self {
-        if self.is_inverse { Self::FORWARD } else { Self::INVERSE }
-    }
-}
-
-/// A result, with its log-determinant if that was asked for and is not zero by construction.
-pub(crate) type Mapped<'t> = (Var<'t>, Option<Var<'t>>);
+use crate::call::{Call, Mapped};
+use crate::half::Half;
+use crate::state::{Split, State, ensure_float};
 
 /// The state after a stage, with that stage's log-determinant as in [`Mapped`].
 pub(crate) type Advanced<P> = (State<P>, Option<P>);
@@ -51,7 +27,12 @@ pub struct Stage {
 #[derive(Clone)]
 pub(crate) enum Step {
     Half(Half),
-    Whole(Arc<dyn Invertible>),
+    Whole(Arc<dyn Whole>),
+}
+
+/// A layer that changes the whole state, and is known only by its maps.
+pub(crate) trait Whole: Module {
+    fn run<'t>(&self, x: Var<'t>, conditions: &[Var<'t>], call: Call) -> Result<Mapped<'t>>;
 }
 
 impl Stage {
@@ -64,22 +45,40 @@ impl Stage {
         if let Step::Half(half) = &self.step { Some(half.split) } else { None }
     }
 
-    /// Runs the step as ordinary ops, on a state that is [cut for it](Stage::split).
+    /// The index of the part of the state that the step overwrites.
+    pub(crate) fn target(&self) -> usize {
+        if let Step::Half(half) = &self.step { half.target } else { 0 }
+    }
+
+    /// Whether the step only adds to its target, so that its gradients do not depend on that.
+    pub(crate) fn is_additive(&self) -> bool {
+        matches!(&self.step, Step::Half(half) if half.log_scale.is_none())
+    }
+
+    /// Runs the step as ordinary ops, on a state that is [cut for it](Stage::split). `inspect` sees what F or G gave,
+    /// or the output of a whole layer.
     pub(crate) fn run<'t>(
         &self,
         mut state: State<Var<'t>>,
         conditions: &[Var<'t>],
         call: Call,
+        inspect: impl FnOnce(&Tensor) -> Result<()>,
     ) -> Result<Advanced<Var<'t>>> {
-        let (index, (result, log_determinant)) = match &self.step {
+        let target = state.parts.remove(self.target());
+        let (result, log_determinant) = match &self.step {
             Step::Half(half) => {
-                let target = state.parts.remove(half.target);
                 let change = half.change(state.parts[0].clone(), target.value(), state.axis, conditions)?;
-                (half.target, change.apply(target, call)?)
+                inspect(&change.output)?;
+                change.apply(target, call)?
             }
-            Step::Whole(layer) => (0, run_whole(layer, state.parts.remove(0), conditions, call)?),
+            Step::Whole(layer) => {
+                // A shared input is not written over, so the result has one layout whether it is kept or not.
+                let mapped = layer.run(target.clone(), conditions, call)?;
+                inspect(mapped.0.value())?;
+                mapped
+            }
         };
-        state.parts.insert(index, result);
+        state.parts.insert(self.target(), result);
         Ok((state, log_determinant))
     }
 }
@@ -109,42 +108,11 @@ pub(crate) fn run_plain<'t>(stages: Vec<Stage>, x: Var<'t>, conditions: &[Var<'t
     let (mut state, mut total) = (State::whole(x), None);
     for stage in in_order(stages, call) {
         let arranged = state.arrange(stage.split()).context(&stage)?;
-        let (next, term) = stage.run(arranged, conditions, call).context(&stage)?;
+        let (next, term) = stage.run(arranged, conditions, call, |_| Ok(())).context(&stage)?;
         state = next;
         add_to(&mut total, term).context(&stage)?;
     }
     Ok((state.into_whole()?, total))
-}
-
-/// Calls a layer through its trait, and checks what comes back.
-pub(crate) fn run_whole<'t>(
-    layer: &dyn Invertible,
-    x: Var<'t>,
-    conditions: &[Var<'t>],
-    call: Call,
-) -> Result<Mapped<'t>> {
-    let (shape, with_some) = (x.shape().clone(), |(y, log_determinant)| (y, Some(log_determinant)));
-    let (y, log_determinant): Mapped = match (call.is_inverse, call.wants_log_determinant) {
-        (false, false) => (layer.forward_with(x, conditions)?, None),
-        (true, false) => (layer.inverse(x, conditions)?, None),
-        (false, true) => with_some(layer.forward_with_log_determinant(x, conditions)?),
-        (true, true) => with_some(layer.inverse_with_log_determinant(x, conditions)?),
-    };
-    ensure_float(y.value())?;
-    if let Some(got) = log_determinant.as_ref().map(Var::shape) {
-        ensure!(
-            got.len() == 1 && shape.first() == got.first(),
-            Shape,
-            "the log-determinant must have one value for each sample of the shape {shape}, got the shape {got}"
-        );
-    }
-    Ok((y, log_determinant))
-}
-
-pub(crate) fn ensure_float(state: &Tensor) -> Result<()> {
-    let (dtype, shape) = (state.dtype(), state.shape());
-    ensure!(dtype.is_float(), DType, "the state must be f32 or f64, got {dtype} with the shape {shape}");
-    Ok(())
 }
 
 /// Adds to a sum in which `None` stands for zero.

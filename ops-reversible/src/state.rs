@@ -30,6 +30,12 @@ impl Split {
     }
 }
 
+pub(crate) fn ensure_float(state: &Tensor) -> Result<()> {
+    let (dtype, shape) = (state.dtype(), state.shape());
+    ensure!(dtype.is_float(), DType, "the state must be f32 or f64, got {dtype} with the shape {shape}");
+    Ok(())
+}
+
 /// A [`Tensor`] or a [`Var`].
 pub(crate) trait Part: Sized {
     fn tensor(&self) -> &Tensor;

@@ -1,18 +1,21 @@
-//! Checkpoints: keep a function's inputs, and run it again for its gradients.
+//! Gradient checkpointing: keep a function's inputs, and run it again for its gradients.
 
 use std::sync::Arc;
 
-use tensor_core::{DType, Result, Shape, Tensor, ensure};
+use tensor_core::{Result, Tensor, bail, ensure};
 
 use super::{Fingerprint, Replay};
-use crate::{Backward, Forward, Layer, Many, Module, Op, Saved, Var, apply};
+use crate::{Backward, Forward, Gradients, Layer, Many, Module, Op, Saved, Tape, Var, apply};
+
+const CURE: &str = "the function must reach all changing state and random numbers through the tape";
 
 type Function = dyn for<'t> Fn(Vec<Var<'t>>) -> Result<Vec<Var<'t>>> + Send + Sync;
 
-/// Gives `function(x)`, but keeps only `x` and runs the function again during backward.
+/// Gradient checkpointing: gives `function(x)`, but keeps only `x` and runs the function again during backward.
 ///
 /// The second run sees the same params, buffers, mode and random numbers, and updates no buffer. If its result still
-/// differs, by more than 10⁻⁵ of its norm (10⁻¹⁰ in `f64`), backward is an error and not a wrong gradient.
+/// differs in any element, backward is an error and not a wrong gradient. A few ops round differently when they are
+/// recorded; backward then runs the function several more times, to tell that from a function that does not repeat.
 ///
 /// ```
 /// use autograd::{Tape, Tensor, checkpoint};
@@ -38,7 +41,7 @@ where
     apply(Checkpoint(Arc::new(function)), inputs)
 }
 
-/// Runs a layer under [`checkpoint`]. Its params keep their names.
+/// Gradient checkpointing for a layer: runs it under [`checkpoint`]. Its params keep their names.
 #[derive(Debug, Module)]
 pub struct Checkpointed<L>(#[module(flatten)] Arc<L>);
 
@@ -69,7 +72,7 @@ struct CheckpointSaved {
     function: Arc<Function>,
     inputs: Vec<Tensor>,
     replay: Replay,
-    outputs: Vec<(Shape, Fingerprint)>,
+    outputs: Vec<Fingerprint>,
 }
 
 impl Op for Checkpoint {
@@ -81,58 +84,116 @@ impl Op for Checkpoint {
 
     fn forward(self, inputs: Vec<Tensor>, cx: &mut Forward) -> Result<(Vec<Tensor>, CheckpointSaved)> {
         let kept = if cx.is_recording() { inputs.clone() } else { Vec::new() };
-        let (outputs, replay) = cx.capture(|tape| {
-            let outputs = self.0(inputs.into_iter().map(|input| tape.input(input)).collect())?;
-            Ok(outputs.iter().map(|output| output.value().clone()).collect::<Vec<_>>())
-        })?;
+        let (outputs, replay) =
+            cx.capture(|tape| Ok(values(&self.0(inputs.into_iter().map(|input| tape.input(input)).collect())?)))?;
         let will_replay = cx.is_recording() && (cx.needs_any() || replay.has_trainable_params());
-        let prints = outputs
-            .iter()
-            .filter(|_| will_replay)
-            .map(|output| Ok((output.shape().clone(), Fingerprint::of([output])?)));
-        let saved = CheckpointSaved { function: self.0, inputs: kept, replay, outputs: prints.collect::<Result<_>>()? };
-        Ok((outputs, saved))
+        let fingerprints = if will_replay { fingerprints(&outputs)? } else { Vec::new() };
+        Ok((outputs, CheckpointSaved { function: self.0, inputs: kept, replay, outputs: fingerprints }))
     }
 
     fn backward(
         saved: CheckpointSaved,
-        cotangents: Vec<Option<Tensor>>,
+        mut cotangents: Vec<Option<Tensor>>,
         cx: &mut Backward,
     ) -> Result<Vec<Option<Tensor>>> {
-        let needs: Vec<bool> = (0..saved.inputs.len()).map(|input| cx.needs(input)).collect();
+        let mut recorded = None;
+        let mut gradients = saved.differentiate(cx, &mut cotangents, |outputs| {
+            if first_mismatch(&saved.outputs, outputs)?.is_some() {
+                recorded = Some((fingerprints(outputs)?, saved.rounds_to_confirm(outputs)?));
+            }
+            Ok(recorded.is_none())
+        })?;
+        // Recording can change a kernel or a layout, and so the rounding. No tolerance tells that from hidden state,
+        // since an output may be all rounding noise, or sit on a huge offset. But then each kind of run repeats itself.
+        if let Some((recorded, rounds)) = recorded {
+            for round in 1..=rounds {
+                saved.repeat_first_run(cx)?;
+                saved.repeat_first_run(cx)?;
+                let is_last = |outputs: &[Tensor]| ensure_repeated(&recorded, outputs).map(|()| round == rounds);
+                gradients = saved.differentiate(cx, &mut cotangents, is_last)?;
+            }
+        }
+        // The replayed graph has decided which inputs the used outputs depend on.
+        (0..gradients.len()).for_each(|input| cx.skip(input));
+        Ok(gradients)
+    }
+}
+
+impl CheckpointSaved {
+    /// Records the function. If `accept` agrees to its outputs, it takes the cotangents back to the inputs.
+    fn differentiate(
+        &self,
+        cx: &mut Backward,
+        cotangents: &mut Vec<Option<Tensor>>,
+        accept: impl FnOnce(&[Tensor]) -> Result<bool>,
+    ) -> Result<Vec<Option<Tensor>>> {
+        let needs: Vec<bool> = (0..self.inputs.len()).map(|input| cx.needs(input)).collect();
         let mut leaves = Vec::new();
-        let mut gradients = cx.replay(&saved.replay, |tape| {
-            let inputs = saved.inputs.into_iter().zip(needs);
+        let mut gradients = cx.replay(&self.replay, |tape| {
+            let inputs = self.inputs.iter().cloned().zip(needs);
             let inputs: Vec<Var> = inputs
                 .map(|(input, is_needed)| if is_needed { tape.watch(input) } else { tape.input(input) })
                 .collect();
             leaves.extend(inputs.iter().map(Var::leaf));
-            let outputs = (saved.function)(inputs)?;
-            ensure_repeated(&saved.outputs, &outputs)?;
-            tape.backward_from(
-                outputs.into_iter().zip(cotangents).filter_map(|(output, cotangent)| Some((output, cotangent?))),
-            )
+            let outputs = (self.function)(inputs)?;
+            if !accept(&values(&outputs))? {
+                return Ok(Gradients::new());
+            }
+            let seeds = outputs.into_iter().zip(std::mem::take(cotangents));
+            tape.backward_from(seeds.filter_map(|(output, cotangent)| Some((output, cotangent?))))
         })?;
-        // The replayed graph has decided which inputs the used outputs depend on.
-        (0..leaves.len()).for_each(|input| cx.skip(input));
         Ok(leaves.into_iter().map(|leaf| gradients.remove(leaf)).collect())
+    }
+
+    /// Runs the function unrecorded, as the forward pass did, which must give the same outputs.
+    fn repeat_first_run(&self, cx: &mut Backward) -> Result<()> {
+        let repeat = |tape: &Tape| {
+            let inputs = self.inputs.iter().map(|input| tape.input(input.clone())).collect();
+            ensure_repeated(&self.outputs, &values(&tape.unrecorded(|| (self.function)(inputs))?))?;
+            Ok(Gradients::new())
+        };
+        cx.replay(&self.replay, repeat).map(drop)
+    }
+
+    /// One round confirms a difference that looks like rounding. A larger one may come from a coin that the function
+    /// tosses itself, which passes a round with a chance of up to 4/27.
+    fn rounds_to_confirm(&self, recorded: &[Tensor]) -> Result<usize> {
+        for (original, output) in self.outputs.iter().zip(recorded) {
+            if original.distance(output)? > Fingerprint::UNRELATED / 20.0 {
+                return Ok(6);
+            }
+        }
+        Ok(1)
     }
 }
 
-fn ensure_repeated(originals: &[(Shape, Fingerprint)], outputs: &[Var]) -> Result<()> {
-    const CURE: &str = "the function must reach all changing state and random numbers through the tape";
+fn values(outputs: &[Var]) -> Vec<Tensor> {
+    outputs.iter().map(|output| output.value().clone()).collect()
+}
+
+fn fingerprints(outputs: &[Tensor]) -> Result<Vec<Fingerprint>> {
+    outputs.iter().map(Fingerprint::of).collect()
+}
+
+/// The index of the first output with other values. Other shapes are an error.
+fn first_mismatch(originals: &[Fingerprint], outputs: &[Tensor]) -> Result<Option<usize>> {
     let (before, now) = (originals.len(), outputs.len());
     ensure!(before == now, Tape, "the recomputation gave {now} outputs, and the first run {before}; {CURE}");
-    for (index, ((shape, original), output)) in originals.iter().zip(outputs).enumerate() {
-        let now = output.shape();
+    for (index, (original, output)) in originals.iter().zip(outputs).enumerate() {
+        let (shape, now) = (original.shape(), output.shape());
         ensure!(shape == now, Tape, "output {index} was recomputed with the shape {now}, and not {shape}; {CURE}");
-        let (distance, norm) = (original.distance(&Fingerprint::of([output.value()])?), original.norm());
-        let tolerance = if output.dtype() == DType::F32 { 1e-5 } else { 1e-10 };
-        ensure!(
-            distance <= tolerance * norm || !norm.is_finite(),
-            Numerical,
-            "output {index}, of norm {norm:.3e}, was recomputed with an error of about {distance:.3e}; {CURE}"
-        );
+        if !original.matches(output)? {
+            return Ok(Some(index));
+        }
     }
-    Ok(())
+    Ok(None)
+}
+
+fn ensure_repeated(originals: &[Fingerprint], outputs: &[Tensor]) -> Result<()> {
+    let Some(index) = first_mismatch(originals, outputs)? else { return Ok(()) };
+    bail!(
+        Numerical,
+        "output {index}, of the shape {}, was recomputed with other values; {CURE}",
+        outputs[index].shape()
+    )
 }

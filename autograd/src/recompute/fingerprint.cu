@@ -1,30 +1,29 @@
-// Each block leaves nine sums: of the squares, and of the elements under eight patterns of signs.
+// The sums of `fingerprint.rs`, with its constants. Integers add up to the same in any order.
 
-constexpr int PROJECTIONS = 8;
+constexpr int LANES = 16, HEADROOM = 12;
+constexpr u32 GOLDEN = 0x9e3779b9u;
 
-// A thread takes 16 elements for each block of random words. They lie a whole grid apart, so that reads are coalesced.
-extern "C" __global__ void fingerprint(f64* totals, View<const T> x, i64 count, RandomStream signs) {
-    f64 squares = 0, sums[PROJECTIONS] = {};
-    for (i64 first = thread_index(); first < count; first += 16 * thread_count()) {
-        Pack<u32> words = signs.block(first);
-#pragma unroll
-        for (int word = 0; word < 4; ++word) {
-            for (int byte = 0; byte < 4; ++byte) {
-                i64 index = first + (4 * word + byte) * thread_count();
-                if (index >= count) break;
-                f64 value = f64(x[index]);
-                squares += value * value;
-#pragma unroll
-                for (int k = 0; k < PROJECTIONS; ++k) sums[k] += words.at[word] >> (8 * byte + k) & 1 ? -value : value;
-            }
-        }
+__device__ inline u64 term(f32 value, u32 phase) {
+    u32 bits = is_nan(value) ? ~0u : value == 0 ? 0u : u32(__float_as_int(value));
+    u32 angle = bits * 0x48c3u + phase;
+    return u64((angle >> 31 ? 0u - angle : angle) >> HEADROOM) << 32;
+}
+
+template <class E> __device__ inline u64 term(E value, u32 phase) {
+    u64 bits = is_nan(value) ? ~u64(0) : f64(value) == 0 ? u64(0) : u64(__double_as_longlong(f64(value)));
+    u64 angle = bits * 0x2461du + (u64(phase) << 32);
+    return (angle >> 63 ? u64(0) - angle : angle) >> HEADROOM;
+}
+
+// Each row of blocks takes one region of `region_len` elements. `sums` starts at zero.
+extern "C" __global__ void fingerprint(i64* sums, View<const T> x, i64 count, i64 region_len) {
+    i64 start = blockIdx.y * region_len, end = smaller(count, start + region_len);
+    u64 sum = 0;
+    for (i64 index = start + thread_index(); index < end; index += thread_count()) {
+        u32 counter = u32(index) * GOLDEN;
+        sum += term(x[index], (counter ^ (counter >> 15)) * GOLDEN);
     }
-    totals += blockIdx.x * (1 + PROJECTIONS);
-    squares = block_sum(squares);
-    if (threadIdx.x == 0) totals[0] = squares;
-#pragma unroll
-    for (int k = 0; k < PROJECTIONS; ++k) {
-        f64 sum = block_sum(sums[k]);
-        if (threadIdx.x == 0) totals[1 + k] = sum;
-    }
+    sum += __shfl_xor_sync(ALL_LANES, sum, LANES);
+    u64* total = reinterpret_cast<u64*>(sums) + blockIdx.y * LANES + threadIdx.x % LANES;
+    if (threadIdx.x % WARP < LANES) atomicAdd(total, sum);
 }

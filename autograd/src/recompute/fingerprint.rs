@@ -1,105 +1,197 @@
-//! A few numbers that tell how far a recomputed tensor is from the original.
+//! A few numbers that tell how far a recomputed tensor is from the original, element by element.
+//!
+//! The bits of a float grow with the logarithm of its size. Each element adds a triangle wave of them to one of
+//! [`LANES`] sums: |bits·frequency + phase|, in wrapping signed integers, with a pseudo-random phase for each position.
+//! A small relative change moves that term in proportion, and any larger one by a bounded amount, with a random sign.
+//! So the squared changes of the sums add up to an estimate of Σ min(relative change, [`Fingerprint::UNRELATED`])².
+
+use std::cmp::Reverse;
+use std::num::Wrapping;
+use std::ops::AddAssign;
 
 use tensor_core::cpu::parallel;
 use tensor_core::cuda::{self, Grid};
-use tensor_core::{DType, Element, RandomStream, Result, Tensor, with_element};
+use tensor_core::{DType, Result, Shape, Tensor, with_simd};
 
 use crate::Saved;
 
-const PROJECTIONS: usize = 8;
+const LANES: usize = 16;
+/// A region has about this many elements, or more if there would be over [`MOST_REGIONS`].
+const REGION: usize = 1 << 16;
+const MOST_REGIONS: usize = 64;
+
+/// The wave repeats after a relative change of about 2%. These are odd, and their low bits are such that doubling or
+/// halving an element moves it far along the wave.
+const FREQUENCY_F32: u32 = 0x48c3;
+const FREQUENCY_F64: u64 = 0x2_461d;
+/// The terms lose this many low bits, which leaves room for their sums.
+const HEADROOM: u32 = 12;
+/// 2³² over the golden ratio.
+const GOLDEN: u32 = 0x9e37_79b9;
 
 cuda::program! {
     static FINGERPRINT: cuda::ELEMENTS = [include_str!("fingerprint.cu")];
 }
 
-/// A strided tensor is read through contiguous copies of this many elements.
-const PIECE: usize = 1 << 15;
-
-/// The signs that each byte stands for.
-static SIGNS: [[f64; PROJECTIONS]; 256] = {
-    let mut signs = [[1.0; PROJECTIONS]; 256];
-    let mut entry = 0;
-    while entry < 256 * PROJECTIONS {
-        let (byte, bit) = (entry / PROJECTIONS, entry % PROJECTIONS);
-        signs[byte][bit] -= (byte >> bit & 1) as f64 * 2.0;
-        entry += 1;
-    }
-    signs
-};
-
-/// A tensor's norm, and eight sums of its elements with fixed pseudo-random signs, in `f64`.
+/// Stands in for a tensor that is not kept, when a recomputed one is to be compared with it.
 ///
-/// The mean square of the change in such a sum is the squared distance between two tensors. Every element takes part,
-/// so an error in a few of them is seen, which sampling would miss. Strides make no difference, but the signs
-/// differ between the CPU and a GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Saved)]
+/// Every element takes part and is measured against its own size, so no huge, infinite or NaN element hides a change
+/// in another. It takes at most 9 KiB, and does not depend on the number of threads.
+#[derive(Clone, Debug, Saved)]
 pub struct Fingerprint {
-    norm: f64,
-    sums: [f64; PROJECTIONS],
+    shape: Shape,
+    /// The axes in the original's order in memory, in which the elements are read.
+    order: Vec<usize>,
+    regions: Vec<Region>,
+}
+
+/// The sums of a run of elements, as fractions of 2⁶⁴.
+#[derive(Clone, Copy, Debug, Default, Saved)]
+struct Region {
+    len: usize,
+    sums: [u64; LANES],
 }
 
 impl Fingerprint {
-    /// The fingerprint of the tensors taken together. It waits for a GPU.
-    pub fn of<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<Self> {
-        let (on_gpu, on_host): (Vec<&Tensor>, Vec<&Tensor>) = tensors.into_iter().partition(|tensor| tensor.is_cuda());
-        let mut pieces = Vec::new();
-        on_host.into_iter().try_for_each(|tensor| cut(tensor.clone(), &mut pieces))?;
-        let mut parts = parallel::try_map(pieces.iter().enumerate(), |(index, piece)| {
-            let (piece, signs) = (piece.contiguous()?, RandomStream::new(index as u64));
-            with_element!(piece.dtype(), T => Ok(Self::of_values(piece.as_slice::<T>()?, &signs)))
-        })?;
-        // All are queued before the first is waited for.
-        let queued = on_gpu.into_iter().zip(pieces.len()..).map(|(tensor, index)| sums_on_gpu(tensor, index));
-        for sums in queued.collect::<Result<Vec<_>>>()? {
-            let sums = sums.to_vec::<f64>()?;
-            parts.push(Self { norm: sums[0].sqrt(), sums: std::array::from_fn(|k| sums[1 + k]) });
+    /// The [distance](Self::distance) of unrelated tensors. No element's error counts for more.
+    pub const UNRELATED: f64 = 4e-3;
+
+    /// The fingerprint of `original`. It waits for a GPU.
+    pub fn of(original: &Tensor) -> Result<Self> {
+        let mut order: Vec<usize> = (0..original.rank()).collect();
+        order.sort_by_key(|&axis| Reverse(original.strides()[axis].unsigned_abs()));
+        Ok(Self { shape: original.shape().clone(), regions: regions(original, &order)?, order })
+    }
+
+    /// The shape of the original.
+    pub fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Estimates the root mean square of the elements' relative errors, each capped at [`UNRELATED`](Self::UNRELATED).
+    /// A large tensor is judged by the worst of up to 64 regions. It waits for a GPU.
+    ///
+    /// The distance is 0 for equal values with any strides, and infinite for another shape. All NaNs are equal, and so
+    /// are both zeros. `recomputed` must have the original's dtype and device.
+    pub fn distance(&self, recomputed: &Tensor) -> Result<f64> {
+        if *recomputed.shape() != self.shape {
+            return Ok(f64::INFINITY);
         }
-        Ok(parts.into_iter().fold(Self::default(), |total, part| Self {
-            norm: total.norm.hypot(part.norm),
-            sums: std::array::from_fn(|k| total.sums[k] + part.sums[k]),
-        }))
+        let regions = regions(recomputed, &self.order)?;
+        Ok(self.regions.iter().zip(&regions).map(|(own, other)| own.distance(other)).fold(0.0, f64::max))
     }
 
-    /// The Euclidean norm. It is not finite if an element was not.
-    pub fn norm(&self) -> f64 {
-        self.norm
-    }
-
-    /// An estimate of the Euclidean distance between two tensors of one shape, usually within a factor of two.
-    pub fn distance(&self, other: &Self) -> f64 {
-        let squares = self.sums.iter().zip(other.sums).map(|(own, other)| (own - other).powi(2));
-        (squares.sum::<f64>() / PROJECTIONS as f64).sqrt()
-    }
-
-    fn of_values<T: Element>(values: &[T], signs: &RandomStream) -> Self {
-        let (mut squares, mut sums) = (0.0, [0.0; PROJECTIONS]);
-        for (group, index) in values.chunks(16).zip(0..) {
-            let bytes = signs.block(index).map(u32::to_le_bytes);
-            for (value, &byte) in group.iter().map(|value| value.as_f64()).zip(bytes.as_flattened()) {
-                squares += value * value;
-                sums = std::array::from_fn(|k| sums[k] + value * SIGNS[usize::from(byte)][k]);
-            }
-        }
-        Self { norm: squares.sqrt(), sums }
+    /// Whether `repeated`, computed in the very same way as the original, has its values. On the CPU they must be
+    /// equal. A GPU adds atomically in any order, so there the distance may be 10⁻⁵, or 10⁻⁸ in `f64`.
+    pub fn matches(&self, repeated: &Tensor) -> Result<bool> {
+        let tolerance = match repeated.dtype() {
+            DType::F32 if repeated.is_cuda() => 1e-5,
+            DType::F64 if repeated.is_cuda() => 1e-8,
+            _ => 0.0,
+        };
+        Ok(self.distance(repeated)? <= tolerance)
     }
 }
 
-/// The sum of the squares, then the signed sums.
-fn sums_on_gpu(x: &Tensor, index: usize) -> Result<Tensor> {
-    let threads = x.len().div_ceil(16).clamp(1, 256).next_multiple_of(32);
-    let blocks = x.len().div_ceil(16 * threads).min(1024);
-    let mut totals = cuda::dirty([blocks, 1 + PROJECTIONS], DType::F64, x.device())?;
-    let arguments = (&mut totals, x, x.len(), &RandomStream::new(index as u64));
-    FINGERPRINT.kernel("fingerprint", x)?.launch(Grid::new(blocks, threads), arguments)?;
-    totals.sum_over(0)
+impl Region {
+    fn of(piece: &Tensor, index: usize) -> Result<Self> {
+        let (piece, first) = (piece.contiguous()?, (index * REGION) as u32);
+        let sums = if piece.dtype() == DType::F32 {
+            let values = piece.as_slice()?;
+            with_simd!(_ => lane_sums(values, first, term_f32)).map(|sum| u64::from(sum) << 32)
+        } else {
+            let piece = piece.to_dtype(DType::F64)?;
+            let values = piece.as_slice()?;
+            with_simd!(_ => lane_sums(values, first, term_f64))
+        };
+        Ok(Self { len: piece.len(), sums })
+    }
+
+    fn join(self, other: &Self) -> Self {
+        let sums = std::array::from_fn(|lane| self.sums[lane].wrapping_add(other.sums[lane]));
+        Self { len: self.len + other.len, sums }
+    }
+
+    fn distance(&self, other: &Self) -> f64 {
+        // Terms are uniform up to `largest`, so the difference of two unrelated ones has the variance largest²/6.
+        let largest = (1u64 << (63 - HEADROOM)) as f64;
+        let changes = self.sums.iter().zip(other.sums).map(|(own, other)| own.wrapping_sub(other) as i64 as f64);
+        let squares: f64 = changes.map(|change| (change / largest).powi(2)).sum();
+        Fingerprint::UNRELATED * (6.0 * squares / self.len as f64).sqrt()
+    }
 }
 
-/// Halves by the shape alone. Axis 1 goes last, so the pieces have long runs whether channels lie first or last.
+fn regions(tensor: &Tensor, order: &[usize]) -> Result<Vec<Region>> {
+    let tensor = tensor.permute(order.iter().copied())?;
+    if tensor.is_empty() {
+        return Ok(Vec::new());
+    }
+    if tensor.is_cuda() {
+        return regions_on_gpu(&tensor);
+    }
+    let mut pieces = Vec::new();
+    cut(tensor, &mut pieces)?;
+    let parts = parallel::try_map(pieces.iter().enumerate(), |(index, piece)| Region::of(piece, index))?;
+    let groups = parts.chunks(parts.len().div_ceil(MOST_REGIONS));
+    Ok(groups.map(|group| group.iter().fold(Region::default(), Region::join)).collect())
+}
+
+/// Halves by the shape alone, so that a strided tensor is read through small contiguous copies.
 fn cut(tensor: Tensor, pieces: &mut Vec<Tensor>) -> Result<()> {
-    if tensor.len() <= PIECE {
-        pieces.push(tensor);
-        return Ok(());
+    match tensor.shape().iter().position(|&length| length > 1).filter(|_| tensor.len() > REGION) {
+        Some(axis) => tensor.chunk(axis, 2)?.into_iter().try_for_each(|half| cut(half, pieces))?,
+        None => pieces.push(tensor),
     }
-    let axis = (0..tensor.rank()).find(|&axis| axis != 1 && tensor.shape()[axis] > 1).unwrap_or(1);
-    tensor.chunk(axis, 2)?.into_iter().try_for_each(|half| cut(half, pieces))
+    Ok(())
+}
+
+#[inline(always)]
+fn lane_sums<T: Copy, Word: Copy + Default>(values: &[T], first: u32, term: impl Fn(T, u32) -> Word) -> [Word; LANES]
+where
+    Wrapping<Word>: AddAssign<Word>,
+{
+    let mut sums = [Wrapping(Word::default()); LANES];
+    let mut counters: [u32; LANES] = std::array::from_fn(|lane| first.wrapping_add(lane as u32).wrapping_mul(GOLDEN));
+    let (rows, rest) = values.as_chunks::<LANES>();
+    for row in rows {
+        for lane in 0..LANES {
+            sums[lane] += term(row[lane], phase(counters[lane]));
+            counters[lane] = counters[lane].wrapping_add(GOLDEN.wrapping_mul(LANES as u32));
+        }
+    }
+    for ((sum, &value), counter) in sums.iter_mut().zip(rest).zip(counters) {
+        *sum += term(value, phase(counter));
+    }
+    sums.map(|sum| sum.0)
+}
+
+/// Evenly spaced phases would cancel on constant data, so the counter is scrambled.
+#[inline(always)]
+fn phase(counter: u32) -> u32 {
+    (counter ^ counter >> 15).wrapping_mul(GOLDEN)
+}
+
+#[inline(always)]
+fn term_f32(value: f32, phase: u32) -> u32 {
+    // Adding 0 turns −0 into 0.
+    let bits = if value.is_nan() { u32::MAX } else { (value + 0.0).to_bits() };
+    bits.wrapping_mul(FREQUENCY_F32).wrapping_add(phase).cast_signed().unsigned_abs() >> HEADROOM
+}
+
+#[inline(always)]
+fn term_f64(value: f64, phase: u32) -> u64 {
+    let bits = if value.is_nan() { u64::MAX } else { (value + 0.0).to_bits() };
+    bits.wrapping_mul(FREQUENCY_F64).wrapping_add(u64::from(phase) << 32).cast_signed().unsigned_abs() >> HEADROOM
+}
+
+fn regions_on_gpu(x: &Tensor) -> Result<Vec<Region>> {
+    let count = (x.len() / REGION).clamp(1, MOST_REGIONS);
+    let len = x.len().div_ceil(count);
+    // A thread takes about 16 elements.
+    let threads = len.div_ceil(16).min(256).next_multiple_of(32);
+    let grid = Grid::new_3d([len.div_ceil(16 * threads), count, 1], [threads, 1, 1]);
+    let mut sums = Tensor::zeros_on([count, LANES], DType::I64, x.device())?;
+    FINGERPRINT.kernel("fingerprint", x)?.launch(grid, (&mut sums, x, x.len(), len))?;
+    let sums = sums.to_vec::<i64>()?;
+    Ok(sums.as_chunks().0.iter().map(|sums| Region { len, sums: sums.map(i64::cast_unsigned) }).collect())
 }

@@ -1,9 +1,10 @@
 //! Gradients, recomputation and the checkers on a CUDA device. The oracle is the CPU.
 
-use autograd::check::{GradientCheck, LeakCheck, Meter, scrambled, sweep_op_allocations};
-use autograd::{Context, ErrorKind, Fingerprint, Module, Param, Result, Tape, Tensor, Var, checkpoint, jacobian};
+use autograd::check::{GradientCheck, LeakCheck, Meter, sweep_op_allocations};
+use autograd::{Context, ErrorKind, Module, Param, Result, Tape, Tensor, Var, checkpoint, jacobian};
 use tensor_core::{DType, Device, cuda};
 
+use crate::recompute::{blinding_offsets, check_fingerprint, slope_with_own_noise};
 use crate::rules::{OnVars, all_on_vars, inputs};
 use crate::support::*;
 
@@ -80,16 +81,14 @@ fn a_module_moves_with_its_buffers_and_trains() -> Result<()> {
 #[test]
 fn fingerprints_measure_distance_whatever_the_strides() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
-    let x = normal(0, &[70, 90]).to_device(device)?;
-    let (own, mut moved) = (Fingerprint::of([&x])?, x.clone());
-    assert_eq!(own, Fingerprint::of([&scrambled(&x)?])?);
-    assert_values(x.norm(), &[own.norm()]);
-    moved.slice_add(tensor_core::s![69, 89], 0.5)?;
-    assert!((own.distance(&Fingerprint::of([&moved])?) - 0.5).abs() < 1e-9);
-    let noise = normal(1, &[70, 90]).to_device(device)?;
-    let ratio = own.distance(&Fingerprint::of([&(&x + &noise)?])?) / noise.norm()?.item::<f64>()?;
-    assert!((0.4..2.0).contains(&ratio), "{ratio}");
-    assert_eq!(Fingerprint::of([&x.narrow(0, ..0)?])?, Fingerprint::default());
+    let x = normal(0, &[50, 90]).to_device(device)?;
+    check_fingerprint(&x)?;
+    check_fingerprint(&x.to_dtype(DType::F32)?)?;
+    for offset in blinding_offsets()? {
+        let offset = offset.to_device(device)?;
+        assert_eq!(slope_with_own_noise(&offset, |_| 0)?.device(), device);
+        assert_error(slope_with_own_noise(&offset, |call| call), ErrorKind::Numerical, "through the tape");
+    }
     Ok(())
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use autograd::check::{GradientCheck, scrambled, sweep_op_allocations};
 use autograd::{Checkpointed, ErrorKind, Fingerprint, Layer, Module, Param, Result, Tape, Tensor, Var, checkpoint};
+use tensor_core::{DType, RandomStream, s};
 
 use crate::support::*;
 
@@ -112,18 +113,87 @@ fn a_checkpoint_passes_the_checks_and_refuses_a_second_derivative() -> Result<()
     Ok(())
 }
 
-#[test]
-fn a_fingerprint_estimates_distance_and_ignores_strides() -> Result<()> {
-    let x = normal(0, &[2, 5, 90, 91]);
-    let original = Fingerprint::of([&x])?;
-    assert_eq!(Fingerprint::of([&scrambled(&x)?])?, original);
-    assert_values(Tensor::scalar(original.norm()), &[x.norm()?.item()?]);
+/// What can be added to an output of the shape [4, 8] to drown its changes in any norm.
+pub(crate) fn blinding_offsets() -> Result<Vec<Tensor>> {
+    let part = |items, value| {
+        let mut offset = Tensor::zeros([4, 8], DType::F32)?;
+        offset.slice_assign(items, value).map(|()| offset)
+    };
+    let columns = [f64::NEG_INFINITY, -1e9, f64::NAN].map(|value| part(s![.., 3], value));
+    columns.into_iter().chain([part(s![1, ..], 1e12), Tensor::full([4, 8], 1e4, DType::F32)]).collect()
+}
 
-    let mut one_element = x.clone();
-    one_element.slice_add(tensor_core::s![1, 2, 3, 4], 0.25)?;
-    for other in [one_element, (&x + 0.001)?, (&x + normal(1, x.shape()))?, x.flip(0)?] {
-        let ratio = original.distance(&Fingerprint::of([&other])?) / (other - &x)?.norm()?.item::<f64>()?;
-        assert!((0.4..1.8).contains(&ratio), "the estimate is {ratio} times the distance");
+/// The gradient of a checkpoint of x·noise + offset. `seed` gives each call's seed.
+pub(crate) fn slope_with_own_noise(offset: &Tensor, seed: fn(u32) -> u32) -> Result<Tensor> {
+    let (tape, calls, offset) = (Tape::new(), AtomicU32::new(0), offset.clone());
+    let x = tape.watch(Tensor::ones([4, 8], DType::F32)?.to_device(offset.device())?);
+    let y = checkpoint(x.clone(), move |x| {
+        let mut random = RandomStream::new(seed(calls.fetch_add(1, Ordering::Relaxed)).into());
+        let noise = random.uniform_on([4, 8], DType::F32, x.device())?;
+        (x * noise)? + &offset
+    })?;
+    y.sum()?.backward()?.of(&x)
+}
+
+#[test]
+fn no_huge_or_missing_value_hides_random_numbers_that_bypass_the_tape() -> Result<()> {
+    let want = RandomStream::new(0).uniform([4, 8], DType::F32)?.to_vec::<f32>()?;
+    for offset in blinding_offsets()?.into_iter().chain([Tensor::scalar(4e6f32)?]) {
+        assert_eq!(slope_with_own_noise(&offset, |_| 0)?.to_vec::<f32>()?, want);
+        // Fresh numbers, a switch that flips, a change between the passes, and a coin that seldom differs.
+        let seeds: [fn(u32) -> u32; 4] = [|call| call, |call| call % 2, |call| call.min(1), |call| (call == 1).into()];
+        for seed in seeds {
+            assert_error(slope_with_own_noise(&offset, seed), ErrorKind::Numerical, "through the tape");
+        }
     }
     Ok(())
+}
+
+#[test]
+fn an_output_of_rounding_noise_is_accepted_though_recording_changes_it() -> Result<()> {
+    // Unrecorded, the sum takes over the buffer of `exp`. Recorded, that is saved, and the transposed one is taken.
+    fn noise(x: Var<'_>) -> Result<Var<'_>> {
+        let sum = (x.clone().exp()? + (x.clone().transpose(0, 1)? * 2.0)?)?;
+        sum.clone().sum_over(1)? - sum.flip(1)?.sum_over(1)?
+    }
+    let outcome = |wrap: for<'t> fn(Var<'t>) -> Result<Var<'t>>| -> Result<(Vec<f64>, Vec<f64>)> {
+        let tape = Tape::new();
+        let x = tape.watch(normal(0, &[70, 70]));
+        let y = wrap(x.clone())?;
+        Ok((y.to_vec()?, y.sum()?.backward()?.of(&x)?.to_vec()?))
+    };
+    let (got, want) = (outcome(|x| checkpoint(x, noise))?, outcome(noise)?);
+    assert_ne!(got.0, want.0, "recording no longer changes the rounding, so this test needs another function");
+    assert_eq!(got.1, want.1);
+    Ok(())
+}
+
+/// Checks the distances of changes to `x`, whose elements are normal and at least a few thousand.
+pub(crate) fn check_fingerprint(x: &Tensor) -> Result<()> {
+    let original = Fingerprint::of(x)?;
+    assert_eq!(original.distance(&scrambled(x)?)?, 0.0);
+    assert_eq!(Fingerprint::of(&x.transpose(0, 1)?)?.distance(&x.transpose(0, 1)?.copy()?)?, 0.0);
+    assert_eq!(original.distance(&x.narrow(0, 1..)?)?, f64::INFINITY);
+    assert_eq!(Fingerprint::of(&x.narrow(0, ..0)?)?.distance(&x.narrow(0, ..0)?)?, 0.0);
+
+    let mut one_element = x.clone();
+    one_element.slice_add(s![1, 2], 1e-5)?;
+    assert!(original.distance(&one_element)? > 0.0);
+    let unrelated =
+        [x * 2.0, x * 0.5, x * 0.0, x * f64::NAN, -x, x.flip(0)].map(|other| (other, Fingerprint::UNRELATED));
+    for (other, want) in unrelated.into_iter().chain([(x * 1.0001, 1e-4)]) {
+        let ratio = original.distance(&other?)? / want;
+        assert!((0.4..2.0).contains(&ratio), "the estimate is {ratio} times {want}");
+    }
+    let constant = Fingerprint::of(&x.full_like(0.0)?)?;
+    assert_eq!(constant.distance(&x.full_like(-0.0)?)?, 0.0);
+    assert!(constant.distance(&x.full_like(1e-30)?)? > Fingerprint::UNRELATED / 10.0);
+    Ok(())
+}
+
+#[test]
+fn a_fingerprint_estimates_relative_errors_and_ignores_strides() -> Result<()> {
+    [DType::F32, DType::F64]
+        .into_iter()
+        .try_for_each(|dtype| check_fingerprint(&normal(0, &[301, 450]).to_dtype(dtype)?))
 }

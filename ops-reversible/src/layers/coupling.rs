@@ -6,9 +6,10 @@ use std::sync::Arc;
 use autograd::{Layer, Module, Var};
 use tensor_core::Result;
 
-use super::half::{Half, LogScale};
 use crate::by_run::invertible_by_run;
-use crate::stage::{Call, Mapped, Stage, Step, run_plain};
+use crate::call::{Call, Mapped};
+use crate::half::{Half, LogScale};
+use crate::stage::{Stage, Step, run_plain};
 use crate::state::Split;
 
 /// The reversible block of RevNet (Gomez et al., 2017). It cuts x into a and b, and then

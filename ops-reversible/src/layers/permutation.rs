@@ -4,7 +4,7 @@ use autograd::{Module, Param, Var};
 use tensor_core::{Context, Device, Order, RandomStream, Result, Tensor, ensure};
 
 use crate::by_run::invertible_by_run;
-use crate::stage::{Call, Mapped};
+use crate::call::{Call, Mapped};
 
 /// Reorders axis 1, so that the next coupling cuts it into other parts. The log-determinant is 0.
 ///

@@ -4,7 +4,8 @@ use autograd::{Module, Var};
 use tensor_core::{Context, Result, Shape, Tensor, ensure};
 
 use crate::by_run::invertible_by_run;
-use crate::stage::{Call, Mapped, ensure_float};
+use crate::call::{Call, Mapped};
+use crate::state::ensure_float;
 
 /// Moves each patch of an N × C × … input into the channels, or the other way. The log-determinant is 0.
 ///

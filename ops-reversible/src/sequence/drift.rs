@@ -1,27 +1,94 @@
-//! Telling how far a rebuilt input is from the real one, which is gone.
+//! How far a rebuilt value may be from the real one before it changes a gradient.
+//!
+//! Smooth functions forgive rounding, but kinks do not. A relative error δ moves about δ of the units across the kink of
+//! a ReLU. One such unit among n changes a gradient by about 1/√n, and many change it by about √δ. So a small state must
+//! be exact, and a large one may drift a little.
 
 use std::fmt::Display;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::Fingerprint;
-use tensor_core::{Result, Tensor, ensure};
+use tensor_core::{DType, Result, Shape, Tensor, ensure};
 
-const CURE: &str = "keep some inputs with `keep_every`, or make the layers better conditioned (a norm in F and G, \
-                    smaller weights); a layer of your own may also have a wrong inverse";
+/// From so many elements in each sample and in all, one unit changes a gradient by about 0.2%.
+const LARGE: [usize; 2] = [1 << 16, 1 << 19];
+/// A cotangent with more of its norm in one element makes a large state count as small.
+const LARGEST_SHARE: f64 = 0.02;
+/// The distance that counts as exact. It is below one rounding error in `f32`, and far above that in `f64`.
+const EXACT: f64 = 1e-11;
+/// The drift δ that one stage may have, and that all stages may have together, since their errors add in squares. The
+/// latter changes a gradient by about 0.5%, if all of it passes through every F and G.
+const MOST_DRIFT: [f64; 2] = [3e-6, 6e-5];
 
+/// Judges the rebuilt values of one backward pass.
+pub(super) struct Tolerance {
+    /// The drift that the remaining stages may still have.
+    budget: f64,
+    stages_left: usize,
+    /// The largest drift that was accepted in the current stage.
+    spent: f64,
+}
+
+impl Tolerance {
+    pub(super) fn new(stages: usize, allows_drift: bool) -> Self {
+        Self { budget: if allows_drift { MOST_DRIFT[1] } else { 0.0 }, stages_left: stages, spent: 0.0 }
+    }
+
+    /// Whether `rebuilt` is near enough to the original. Without a fingerprint, it is trusted.
+    pub(super) fn accepts(&mut self, original: Option<&Fingerprint>, rebuilt: &Tensor, samples: usize) -> Result<bool> {
+        let Some(original) = original else { return Ok(true) };
+        let distance = original.distance(rebuilt)?;
+        // Noise of δ times the typical size reaches the cap in the share δ/cap of the elements, those nearest to 0.
+        let drift = distance * distance / (1.6 * Fingerprint::UNRELATED);
+        // A stage may take more than an even share, since the estimates scatter.
+        let allowance = (3.0 * self.budget / (self.stages_left + 2) as f64).min(MOST_DRIFT[0]);
+        let is_large = rebuilt.len() >= (LARGE[0] * samples).max(LARGE[1]);
+        let is_near = distance <= EXACT || is_large && drift <= allowance;
+        if is_near {
+            self.spent = self.spent.max(drift);
+        }
+        Ok(is_near)
+    }
+
+    pub(super) fn end_stage(&mut self) {
+        self.budget -= std::mem::take(&mut self.spent);
+        self.stages_left -= 1;
+    }
+}
+
+pub(super) fn samples(state: &Shape) -> usize {
+    if let [samples, _, ..] = state[..] { samples } else { 1 }
+}
+
+/// Whether so many elements share a cotangent that no single one matters.
+pub(super) fn is_spread(cotangent: &Tensor) -> Result<bool> {
+    if cotangent.len() < LARGE[1] {
+        return Ok(false);
+    }
+    let largest = cotangent.max()?.item::<f64>()?.max(-cotangent.min()?.item::<f64>()?);
+    Ok(largest <= LARGEST_SHARE * cotangent.norm()?.item::<f64>()?)
+}
+
+/// Whether a few additive stages can be expected to rebuild `input` from `output`, both cut alike. Each part is tried
+/// with noise of twice the output's rounding error, for each time that it was changed.
+pub(super) fn survives_rounding(input: &[Tensor], output: &[Tensor], stages: usize, samples: usize) -> Result<bool> {
+    for (input, output) in input.iter().zip(output) {
+        let rounding = if input.dtype() == DType::F32 { f64::from(f32::EPSILON) } else { f64::EPSILON } / 2.0;
+        let noisy = ((output * (rounding * stages as f64))? + input)?;
+        if !Tolerance::new(stages, true).accepts(Some(&Fingerprint::of(input)?), &noisy, samples)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Tells a wrong inverse from one that only loses digits: the result of the latter still maps back to the output.
 #[derive(Debug)]
 pub(super) struct DriftCheck {
     warn_above: f64,
     fail_above: f64,
     has_warned: AtomicBool,
-}
-
-/// What the rebuilt input of a stretch of layers is held against.
-pub(super) struct Target {
-    input: Fingerprint,
-    /// What the error is relative to.
-    norm: f64,
 }
 
 impl Default for DriftCheck {
@@ -40,35 +107,24 @@ impl DriftCheck {
         Ok(Self { warn_above, fail_above, ..Self::default() })
     }
 
-    pub(super) fn judge(&self, target: &Target, rebuilt: &[Tensor], input: impl Display) -> Result<()> {
-        let distance = target.input.distance(&Fingerprint::of(rebuilt)?);
-        let drift = if distance == 0.0 { 0.0 } else { distance / target.norm };
+    /// `round_trip` is what the layer gave for the inverse of its `output`.
+    pub(super) fn judge_inverse(&self, output: &Tensor, round_trip: Tensor, layer: impl Display) -> Result<()> {
+        let norm = output.norm()?.item::<f64>()?;
+        // An overflow in the forward pass shows in the loss, and is not the inverse's fault.
+        if norm == 0.0 || !norm.is_finite() {
+            return Ok(());
+        }
+        let error = (round_trip - output)?.norm()?.item::<f64>()? / norm;
         ensure!(
-            drift.is_finite() && drift <= self.fail_above,
+            error.is_finite() && error <= self.fail_above,
             Numerical,
-            "{input} was rebuilt with a relative error of about {drift:.1e}, past the limit of {:e}, so the gradients \
-             would be wrong; {CURE}",
+            "its inverse is wrong: the result maps back to the output with a relative error of {error:.1e}, past the \
+             limit of {:e}; correct the inverse, or raise the limit with `drift_limits`",
             self.fail_above
         );
-        if drift > self.warn_above && !self.has_warned.swap(true, Relaxed) {
-            tracing::warn!(
-                drift,
-                "reversible sequence: {input} was rebuilt with a relative error of about {drift:.1e}, and the \
-                 gradients may be further off; {CURE}"
-            );
+        if error > self.warn_above && !self.has_warned.swap(true, Relaxed) {
+            tracing::warn!(error, "reversible sequence: the inverse of {layer} has a relative error of {error:.1e}");
         }
         Ok(())
-    }
-}
-
-impl Target {
-    /// `None` if the forward pass was not finite itself. That shows in the loss, and is not the fault of undoing it.
-    pub(super) fn new(input: Fingerprint, output: &[Tensor]) -> Result<Option<Self>> {
-        let mut is_finite = input.norm().is_finite();
-        for part in output.iter().filter(|part| !part.is_empty()) {
-            is_finite &= part.max()?.item::<f64>()?.is_finite() && part.min()?.item::<f64>()?.is_finite();
-        }
-        let norm = if input.norm() == 0.0 { Fingerprint::of(output)?.norm() } else { input.norm() };
-        Ok(is_finite.then_some(Self { input, norm }))
     }
 }

@@ -2,7 +2,9 @@
 
 mod drift;
 mod op;
+mod record;
 mod rewind;
+mod snapshots;
 
 use std::fmt;
 use std::num::NonZeroUsize;
@@ -13,18 +15,21 @@ use tensor_core::{Result, bail};
 
 use crate::Invertible;
 use crate::by_run::invertible_by_run;
-use crate::stage::{Call, Mapped, Stage, Step, in_order, run_plain};
+use crate::call::{Call, Mapped};
+use crate::stage::{Stage, Step, in_order, run_plain};
 use drift::DriftCheck;
 use op::Reversible;
 
 /// Invertible layers in a row, which train in the same memory however many they are.
 ///
-/// The forward pass keeps only its output and the conditions. The backward pass undoes one layer after another, and
-/// runs each inner function once more, with the params, buffers, mode and random numbers of its first run.
+/// The forward pass keeps its input, its output and the conditions. The backward pass undoes one layer after another,
+/// and runs each inner function again, with the params, buffers, mode and random numbers of its first run.
 /// [`Invertible::inverse`] is differentiable in the same way.
 ///
-/// Undoing is inexact in floats, so the backward pass [checks](Self::drift_limits) how far the rebuilt input has
-/// drifted from the real one. Params are named by their layer's index, as in `3.f.weight`. To use a layer twice, add
+/// Undoing is inexact in floats, so the backward pass checks every rebuilt input. One that has drifted far enough to
+/// change a gradient is recomputed exactly, by running forward from the sequence's input.
+///
+/// Params are named by their layer's index, as in `3.f.weight`. To use a layer twice, add
 /// clones of an [`Arc`] of it.
 #[derive(Module)]
 pub struct ReversibleSequence {
@@ -58,8 +63,8 @@ impl ReversibleSequence {
         self.layers.push(Arc::new(layer));
     }
 
-    /// Keeps the input of every `layers`-th layer, and restarts the rebuilding from it. Each one costs the size of the
-    /// state, and drift no longer builds up past it.
+    /// Keeps the input of every `layers`-th layer. Each one costs the size of the state, and saves time: drift does not
+    /// build up past it, and recomputing starts from it.
     ///
     /// # Errors
     /// If `layers` is 0.
@@ -70,8 +75,9 @@ impl ReversibleSequence {
         Ok(Self { keep_every: Some(layers), ..self })
     }
 
-    /// Sets the relative errors of a rebuilt input above which the backward pass warns, once and through `tracing`,
-    /// and above which it fails. The defaults are 10⁻⁴ and 10⁻².
+    /// Sets how wrong a layer's inverse may be, as the relative error of the output that its result maps back to. Above
+    /// the first limit the backward pass warns, once and through `tracing`, and above the second it fails. The defaults
+    /// are 10⁻⁴ and 10⁻². They do not change the gradients.
     ///
     /// # Errors
     /// Unless 0 ≤ `warn_above` ≤ `fail_above`.
@@ -79,7 +85,8 @@ impl ReversibleSequence {
         Ok(Self { drift: Some(Arc::new(DriftCheck::new(warn_above, fail_above)?)), ..self })
     }
 
-    /// Turns the drift check off. Nothing then tells a wrong gradient from a right one.
+    /// Trusts every rebuilt input, so that the sequence's input is not kept and nothing is recomputed. Nothing then
+    /// tells a wrong gradient from a right one.
     #[must_use]
     pub fn without_drift_check(self) -> Self {
         Self { drift: None, ..self }
@@ -101,7 +108,9 @@ impl ReversibleSequence {
         let (mut stages, mut keeps_next) = (Vec::new(), false);
         for (index, layer) in self.layers.iter().enumerate() {
             keeps_next |= index > 0 && self.keep_every.is_some_and(|period| index % period == 0);
-            for mut stage in layer.stages().unwrap_or_else(|| vec![Stage::new(Step::Whole(Arc::clone(layer)))]) {
+            for mut stage in
+                layer.stages().unwrap_or_else(|| vec![Stage::new(Step::Whole(Arc::new(Arc::clone(layer))))])
+            {
                 stage.path.insert(0, index);
                 stage.keeps_input |= std::mem::take(&mut keeps_next);
                 stages.push(stage);
@@ -115,7 +124,8 @@ impl ReversibleSequence {
         if self.is_plain || stages.is_empty() {
             return run_plain(stages, x, conditions, call);
         }
-        let op = Reversible { stages: in_order(stages, call), call, drift: self.drift.clone() };
+        let (drift, keeps_input) = (self.drift.clone(), self.keep_every.is_some());
+        let op = Reversible { stages: in_order(stages, call), call, drift, keeps_input };
         let mut outputs = apply(op, [x].into_iter().chain(conditions.iter().cloned()).collect())?;
         Ok((outputs.remove(0), outputs.pop()))
     }

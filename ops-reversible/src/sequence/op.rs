@@ -1,48 +1,40 @@
-//! The op of a sequence: what its forward pass keeps, and the order in which its backward pass undoes the layers.
+//! The op of a sequence: what its forward pass keeps, and the order in which its backward pass visits the stages.
 
 use std::sync::Arc;
 
-use autograd::{Backward, Fingerprint, Forward, Many, Op, Replay, Saved, Var};
-use tensor_core::{Context, Result, Shape, Tensor};
+use autograd::{Backward, Forward, Many, Op, Saved};
+use tensor_core::memory::MIB;
+use tensor_core::{Context, Result, Tensor};
 
-use super::drift::{DriftCheck, Target};
-use super::rewind::Rewind;
-use crate::stage::{Advanced, Call, Stage, Step, add_to, ensure_float};
-use crate::state::State;
+use super::drift::{DriftCheck, Tolerance, is_spread, samples, survives_rounding};
+use super::record::{Arguments, Record};
+use super::rewind::{Rewind, Undone};
+use super::snapshots::Snapshots;
+use crate::call::Call;
+use crate::stage::{Stage, Step, add_to};
+use crate::state::{State, ensure_float};
+
+/// An input of this many bytes is worth freeing, if at most [`FEW_STAGES`] additive stages follow it.
+const HUGE: usize = 16 * MIB;
+const FEW_STAGES: usize = 8;
 
 pub(super) struct Reversible {
     /// In the order in which they run.
     pub stages: Vec<Stage>,
     pub call: Call,
     pub drift: Option<Arc<DriftCheck>>,
+    /// Whether a drift check must have the input to fall back on, however large it is.
+    pub keeps_input: bool,
 }
 
 #[derive(Clone, Saved)]
 pub(super) struct ReversibleSaved {
     /// They begin at the first stage that a gradient may depend on.
-    stretches: Vec<Stretch>,
-    conditions: Vec<Tensor>,
-    #[saved(skip)]
-    call: Call,
-    drift: Option<Arc<DriftCheck>>,
-}
-
-/// Stages whose inputs are all rebuilt from one kept state.
-#[derive(Clone, Saved)]
-struct Stretch {
-    input: Option<Fingerprint>,
     records: Vec<Record>,
-    /// Absent only while the forward pass is still within the stretch.
-    output: Option<State<Tensor>>,
-}
-
-/// One call of a stage.
-#[derive(Clone, Saved)]
-pub(super) struct Record {
-    #[saved(skip)]
-    pub stage: Stage,
-    pub input_shape: Shape,
-    pub replay: Replay,
+    snapshots: Snapshots,
+    output: Tensor,
+    arguments: Arguments,
+    drift: Option<Arc<DriftCheck>>,
 }
 
 impl Op for Reversible {
@@ -55,35 +47,36 @@ impl Op for Reversible {
     type Saved = ReversibleSaved;
 
     fn forward(self, mut conditions: Vec<Tensor>, cx: &mut Forward) -> Result<(Vec<Tensor>, ReversibleSaved)> {
-        let (Self { stages, call, drift }, x) = (self, conditions.remove(0));
+        let (Self { stages, call, drift, keeps_input }, x) = (self, conditions.remove(0));
         ensure_float(&x)?;
-        let (mut state, mut total, mut stretches) = (State::whole(x), None, Vec::<Stretch>::new());
-        for stage in stages {
-            state = state.arrange(stage.split()).context(&stage)?;
-            let input_shape = state.shape();
-            let may_begin_stretch = cx.is_recording() && (stretches.is_empty() || stage.keeps_input);
-            let input = may_begin_stretch.then(|| state.clone());
-            let ((next, term), replay) = capture(&stage, state, &conditions, call, cx).context(&stage)?;
-            state = next;
-            add_to(&mut total, term).context(&stage)?;
+        let (arguments, is_checked) = (Arguments { conditions, call }, drift.is_some() && cx.is_recording());
+        let may_free_input = !keeps_input
+            && x.len() * x.dtype().size() >= HUGE
+            && stages.len() <= FEW_STAGES
+            && stages.iter().all(|stage| stage.is_additive() && !stage.keeps_input);
 
-            let is_needed = !stretches.is_empty() || cx.needs_any() || replay.has_trainable_params();
-            if let Some(input) = input.filter(|_| is_needed) {
-                let fingerprint = drift.as_ref().map(|_| Fingerprint::of(&input.parts)).transpose()?;
-                if let Some(previous) = stretches.last_mut() {
-                    previous.output = Some(input);
-                }
-                stretches.push(Stretch { input: fingerprint, records: Vec::new(), output: None });
-            }
-            if let Some(stretch) = stretches.last_mut() {
-                stretch.records.push(Record { stage, input_shape, replay });
+        let (mut state, mut total, mut records, mut snapshots) = (State::whole(x), None, vec![], Snapshots::default());
+        for stage in &stages {
+            state = state.arrange(stage.split()).context(stage)?;
+            let is_kept = if records.is_empty() { is_checked } else { stage.keeps_input };
+            let input = is_kept.then(|| state.clone());
+            let ((next, term), record) = Record::capture(stage, state, &arguments, is_checked, cx).context(stage)?;
+            state = next;
+            add_to(&mut total, term).context(stage)?;
+            if cx.is_recording() && (!records.is_empty() || cx.needs_any() || record.replay.has_trainable_params()) {
+                input.into_iter().for_each(|input| snapshots.keep(records.len(), input));
+                records.push(record);
             }
         }
-        let y = state.into_whole()?;
-        if let Some(last) = stretches.last_mut() {
-            last.output = Some(State::whole(y.clone()));
+        if may_free_input && let Some(input) = snapshots.take(0) {
+            state = state.arrange(records[0].stage.split())?;
+            if !survives_rounding(&input.parts, &state.parts, records.len(), samples(&input.shape()))? {
+                snapshots.keep(0, input);
+            }
         }
-        Ok(([y].into_iter().chain(total).collect(), ReversibleSaved { stretches, conditions, call, drift }))
+        let output = state.into_whole()?;
+        let outputs = [output.clone()].into_iter().chain(total).collect();
+        Ok((outputs, ReversibleSaved { records, snapshots, output, arguments, drift }))
     }
 
     fn backward(
@@ -91,59 +84,49 @@ impl Op for Reversible {
         mut cotangents: Vec<Option<Tensor>>,
         cx: &mut Backward,
     ) -> Result<Vec<Option<Tensor>>> {
-        let ReversibleSaved { stretches, conditions, call, drift } = saved;
-        // The stages still to be undone, and how many of the first ones no wanted gradient depends on.
-        let records = || stretches.iter().flat_map(|stretch| &stretch.records);
-        let mut left = records().count();
-        let needs_inputs = (0..=conditions.len()).any(|input| cx.needs(input));
-        let idle = records().take_while(|record| !needs_inputs && !cx.needs_params(&record.replay)).count();
+        let ReversibleSaved { records, mut snapshots, output, arguments, drift } = saved;
+        // No wanted gradient depends on this many stages at the start.
+        let needs_inputs = (0..=arguments.conditions.len()).any(|input| cx.needs(input));
+        let idle = records.iter().take_while(|record| !needs_inputs && !cx.needs_params(&record.replay)).count();
 
-        let (mut cotangent, of_log_determinant) = (cotangents.remove(0).map(State::whole), cotangents.pop().flatten());
-        let mut rewind = Rewind::new(call, conditions, of_log_determinant);
-        for Stretch { input, records, output } in stretches.into_iter().rev() {
-            if left <= idle {
-                break;
+        let (cotangent, of_log_determinant) = (cotangents.remove(0), cotangents.pop().flatten());
+        let can_recompute = drift.is_some() && !snapshots.is_empty();
+        let allows_drift = !can_recompute || cotangent.as_ref().map_or(Ok(true), is_spread)?;
+        let cotangent = cotangent.map_or_else(|| output.scalar_like(0.0)?.expand(output.shape()), Ok)?;
+        let tolerance = Tolerance::new(records.len() - idle, allows_drift);
+        let mut rewind = Rewind::new(&arguments, drift, tolerance, cotangent, of_log_determinant);
+
+        // The output of the stage at hand, unless it has drifted.
+        let mut state = Some(State::whole(output));
+        for (index, record) in records.iter().enumerate().skip(idle).rev() {
+            let wants_input = index > idle || cx.needs(0);
+            let is_whole = matches!(record.stage.step, Step::Whole(_));
+            let kept = snapshots.take(index);
+            // A whole layer is always undone, so that a wrong inverse shows.
+            if is_whole && state.is_none() {
+                let input = kept.clone().map_or_else(|| snapshots.recompute(&records[..index], &arguments, cx), Ok)?;
+                state = Some(record.repeat(input, &arguments, cx).context(&record.stage)?);
             }
-            let mut state = cx.saved(output)?;
-            let target = input.map(|input| Target::new(input, &state.parts)).transpose()?.flatten();
-            for record in records.iter().rev() {
-                // Only a stretch's own input can be checked, so with a check even its idle stages are undone.
-                if left <= idle && target.is_none() {
-                    break;
+            let undone = match state.take().filter(|_| is_whole || kept.is_none()) {
+                Some(output) => rewind.undo(record, output, wants_input, cx).context(&record.stage)?,
+                None => Undone::Drifted,
+            };
+            state = match undone {
+                Undone::Done { input } => kept.or(input),
+                Undone::Drifted => {
+                    let input = kept.map_or_else(|| snapshots.recompute(&records[..index], &arguments, cx), Ok);
+                    let input = input.context(&record.stage)?;
+                    rewind.differentiate(record, input.clone(), wants_input, cx).context(&record.stage)?;
+                    Some(input)
                 }
-                left -= 1;
-                let wants_input = left > idle || cx.needs(0);
-                let undone = rewind.undo(record, state, cotangent, wants_input, cx).context(&record.stage)?;
-                (state, cotangent) = (undone.0, Some(undone.1));
-            }
-            if let (Some(drift), Some(target), Some(first)) = (&drift, &target, records.first()) {
-                let input = format_args!("the input of the shape {} to {}", first.input_shape, first.stage);
-                drift.judge(target, &state.parts, input)?;
-            }
+            };
+            rewind.end_stage();
         }
-        let dx = cotangent.filter(|_| cx.needs(0)).map(State::into_whole).transpose()?;
-        let of_conditions = rewind.into_condition_gradients();
+        drop(state);
+        let (cotangent, of_conditions) = rewind.into_gradients();
+        let dx = cx.needs(0).then(|| cotangent.into_whole()).transpose()?;
         // The replayed graphs have decided which conditions the outputs depend on.
         (1..=of_conditions.len()).for_each(|input| cx.skip(input));
         Ok([dx].into_iter().chain(of_conditions).collect())
     }
-}
-
-/// Runs a stage without recording it. Each has a capture of its own, so the replays may come in any order.
-fn capture(
-    stage: &Stage,
-    state: State<Tensor>,
-    conditions: &[Tensor],
-    call: Call,
-    cx: &mut Forward,
-) -> Result<(Advanced<Tensor>, Replay)> {
-    cx.capture(|tape| {
-        let conditions: Vec<Var> = conditions.iter().map(|condition| tape.input(condition.clone())).collect();
-        let (state, log_determinant) = stage.run(state.map(|part| tape.input(part)), &conditions, call)?;
-        if let Step::Whole(layer) = &stage.step {
-            // Undoing the layer may take params or buffers that this direction did not read.
-            layer.named_params().iter().try_for_each(|(_, param)| tape.read(param).map(drop))?;
-        }
-        Ok((state.map(|part| part.value().clone()), log_determinant.map(|term| term.value().clone())))
-    })
 }

@@ -2,7 +2,7 @@
 
 use autograd::{ErrorKind, Layer, Module, Result, Tape, Tensor};
 use ops_reversible::{ChannelPermutation, Invertible, InvertibleResample, ReversibleSequence};
-use tensor_core::{Device, RandomStream};
+use tensor_core::{DType, Device, RandomStream};
 
 use crate::support::{Scale, assert_close, normal, small_flow};
 
@@ -32,7 +32,7 @@ fn a_flow_gives_what_it_gives_on_the_cpu() -> Result<()> {
 }
 
 #[test]
-fn drift_is_an_error() -> Result<()> {
+fn a_wrong_inverse_is_an_error() -> Result<()> {
     let Some(device) = cuda_stand_in::device() else { return Ok(()) };
     let step = |fault| {
         let (tape, model) = (Tape::new(), ReversibleSequence::new().then(Scale::new(0.1, fault)?).to_device(device)?);
@@ -41,4 +41,19 @@ fn drift_is_an_error() -> Result<()> {
     assert_eq!(step(0.0)?.len(), 2);
     assert_eq!(step(0.5).unwrap_err().kind(), ErrorKind::Numerical);
     Ok(())
+}
+
+#[test]
+fn a_sample_that_rounding_wipes_out_is_recomputed() -> Result<()> {
+    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let model = small_flow(&mut RandomStream::new(0))?.then(Scale::new(0.1, 0.0)?).to_device(device)?;
+    model.set_dtype(DType::F32)?;
+    let x = (normal(&[3, 4], 0)? * Tensor::from_vec(vec![1e-9, 1.0, 1e6], [3, 1])?)?.to_dtype(DType::F32)?;
+    let gradient = |model: &ReversibleSequence| -> Result<Tensor> {
+        let tape = Tape::new();
+        let x = tape.watch(x.to_device(device)?);
+        let gradient = model.forward(x.clone())?.sum()?.backward()?.of(&x)?;
+        gradient.to_device(Device::CPU)
+    };
+    assert_close(&gradient(&model)?, &gradient(&model.plain(true))?)
 }

@@ -42,7 +42,7 @@ fn memory_does_not_grow_with_depth_in_either_direction() -> Result<()> {
     for is_inverse in [false, true] {
         let ((_, shallow), (held, deep)) = (measure(&blocks(4)?, is_inverse)?, measure(&blocks(64)?, is_inverse)?);
         assert!(deep < shallow + MIB / 10, "{shallow} bytes for 4 blocks, and {deep} for 64");
-        assert!(held < MIB + 100, "only the output may stay between the passes, not {held} bytes");
+        assert!(held < 2 * MIB + 100, "only the input and the output may stay between the passes, not {held} bytes");
     }
     assert!(measure(&blocks(64)?.plain(true), false)?.1 > 60 * MIB);
     Ok(())
@@ -55,7 +55,8 @@ fn each_kept_input_costs_one_state() -> Result<()> {
         .then(ReversibleSequence::new())
         .then(blocks(2)?)
         .keep_every(1)?;
-    for (model, states) in [(blocks(8)?.keep_every(4)?, 2), (blocks(9)?.keep_every(4)?, 3), (nested, 4)] {
+    let unchecked = (blocks(8)?.without_drift_check(), 1);
+    for (model, states) in [(blocks(8)?.keep_every(4)?, 3), (blocks(9)?.keep_every(4)?, 4), (nested, 5), unchecked] {
         for is_inverse in [false, true] {
             assert_eq!(measure(&model, is_inverse)?.0 / (MIB / 8), 8 * states);
         }
@@ -67,7 +68,7 @@ fn each_kept_input_costs_one_state() -> Result<()> {
 fn dropping_an_unused_output_frees_all_of_it() -> Result<()> {
     let (account, model, tape) = (Account::new(Device::CPU), blocks(4)?.keep_every(2)?, Tape::new());
     let y = account.run(|| model.forward(tape.watch(Tensor::ones(SHAPE, DType::F32)?)))?;
-    assert!(account.usage().live == 2 * MIB && tape.report().bytes >= 2 * MIB);
+    assert!(account.usage().live == 3 * MIB && tape.report().bytes >= 3 * MIB);
     drop(y);
     assert_eq!(account.usage().live, 0);
     Ok(())

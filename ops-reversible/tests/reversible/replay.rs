@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::{Checkpointed, Gradients, Layer, Module, Result, Tape, Tensor};
 use ops_reversible::{AdditiveCoupling, ChannelPermutation, ReversibleSequence};
-use tensor_core::RandomStream;
+use tensor_core::{DType, RandomStream};
 
 use crate::support::{Counted, Scale, assert_close, dense, normal, small_flow};
 
@@ -36,19 +36,26 @@ fn each_function_runs_once_more_and_only_as_far_back_as_needed() -> Result<()> {
     assert_eq!((take_counts(), all.len()), (vec![4; 4], 16));
 
     let want = all.split_off(&blocks[3]);
-    let of_last = |model: &ReversibleSequence| {
-        model.forward(Tape::new().input(x.clone()))?.square()?.sum()?.backward_for(&blocks[3])
-    };
-    // The drift check needs the input of the stretch, so it takes the pass back to there.
-    let model = model.keep_every(2)?;
-    assert_same(&of_last(&model)?, &want)?;
-    assert_eq!(take_counts(), [2, 2, 4, 4]);
-    assert_same(&of_last(&model.without_drift_check())?, &want)?;
+    let of_last = model.forward(Tape::new().input(x.clone()))?.square()?.sum()?.backward_for(&blocks[3])?;
+    assert_same(&of_last, &want)?;
     assert_eq!(take_counts(), [2, 2, 2, 4]);
 
     blocks[..3].iter().for_each(|block| block.set_frozen(true));
     assert_same(&gradients_of(&blocks.iter().cloned().collect::<ReversibleSequence>(), &x)?, &want)?;
     assert_eq!(take_counts(), [2, 2, 2, 4]);
+    Ok(())
+}
+
+#[test]
+fn recomputing_a_deep_sequence_takes_far_fewer_runs_than_restarting_for_each_block() -> Result<()> {
+    let (mut random, count) = (RandomStream::new(0), Arc::<AtomicUsize>::default());
+    let mut inner = || dense(16, 16, &mut random).map(|layer| Counted(layer, Arc::clone(&count)));
+    let model: Result<ReversibleSequence> = (0..72).map(|_| Ok(AdditiveCoupling::new(inner()?, inner()?))).collect();
+    let model = model?;
+    model.set_dtype(DType::F32)?;
+    _ = gradients_of(&model, &normal(&[8, 32], 0)?.to_dtype(DType::F32)?)?;
+    let runs = count.load(Relaxed) as f64 / 144.0;
+    assert!((3.0..7.0).contains(&runs), "a function ran {runs} times on average");
     Ok(())
 }
 
