@@ -3,7 +3,8 @@
 use autograd::Var;
 use tensor_core::{Result, Shape, Tensor, bail, ensure};
 
-use crate::{Wavelet, dct, wavelet_transform};
+use crate::dct::dct;
+use crate::wavelet::{Wavelet, wavelet_transform};
 
 /// In place of a length: the axis may have any length, and the same latents serve all along it.
 pub const SHARED_AXIS: usize = usize::MAX;

@@ -5,7 +5,7 @@ use tensor_core::cpu::Store;
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{INFER, Result, Tensor};
 
-use super::Direction;
+use super::direction::Direction;
 
 cuda::program! {
     static BASIS: cuda::FLOATS = [include_str!("basis.cu")];

@@ -1,4 +1,4 @@
-//! The DCT of long or few lines, one at a time in O(n log n).
+//! The DCT of long lines, one at a time in O(n log n), where they are enough to pay for the tables of a plan.
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
@@ -7,25 +7,34 @@ use tensor_core::cpu::parallel;
 use tensor_core::memory::{Buffer, Reservation};
 use tensor_core::{Float, Result, Tensor};
 
-use super::Direction;
+use super::direction::Direction;
 use crate::blocks::overwrite;
 
 /// Bounds the tables of a plan, which are largest for a prime length, in bytes for each element of a line.
 const PLAN_BYTES: usize = 256;
+/// Bounds a thread's scratch likewise.
+const SCRATCH_BYTES: usize = 128;
 /// Elements that make a job.
 const JOB: usize = 1 << 13;
 
+/// Whether a plan and one thread fit in `workspace` bytes.
+pub(super) fn fits(length: usize, workspace: usize) -> bool {
+    length <= workspace / (PLAN_BYTES + SCRATCH_BYTES)
+}
+
+/// Transforms along the last axis, whose length [`fits`].
+///
 /// The plan lasts for this call alone, since a planner would keep every length that it has seen. Lines go through
 /// `f64`, which keeps long ones accurate and the transforms from being compiled twice.
-pub(super) fn transform<T: Float>(x: Tensor, axis: usize, direction: Direction) -> Result<Tensor> {
-    let length = x.shape()[axis];
-    let _tables = Reservation::new(PLAN_BYTES.saturating_mul(length))?;
+pub(super) fn transform<T: Float>(lines: Tensor, direction: Direction, workspace: usize) -> Result<Tensor> {
+    let length = lines.length(-1)?;
+    let _tables = Reservation::new(PLAN_BYTES * length)?;
     let plan = DctPlanner::<f64>::new().plan_dct2(length);
     let (scale, job_len) = ((2.0 / length as f64).sqrt(), JOB.next_multiple_of(length));
-    let lines = x.move_axis(axis, -1)?;
-    drop(x);
-    let transformed = overwrite::<T>(lines, |source, out| {
-        let make_scratch = || Buffer::<f64>::zeroed(length + plan.get_scratch_len());
+    let scratch_len = length + plan.get_scratch_len();
+    let threads = ((workspace - PLAN_BYTES * length) / (scratch_len * size_of::<f64>())).clamp(1, parallel::threads());
+    let kernel = |source: Option<&[T]>, out: &mut [T]| {
+        let make_scratch = || Buffer::<f64>::zeroed(scratch_len);
         parallel::try_for_each_with(out.chunks_mut(job_len).enumerate(), make_scratch, |scratch, (job, out)| {
             let (line, scratch) = scratch.split_at_mut(length);
             for (out, start) in out.chunks_mut(length).zip((job * job_len..).step_by(length)) {
@@ -47,6 +56,6 @@ pub(super) fn transform<T: Float>(x: Tensor, axis: usize, direction: Direction) 
             }
             Ok(())
         })
-    })?;
-    transformed.move_axis(-1, axis)
+    };
+    overwrite(lines, |source, out| parallel::with_threads(threads, || kernel(source, out)))
 }

@@ -1,6 +1,8 @@
 //! The orthonormal discrete cosine transform along any axes.
 
+mod chirp;
 mod cuda;
+mod direction;
 mod fourier;
 mod panel;
 mod plan;
@@ -9,16 +11,21 @@ mod strips;
 use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
 use tensor_core::{Axes, Context, Result, Tensor, ensure, with_float};
 
+use direction::Direction;
+
 /// Up to this length, transforming a panel of lines beats a Fourier transform of each, even if the length is prime.
 const LONGEST_IN_PANELS: usize = 640;
 /// Planning for panels pays once there is a line for every so many elements of one.
 const LENGTH_PER_LINE: usize = 8;
+/// A Fourier transform's tables and scratch may take this many times the bytes of the data, or [`LEAST_WORKSPACE`].
+const WORKSPACE_PER_BYTE: usize = 4;
+const LEAST_WORKSPACE: usize = 1 << 20;
 
 /// The orthonormal DCT-II along each of `axes`, as SciPy's `dctn(x, axes=axes, norm="ortho")`.
 ///
 /// Along a length n, Xₖ = sₖ·Σⱼ xⱼ·cos(πk(2j + 1)/2n), with s₀ = √(1/n) and otherwise sₖ = √(2/n). It saves nothing,
-/// and has derivatives of every order. On the CPU every length is fast, primes included, and it works in place if the
-/// storage of `x` is not shared. On CUDA it is a matrix product, whose cost for each element grows with the length.
+/// and has derivatives of every order. On the CPU every length is fast, primes included, and its scratch is at most
+/// four times the data, or a few MiB. On CUDA it is a matrix product, whose cost for each element grows with the length.
 ///
 /// ```
 /// use autograd::{Tape, Tensor};
@@ -45,12 +52,6 @@ pub fn dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
 pub fn inverse_dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
     let axes = axes.reduction(x.shape()).context("inverse_dct")?.axes().collect();
     apply(Dct { axes, direction: Direction::Inverse }, x)
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
-    Forward,
-    Inverse,
 }
 
 #[derive(Clone, Saved)]
@@ -81,8 +82,16 @@ impl AnyOrderOp for Dct {
         if !in_panels.is_empty() {
             x = with_float!(x.dtype(), T => strips::transform::<T>(x, &in_panels, self.direction))?;
         }
+        let workspace = (x.len() * x.dtype().size()).saturating_mul(WORKSPACE_PER_BYTE).max(LEAST_WORKSPACE);
         for axis in by_line {
-            x = with_float!(x.dtype(), T => fourier::transform::<T>(x, axis, self.direction))?;
+            let (lines, direction) = (x.move_axis(axis, -1)?, self.direction);
+            drop(x);
+            let transformed = with_float!(lines.dtype(), T => if fourier::fits(lines.length(-1)?, workspace) {
+                fourier::transform::<T>(lines, direction, workspace)
+            } else {
+                chirp::transform::<T>(lines, direction, workspace)
+            })?;
+            x = transformed.move_axis(-1, axis)?;
         }
         Ok((x, self))
     }

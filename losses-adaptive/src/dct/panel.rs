@@ -3,7 +3,7 @@
 use tensor_core::Float;
 use tensor_core::cpu::simd::{Arithmetic, Vector};
 
-use super::Direction;
+use super::direction::Direction;
 use super::plan::{Block, GROUP, Mix, Plan};
 
 /// The lines in a panel: two of the widest vectors.

@@ -10,7 +10,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, PI};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result};
 
-use super::Direction;
+use super::direction::Direction;
 
 /// Outputs of a block that are computed together. Their entries lie side by side.
 pub(super) const GROUP: usize = 8;

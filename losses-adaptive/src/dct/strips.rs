@@ -4,7 +4,7 @@ use tensor_core::cpu::{Matrix, parallel};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_arithmetic};
 
-use super::Direction;
+use super::direction::Direction;
 use super::panel::{Panel, panel_width};
 use super::plan::Plan;
 use crate::blocks::{Blocks, overwrite};

@@ -8,8 +8,7 @@ use tensor_core::{Float, with_arithmetic};
 
 use super::exact::{Alpha, LEAST_GAP};
 use super::series::Horner;
-use super::tile::LARGEST_RATIO;
-use super::{Tile, Wanted};
+use super::tile::{LARGEST_RATIO, Tile, Wanted};
 
 /// An exponential magnifies its argument's relative error by the argument. This much keeps five digits of an `f32`.
 const LARGEST_EXPONENT: f64 = 16.0;

@@ -14,7 +14,7 @@ mod tile;
 use tensor_core::cpu::math;
 use tensor_core::{Float, with_arithmetic};
 
-pub(crate) use tile::{TILE, Tile};
+pub(crate) use tile::{TILE, Tile, Wanted};
 
 /// ln(e − 1), whose softplus is 1.
 const SOFTPLUS_SHIFT: f64 = 0.541_324_854_612_918_1;
@@ -46,16 +46,6 @@ pub(crate) struct Formula {
     pub scale: Scale,
     /// Whether the logarithm of the normalising constant is added to ρ.
     pub is_likelihood: bool,
-}
-
-/// What a pass over a tile computes.
-#[derive(Clone, Copy)]
-pub(crate) struct Wanted {
-    pub value: bool,
-    /// The derivatives by x and by the scale.
-    pub slopes: bool,
-    /// The derivative by the shape as well.
-    pub by_shape: bool,
 }
 
 impl Family {

@@ -11,7 +11,7 @@ use tensor_core::{Float, with_arithmetic};
 
 use super::chebyshev::Chebyshev;
 use super::exact::{Alpha, LEAST_GAP};
-use super::{TILE, Tile};
+use super::tile::{TILE, Tile};
 
 /// Octaves from [`LEAST_GAP`] to 1.
 const OCTAVES: usize = 52;

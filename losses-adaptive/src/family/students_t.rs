@@ -7,8 +7,7 @@ use tensor_core::{Float, with_arithmetic};
 
 use super::exact::{Slopes, log_ratio};
 use super::series::Horner;
-use super::tile::LARGEST_RATIO;
-use super::{Tile, Wanted};
+use super::tile::{LARGEST_RATIO, Tile, Wanted};
 
 /// From here on the distribution is normal to the last place, and a larger ν could only overflow.
 const LARGEST_LOG_DF: f64 = 50.0;

@@ -16,6 +16,16 @@ const VECTOR: usize = 16;
 /// Up to this u, products of 1 + u with the other factors of a loss stay finite in `f32`.
 pub(super) const LARGEST_RATIO: f64 = (1u128 << 90) as f64;
 
+/// What a pass over a tile computes.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub value: bool,
+    /// The derivatives by x and by the scale.
+    pub slopes: bool,
+    /// The derivative by the shape as well.
+    pub by_shape: bool,
+}
+
 /// Some columns of a loss, and one row of residuals at a time.
 ///
 /// A formula is several short loops over these arrays, and not one long one: the processor then overlaps the chains

@@ -96,7 +96,7 @@ impl AnyOrderOp for Decomposition {
         let sides @ [height, width] = [x.length(-2)?, x.length(-1)?];
         self.wavelet.ensure_fits(sides)?;
         with_float!(x.dtype(), T => if x.is_cuda() {
-            cuda::transform(self, &mut x, sides)
+            cuda::transform(&mut x, self.wavelet.filters, self.levels(), self.wavelet.scale_base, self.is_transposed)
         } else {
             let images = x.as_slice_mut::<T>()?.chunks_mut(height * width);
             let make_scratch = || Buffer::dirty(2 * height * width);

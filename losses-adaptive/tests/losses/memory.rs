@@ -30,6 +30,19 @@ fn a_whole_brain_takes_little_beyond_its_inputs_and_gradients() -> Result<()> {
 }
 
 #[test]
+fn a_dct_takes_a_small_multiple_of_its_data_whatever_the_shape() -> Result<()> {
+    for shape in [[1, 1 << 20], [1, 1_048_573], [3, 100_003], [20, 16_411], [40, 8209], [400, 641]] {
+        let (account, x) = (Account::new(Device::CPU), Tensor::ones(shape, DType::F32)?);
+        let first =
+            account.run(|| dct(Tape::inference().input(x.clone()), 1)?.value().select(1, 0)?.mean()?.item::<f64>())?;
+        assert!((first / (shape[1] as f64).sqrt() - 1.0).abs() < 1e-6);
+        let multiple = account.usage().peak as f64 / x.storage_bytes() as f64;
+        assert!(multiple <= 5.01, "{shape:?} takes {multiple} times its data, with the output");
+    }
+    Ok(())
+}
+
+#[test]
 fn every_op_survives_running_out_of_memory() -> Result<()> {
     let (options, positive) = (AdaptiveOptions::new().dtype(DType::F64), normal(1, [3, 1]).abs()?);
     let volume = AdaptiveLoss::volume([4, 3, 20], Channels::Last(1), options)?;
@@ -41,6 +54,7 @@ fn every_op_survives_running_out_of_memory() -> Result<()> {
         sweep_op_allocations([normal(0, [3, 5])], |[x]| shared.weighted_mean(x, &positive))?,
         sweep_op_allocations([normal(0, [3, 50])], |[x]| shared.weighted_mean(x, &positive))?,
         sweep_op_allocations([normal(0, [700, 2])], |[x]| dct(x, 0))?,
+        sweep_op_allocations([normal(0, [3000, 2])], |[x]| dct(x, 0))?,
         sweep_op_allocations([positive.clone()], |[alpha]| log_partition(alpha))?,
         sweep_op_allocations([normal(0, [2, 3, 4]), positive.clone()], |[x, c]| general_nll(x, 1.0, c))?,
         sweep_allocations(

@@ -53,6 +53,25 @@ fn every_kernel_of_the_dct_runs_on_every_instruction_set() -> Result<()> {
 }
 
 #[test]
+fn few_long_lines_match_the_definition_at_any_length() -> Result<()> {
+    let tape = Tape::inference();
+    for shape @ [lines, length] in [[1, 2731], [3, 4096], [1, 30_011], [2, 65_536], [1, 100_002], [7, 20_001]] {
+        let (x, n) = (normal(0, shape), length as f64);
+        for (dtype, tolerance) in [(DType::F64, 1e-11), (DType::F32, 1e-5)] {
+            let coefficients = dct(tape.input(x.to_dtype(dtype)?.transpose(0, 1)?.copy()?), 0)?;
+            for k in [0, 1, length / 5, length / 2 - 1, length / 2, length / 2 + 1, length - 1] {
+                let norm = if k == 0 { 1.0 } else { SQRT_2 } / n.sqrt();
+                let cosine = |j: usize| norm * (PI * (k * (2 * j + 1) % (4 * length)) as f64 / (2.0 * n)).cos();
+                let want = x.matmul(&Tensor::from_fn([length, 1], cosine)?)?.reshape([lines])?;
+                assert_close(&coefficients.value().select(0, k)?, &want, tolerance);
+            }
+            assert_close(inverse_dct(coefficients, 0)?.value(), &x.transpose(0, 1)?, tolerance);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn several_axes_at_once_equal_one_after_another() -> Result<()> {
     // The first axis is too large for a slab, and the others are transformed slab by slab.
     let (tape, x) = (Tape::inference(), normal(0, [24, 40, 52, 2]));
