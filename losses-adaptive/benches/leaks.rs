@@ -8,21 +8,21 @@ use ops_nn::{Adagrad, Adam, AdamW, Optimizer, Sgd};
 use tensor_core::{DType, RandomStream, ensure};
 
 harness::leak_scenarios![
-    // 3 params, 3 gradients, 6 moments and 7 working volumes, of 0.23 MiB each, and 2 MiB of scratch.
+    // 3 params, 3 gradients, 6 moments and 3 volumes for the target, the residual and scratch.
     Scenario::new("volume-adaptive")
         .steps(10, 50)
-        .peak_mib(7)
+        .peak_bytes(15 * 48 * 40 * 32 * 4)
         .on_cuda()
-        // The same 19 volumes, of 3840 bytes each.
-        .when_emulated("a volume of 12×10×8, and 10 steps", |scenario| scenario.steps(4, 10).peak_bytes(19 * 3840))
+        // The same 15 volumes, of 3840 bytes each.
+        .when_emulated("a volume of 12×10×8, and 10 steps", |scenario| scenario.steps(4, 10).peak_bytes(15 * 3840))
         .variant("SGD", |steps| volume_adaptive(steps, |params| Sgd::new(params, sgd_rate())))
         .variant("SGD with momentum", |steps| volume_adaptive(steps, |params| Sgd::new(params, sgd_rate())
             .momentum(0.9)))
         .variant("Adam", |steps| volume_adaptive(steps, |params| Adam::new(params, 0.01)))
         .variant("AdamW", |steps| volume_adaptive(steps, |params| AdamW::new(params, 0.01)))
         .variant("Adagrad", |steps| volume_adaptive(steps, |params| Adagrad::new(params, 0.01))),
-    // 6 tensors of 0.125 MiB at the longest length, and 2 MiB for the plan and scratch.
-    Scenario::new("varying-dct").steps(200, 1000).peak_mib(3).run(varying_dct),
+    // 6 tensors of 0.125 MiB at the longest length, and 1 MiB for the plan and scratch.
+    Scenario::new("varying-dct").steps(200, 1000).peak_mib(2).run(varying_dct),
 ];
 
 /// The gradient of a mean shrinks with the number of voxels, so the rate grows with it.

@@ -14,23 +14,23 @@ use tensor_core::{DType, RandomStream, ensure};
 use two_heads::TwoHeads;
 
 harness::leak_scenarios![
-    // A batch is 0.5 MiB. Six such tensors are held and six more made in backward, with 2 MiB for scratch.
+    // A batch is 0.5 MiB. Seven such tensors are live at the peak, and an eighth would exceed the bound.
     Scenario::new("unused-output")
         .steps(20, 500)
-        .peak_mib(8)
+        .peak_mib(4)
         .on_cuda()
-        // The same count, with 4 for scratch, of batches of 2 KiB.
-        .when_emulated("batches of 4×2×8×8, and 30 steps", |scenario| scenario.steps(10, 30).peak_bytes(16 * 2048))
+        // The same count, of batches of 2 KiB.
+        .when_emulated("batches of 4×2×8×8, and 30 steps", |scenario| scenario.steps(10, 30).peak_bytes(8 * 2048))
         .run(unused_output),
-    // The state is 1 MiB: input, output, cotangent, six for the replay of one block, one for params, two for scratch.
+    // The state is 1 MiB: input, output, cotangent, two snapshots, and under two for one replay, params and scratch.
     Scenario::new("reversible-depth")
         .steps(2, 4)
-        .peak_mib(12)
+        .peak_mib(7)
         .on_cuda()
-        // The same count of states of 32 KiB. The params and their gradients, with 16 blocks, take two.
+        // States of 32 KiB. The params and their gradients, with 16 blocks, take one more.
         .when_emulated("a state of 1×8×32×32, and 16 blocks", |scenario| scenario
             .steps(1, 1)
-            .peak_bytes(13 * (32 << 10)))
+            .peak_bytes(8 * (32 << 10)))
         .run(reversible_depth),
 ];
 
