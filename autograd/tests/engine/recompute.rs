@@ -187,7 +187,11 @@ pub(crate) fn check_fingerprint(x: &Tensor) -> Result<()> {
     }
     let constant = Fingerprint::of(&x.full_like(0.0)?)?;
     assert_eq!(constant.distance(&x.full_like(-0.0)?)?, 0.0);
-    assert!(constant.distance(&x.full_like(1e-30)?)? > Fingerprint::UNRELATED / 10.0);
+    // One and the same change in every element may come near a whole period of the wave, so only the mean is known.
+    let distances = [1e-30, 1e-9, 0.3, 1.0, -7.0, 1e20].map(|value| constant.distance(&x.full_like(value)?));
+    let distances = distances.into_iter().collect::<Result<Vec<_>>>()?;
+    assert!(distances.iter().all(|&distance| distance > 1e-5), "{distances:?}");
+    assert!(distances.iter().sum::<f64>() / 6.0 > 0.4 * Fingerprint::UNRELATED, "{distances:?}");
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! The partially reversible U-Net of Brügger, Baumgartner and Konukoglu (arXiv:1906.06148).
 //!
 //! Each level of the encoder and of the decoder is a reversible sequence. Only the states between the levels are
-//! kept, so further blocks cost no memory but their params'.
+//! kept, so the memory does not grow with the number of blocks, beyond their params.
 
 use autograd::{Layer, Module, Result, Var};
 use ops_nn::{Activation, Conv, ConvOptions, GroupNorm, Interpolation, MaxPool, Sequential, Upsample};

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::Fingerprint;
-use tensor_core::{DType, Result, Shape, Tensor, ensure};
+use tensor_core::{Result, Shape, Tensor, ensure};
 
 /// From so many elements in each sample and in all, one unit changes a gradient by about 0.2%.
 const LARGE: [usize; 2] = [1 << 16, 1 << 19];
@@ -23,6 +23,8 @@ const MOST_DRIFT: [f64; 2] = [3e-6, 6e-5];
 
 /// Judges the rebuilt values of one backward pass.
 pub(super) struct Tolerance {
+    /// The distance that is accepted whatever the budget.
+    floor: f64,
     /// The drift that the remaining stages may still have.
     budget: f64,
     stages_left: usize,
@@ -31,8 +33,18 @@ pub(super) struct Tolerance {
 }
 
 impl Tolerance {
-    pub(super) fn new(stages: usize, allows_drift: bool) -> Self {
-        Self { budget: if allows_drift { MOST_DRIFT[1] } else { 0.0 }, stages_left: stages, spent: 0.0 }
+    pub(super) fn exact(stages: usize) -> Self {
+        Self { floor: EXACT, budget: 0.0, stages_left: stages, spent: 0.0 }
+    }
+
+    /// Lets a large state drift a little.
+    pub(super) fn budgeted(stages: usize) -> Self {
+        Self { budget: MOST_DRIFT[1], ..Self::exact(stages) }
+    }
+
+    /// For stages whose rounding the forward pass has foreseen. It refuses only values that are mostly wrong.
+    pub(super) fn foreseen(stages: usize) -> Self {
+        Self { floor: Fingerprint::UNRELATED / 2.0, ..Self::exact(stages) }
     }
 
     /// Whether `rebuilt` is near enough to the original. Without a fingerprint, it is trusted.
@@ -44,7 +56,7 @@ impl Tolerance {
         // A stage may take more than an even share, since the estimates scatter.
         let allowance = (3.0 * self.budget / (self.stages_left + 2) as f64).min(MOST_DRIFT[0]);
         let is_large = rebuilt.len() >= (LARGE[0] * samples).max(LARGE[1]);
-        let is_near = distance <= EXACT || is_large && drift <= allowance;
+        let is_near = distance <= self.floor || is_large && drift <= allowance;
         if is_near {
             self.spent = self.spent.max(drift);
         }
@@ -52,7 +64,7 @@ impl Tolerance {
     }
 
     pub(super) fn end_stage(&mut self) {
-        self.budget -= std::mem::take(&mut self.spent);
+        self.budget = (self.budget - std::mem::take(&mut self.spent)).max(0.0);
         self.stages_left -= 1;
     }
 }
@@ -68,19 +80,6 @@ pub(super) fn is_spread(cotangent: &Tensor) -> Result<bool> {
     }
     let largest = cotangent.max()?.item::<f64>()?.max(-cotangent.min()?.item::<f64>()?);
     Ok(largest <= LARGEST_SHARE * cotangent.norm()?.item::<f64>()?)
-}
-
-/// Whether a few additive stages can be expected to rebuild `input` from `output`, both cut alike. Each part is tried
-/// with noise of twice the output's rounding error, for each time that it was changed.
-pub(super) fn survives_rounding(input: &[Tensor], output: &[Tensor], stages: usize, samples: usize) -> Result<bool> {
-    for (input, output) in input.iter().zip(output) {
-        let rounding = if input.dtype() == DType::F32 { f64::from(f32::EPSILON) } else { f64::EPSILON } / 2.0;
-        let noisy = ((output * (rounding * stages as f64))? + input)?;
-        if !Tolerance::new(stages, true).accepts(Some(&Fingerprint::of(input)?), &noisy, samples)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 /// Tells a wrong inverse from one that only loses digits: the result of the latter still maps back to the output.

@@ -1,6 +1,7 @@
 //! A chain of invertible layers as one node of the tape.
 
 mod drift;
+mod forecast;
 mod op;
 mod record;
 mod rewind;

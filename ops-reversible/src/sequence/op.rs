@@ -3,20 +3,16 @@
 use std::sync::Arc;
 
 use autograd::{Backward, Forward, Many, Op, Saved};
-use tensor_core::memory::MIB;
 use tensor_core::{Context, Result, Tensor};
 
-use super::drift::{DriftCheck, Tolerance, is_spread, samples, survives_rounding};
+use super::drift::{DriftCheck, Tolerance, is_spread};
+use super::forecast::{ONE_COUPLING, can_rebuild, is_worth_freeing};
 use super::record::{Arguments, Record};
 use super::rewind::{Rewind, Undone};
 use super::snapshots::Snapshots;
 use crate::call::Call;
 use crate::stage::{Stage, Step, add_to};
 use crate::state::{State, ensure_float};
-
-/// An input of this many bytes is worth freeing, if at most [`FEW_STAGES`] additive stages follow it.
-const HUGE: usize = 16 * MIB;
-const FEW_STAGES: usize = 8;
 
 pub(super) struct Reversible {
     /// In the order in which they run.
@@ -50,10 +46,7 @@ impl Op for Reversible {
         let (Self { stages, call, drift, keeps_input }, x) = (self, conditions.remove(0));
         ensure_float(&x)?;
         let (arguments, is_checked) = (Arguments { conditions, call }, drift.is_some() && cx.is_recording());
-        let may_free_input = !keeps_input
-            && x.len() * x.dtype().size() >= HUGE
-            && stages.len() <= FEW_STAGES
-            && stages.iter().all(|stage| stage.is_additive() && !stage.keeps_input);
+        let may_free_input = !keeps_input && is_worth_freeing(&x, &stages);
 
         let (mut state, mut total, mut records, mut snapshots) = (State::whole(x), None, vec![], Snapshots::default());
         for stage in &stages {
@@ -70,7 +63,7 @@ impl Op for Reversible {
         }
         if may_free_input && let Some(input) = snapshots.take(0) {
             state = state.arrange(records[0].stage.split())?;
-            if !survives_rounding(&input.parts, &state.parts, records.len(), samples(&input.shape()))? {
+            if !can_rebuild(&input, &state, records.len())? {
                 snapshots.keep(0, input);
             }
         }
@@ -90,10 +83,13 @@ impl Op for Reversible {
         let idle = records.iter().take_while(|record| !needs_inputs && !cx.needs_params(&record.replay)).count();
 
         let (cotangent, of_log_determinant) = (cotangents.remove(0), cotangents.pop().flatten());
-        let can_recompute = drift.is_some() && !snapshots.is_empty();
-        let allows_drift = !can_recompute || cotangent.as_ref().map_or(Ok(true), is_spread)?;
+        let (stages, can_recompute) = (records.len() - idle, drift.is_some() && !snapshots.is_empty());
+        let tolerance = match &cotangent {
+            Some(cotangent) if can_recompute && !is_spread(cotangent)? => Tolerance::exact(stages),
+            _ if !can_recompute && records.len() <= ONE_COUPLING => Tolerance::foreseen(stages),
+            _ => Tolerance::budgeted(stages),
+        };
         let cotangent = cotangent.map_or_else(|| output.scalar_like(0.0)?.expand(output.shape()), Ok)?;
-        let tolerance = Tolerance::new(records.len() - idle, allows_drift);
         let mut rewind = Rewind::new(&arguments, drift, tolerance, cotangent, of_log_determinant);
 
         // The output of the stage at hand, unless it has drifted.

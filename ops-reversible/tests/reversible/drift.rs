@@ -189,10 +189,11 @@ fn a_short_sequence_on_a_huge_state_frees_its_input_only_if_it_can_rebuild_it() 
         let _output = model.forward(tape.watch(x.clone()))?;
         Ok(tape.report().bytes / x.storage_bytes())
     };
-    let [ordinary, rectified] = [Input::Ordinary, Input::Rectified].map(|input| input.draw([1, 2, 1024, 2048], 0));
-    let (ordinary, rectified) = (ordinary?, rectified?);
-    for (x, states) in [(&ordinary, 1), (&rectified, 2)] {
-        let model: ReversibleSequence = [block(0.3), block(0.7)].into_iter().collect();
+    let draw = |input: Input| input.draw([1, 2, 1024, 2048], 0);
+    let (ordinary, background) = (draw(Input::Ordinary)?, draw(Input::Rectified)?);
+    let cases = [(&ordinary, 2, 1), (&background, 1, 1), (&background, 2, 2), (&draw(Input::Offset)?, 1, 2)];
+    for (x, blocks, states) in cases {
+        let model: ReversibleSequence = [0.3, 0.7].into_iter().take(blocks).map(block).collect();
         assert_eq!(states_held(&model, x)?, states);
         assert!(worst_error(model, x, false)? < 1e-2);
     }
