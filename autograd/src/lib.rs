@@ -12,6 +12,7 @@ mod pass;
 mod recompute;
 mod tape;
 mod var;
+mod warning;
 
 pub use autograd_derive::{Module, Saved};
 pub use functional::{Arguments, grad, hessian, hessian_vector_product, jacobian, value_and_grad};
@@ -25,3 +26,4 @@ pub use recompute::{Checkpointed, Fingerprint, Replay, checkpoint, checkpoint_ma
 pub use tape::{Leaf, Report, Retained, Tape};
 pub use tensor_core::{self, Context, Error, ErrorKind, Result, Tensor};
 pub use var::Var;
+pub use warning::warn;

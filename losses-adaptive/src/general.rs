@@ -1,7 +1,7 @@
 //! The general loss and its likelihood, for an α and a scale that the caller gives.
 
 use autograd::{Backward, Forward, One, Op, Operand, Var, apply};
-use tensor_core::{Context, Result, Tensor, ensure};
+use tensor_core::{Context, Result, Tensor, ensure, located};
 
 use crate::family::exact::Alpha;
 use crate::family::{Family, Formula, Scale, partition};
@@ -26,6 +26,7 @@ use crate::fused::{RobustLoss, cuda};
 ///
 /// # Errors
 /// If a scale is not positive, an α is NaN, the shapes do not broadcast, or the dtypes are not one float type.
+#[located]
 pub fn general_loss<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand<'t>) -> Result<Var<'t>> {
     evaluate(alpha.into_var(&x), scale.into_var(&x), x, false).context("general_loss")
 }
@@ -35,6 +36,7 @@ pub fn general_loss<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand
 ///
 /// # Errors
 /// Those of [`general_loss`], and a negative α, for which there is no such density.
+#[located]
 pub fn general_nll<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand<'t>) -> Result<Var<'t>> {
     evaluate(alpha.into_var(&x), scale.into_var(&x), x, true).context("general_nll")
 }
@@ -43,6 +45,7 @@ pub fn general_nll<'t>(x: Var<'t>, alpha: impl Operand<'t>, scale: impl Operand<
 ///
 /// # Errors
 /// If an α is negative or NaN.
+#[located]
 pub fn log_partition(alpha: Var<'_>) -> Result<Var<'_>> {
     apply(LogPartition, alpha)
 }

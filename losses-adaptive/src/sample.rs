@@ -4,7 +4,7 @@ use std::f64::consts::{PI, SQRT_2};
 
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, Element, RandomStream, Result, Tensor, with_float};
+use tensor_core::{Context, Element, RandomStream, Result, Tensor, located, with_float};
 
 use crate::family::exact::Alpha;
 use crate::fused::cuda;
@@ -26,6 +26,7 @@ const JOB: usize = 1 << 10;
 ///
 /// # Errors
 /// Those of [`general_nll`](crate::general_nll). An error does not move the stream.
+#[located]
 pub fn sample_residuals(alpha: &Tensor, scale: &Tensor, random: &mut RandomStream) -> Result<Tensor> {
     let mut moved = random.clone();
     let draws = sample_with(alpha, scale, &moved.fork()).context("sample_residuals")?;

@@ -1,4 +1,4 @@
-//! The leak scenarios of the core. Each bound is a count of tensors, plus 2 MiB for kernel scratch.
+//! The leak scenarios of the core. Each bound is a count of tensors, with less room to spare than one more would take.
 
 mod planted;
 
@@ -15,10 +15,10 @@ const CHAIN_LENGTH: usize = 1_000_000;
 const RING_ROWS: usize = 2000;
 
 harness::leak_scenarios![
-    // One result of 763 MiB, which is gone before the dense cotangent is made.
+    // One result of 800 MB, which is gone before the dense cotangent is made, and four vectors of 80 kB.
     Scenario::new("broadcast-grad")
         .steps(2, 4)
-        .peak_mib(766)
+        .peak_bytes(800_000_000 + 4 * 80_000)
         .on_cuda()
         // One result of 1.9 MiB. Two would not fit.
         .when_emulated("vectors of 500", |it| it.peak_mib(3))
@@ -26,37 +26,37 @@ harness::leak_scenarios![
     // x, its gradient and one temporary, of 1.53 MiB each.
     Scenario::new("repeated-sum")
         .steps(2, 6)
-        .peak_mib(7)
+        .peak_mib(5)
         .on_cuda()
         // The same three, of 156 KiB each. Four would not fit.
         .when_emulated("20,000 values and up to 40 terms", |it| it.peak_bytes(600 << 10))
         .run(repeated_sum),
     // 72 activations of 1/16 MiB, and 5 tensors of the weights' size.
-    Scenario::new("rnn-state").steps(10, 50).peak_mib(8).run(rnn_state),
+    Scenario::new("rnn-state").steps(10, 50).peak_bytes((72 + 5 * 4) * MIB / 16).run(rnn_state),
     // The input and four outputs of 1 MiB.
     Scenario::new("unused-sibling")
         .steps(20, 200)
-        .peak_mib(7)
+        .peak_bytes(6 * MIB - 1)
         .on_cuda()
         .when_emulated("2 + 8 steps", |it| it.steps(2, 8))
         .run(unused_sibling),
     // 9 boundaries, 8 replayed and 5 working tensors of 1 MiB. Without checkpoints it would be 64.
     Scenario::new("checkpoint-unused")
         .steps(4, 20)
-        .peak_mib(24)
+        .peak_mib(22)
         .on_cuda()
-        // The same 24 tensors, of 4 KiB each.
+        // The same tensors, of 4 KiB each, and two for the fingerprints.
         .when_emulated("1024 values", |it| it.peak_bytes(24 * 4096))
         .run(checkpoint_unused),
-    // 8 bytes a node. The nodes themselves may take 1 KiB of heap each.
+    // Each node saves one number of 4 bytes. With that tensor's header, it takes under 448 bytes of heap.
     Scenario::new("deep-chain")
         .steps(2, 4)
-        .peak_mib(10)
-        .heap_allowance(CHAIN_LENGTH * 1024)
+        .peak_mib(4)
+        .heap_allowance(CHAIN_LENGTH * 448)
         .variant("dropped", |steps| deep_chain(steps, false))
         .variant("backward", |steps| deep_chain(steps, true)),
     // Two temporaries of 1 MiB, and a ring of 2 MiB. Views would keep 2000 MiB.
-    Scenario::new("kept-row").steps(RING_ROWS, 2000).peak_mib(7).run(kept_row),
+    Scenario::new("kept-row").steps(RING_ROWS, 2000).peak_mib(4).run(kept_row),
     planted::scenario("planted-tensor", planted::tensor).on_cuda(),
     planted::scenario("planted-heap", planted::heap),
     planted::scenario("planted-log", planted::log),

@@ -1,8 +1,9 @@
 //! Gradient checkpointing: keep a function's inputs, and run it again for its gradients.
 
+use std::fmt;
 use std::sync::Arc;
 
-use tensor_core::{Result, Tensor, bail, ensure};
+use tensor_core::{Result, Tensor, bail, ensure, located};
 
 use super::{Fingerprint, Replay};
 use crate::{Backward, Forward, Gradients, Layer, Many, Module, Op, Saved, Tape, Var, apply};
@@ -26,6 +27,7 @@ type Function = dyn for<'t> Fn(Vec<Var<'t>>) -> Result<Vec<Var<'t>>> + Send + Sy
 /// assert_eq!(tape.report().bytes, 4);
 /// # Ok::<(), autograd::Error>(())
 /// ```
+#[located]
 pub fn checkpoint<'t, F>(x: Var<'t>, function: F) -> Result<Var<'t>>
 where
     F: for<'r> Fn(Var<'r>) -> Result<Var<'r>> + Send + Sync + 'static,
@@ -34,6 +36,7 @@ where
 }
 
 /// [`checkpoint`] for any number of inputs and outputs. The closure cannot capture a `Var`: pass each as an input.
+#[located]
 pub fn checkpoint_many<'t, F>(inputs: Vec<Var<'t>>, function: F) -> Result<Vec<Var<'t>>>
 where
     F: for<'r> Fn(Vec<Var<'r>>) -> Result<Vec<Var<'r>>> + Send + Sync + 'static,
@@ -52,6 +55,7 @@ impl<L: Layer + 'static> Checkpointed<L> {
     }
 }
 
+#[located]
 impl<L: Layer + 'static> Layer for Checkpointed<L> {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         self.forward_with(x, &[])
@@ -62,6 +66,10 @@ impl<L: Layer + 'static> Layer for Checkpointed<L> {
         let outputs =
             checkpoint_many(inputs, move |mut inputs| Ok(vec![layer.forward_with(inputs.remove(0), &inputs)?]));
         Ok(outputs?.swap_remove(0))
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Checkpointed").field(&(&*self.0 as &dyn Layer)).finish()
     }
 }
 

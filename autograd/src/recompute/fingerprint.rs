@@ -11,7 +11,7 @@ use std::ops::AddAssign;
 
 use tensor_core::cpu::parallel;
 use tensor_core::cuda::{self, Grid};
-use tensor_core::{DType, Result, Shape, Tensor, with_simd};
+use tensor_core::{DType, Result, Shape, Tensor, located, with_simd};
 
 use crate::Saved;
 
@@ -52,6 +52,7 @@ struct Region {
     sums: [u64; LANES],
 }
 
+#[located]
 impl Fingerprint {
     /// The [distance](Self::distance) of unrelated tensors. No element's error counts for more.
     pub const UNRELATED: f64 = 4e-3;

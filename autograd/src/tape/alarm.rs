@@ -1,14 +1,11 @@
 //! The warning that a tape keeps growing.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
-use std::io::{Write, stderr};
-use std::sync::{Mutex, PoisonError};
 
-use tensor_core::call::Line;
-use tracing::subscriber::NoSubscriber;
+use tensor_core::call::Call;
 
-use super::{Modes, Report, Tape};
+use super::{Modes, Tape};
+use crate::warn;
 
 /// Warns once when a tape grows past its limits.
 ///
@@ -42,22 +39,11 @@ impl GrowthAlarm {
         self.pause.set(report.nodes / 8);
         if report.nodes > most_nodes || report.bytes > most_bytes {
             self.has_rung.set(true);
-            warn(tape.origin, &report);
+            let _call = Call::pin(tape.origin);
+            warn(format_args!(
+                "this tape keeps growing. If it spans several steps, make it inside the loop and add up \
+                 `loss.item::<f64>()?`; if this is meant, raise the limit with `Tape::warn_above`. {report}"
+            ));
         }
-    }
-}
-
-fn warn(origin: Line, report: &Report) {
-    /// A loop makes a new tape in each step, and standard error has no filter.
-    static WARNED: Mutex<BTreeSet<Line>> = Mutex::new(BTreeSet::new());
-    let message = format!(
-        "the tape made at {origin} keeps growing. If it spans several steps, make it inside the loop and add up \
-         `loss.item::<f64>()?`; if this is meant, raise the limit with `Tape::warn_above`. {report}"
-    );
-    if !tracing::dispatcher::get_default(|dispatch| dispatch.is::<NoSubscriber>()) {
-        tracing::warn!(nodes = report.nodes, bytes = report.bytes, "{message}");
-    } else if WARNED.lock().unwrap_or_else(PoisonError::into_inner).insert(origin) {
-        // A closed stream is no reason to stop training.
-        _ = writeln!(stderr(), "warning: {message}");
     }
 }

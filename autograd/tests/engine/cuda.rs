@@ -9,8 +9,9 @@ use crate::rules::{OnVars, all_on_vars, inputs};
 use crate::support::*;
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn kernels_compile() -> Result<()> {
-    cuda_stand_in::nvrtc_or_skip(cuda::ensure_compiler()).map_or(Ok(()), |()| cuda::compile_all("autograd").map(drop))
+    cuda::compile_all("autograd").map(drop)
 }
 
 /// The op's value, and its gradients of the first and the second order.
@@ -27,8 +28,9 @@ fn derivatives(op: OnVars, inputs: [Tensor; 2], device: Device) -> Result<Vec<Te
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn every_op_has_the_values_and_gradients_that_it_has_on_the_cpu() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let [a, b] = inputs();
     for (name, op) in all_on_vars().filter(|(name, _)| !name.contains("eye")) {
         for inputs in [[a.clone(), b.clone()], [a.narrow(0, ..0)?, b.clone()]] {
@@ -50,8 +52,9 @@ fn every_op_has_the_values_and_gradients_that_it_has_on_the_cpu() -> Result<()> 
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn an_op_without_a_kernel_runs_between_two_moves() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let tape = Tape::new();
     let x = tape.watch(vector(&[2.0, 4.0]).to_device(device)?);
     let matrix = x.clone().diagonal_matrix()?;
@@ -64,8 +67,9 @@ fn an_op_without_a_kernel_runs_between_two_moves() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_module_moves_with_its_buffers_and_trains() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (weight, count) = (Param::new(vector(&[3.0, 4.0])), Param::buffer(Tensor::scalar(7i64)?)).to_device(device)?;
     assert_eq!([weight.value().device(), count.value().device()], [device; 2]);
     let tape = Tape::new();
@@ -79,8 +83,9 @@ fn a_module_moves_with_its_buffers_and_trains() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn fingerprints_measure_distance_whatever_the_strides() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let x = normal(0, &[50, 90]).to_device(device)?;
     check_fingerprint(&x)?;
     check_fingerprint(&x.to_dtype(DType::F32)?)?;
@@ -93,8 +98,9 @@ fn fingerprints_measure_distance_whatever_the_strides() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn the_checkers_run_on_the_device() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let inputs = [normal(0, &[2, 3]).to_device(device)?, normal(1, &[3, 2]).to_device(device)?];
     let function: OnVars = |[x, w]| checkpoint(x, |x| x.tanh()?.cumsum(1))?.matmul(w)?.max_over(0);
     GradientCheck::new().run(inputs.clone(), function)?;

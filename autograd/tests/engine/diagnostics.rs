@@ -114,7 +114,7 @@ fn without_a_subscriber_the_warning_goes_to_standard_error_once() -> Result<()> 
     }
     let child = Command::new(std::env::current_exe()?).arg("without_a_subscriber").env(IS_CHILD, "1").output()?;
     let printed = String::from_utf8_lossy(&child.stderr);
-    assert_eq!(printed.matches(&format!("warning: the tape made at {}:{line}:", file!())).count(), 1, "{printed}");
+    assert_eq!(printed.matches(&format!("warning: {}:{line}:", file!())).count(), 1, "{printed}");
     assert!(printed.contains(&format!("× sin at {}:{}:", file!(), line + 2)), "{printed}");
     Ok(())
 }

@@ -4,7 +4,7 @@ mod domain;
 mod options;
 
 use autograd::{Layer, Module, Param, Var, apply};
-use tensor_core::{Context, DType, Device, Result, Shape, Tensor, bail, ensure};
+use tensor_core::{Context, DType, Device, Result, Shape, Tensor, bail, ensure, located};
 
 use crate::family::{Family, Formula};
 use crate::fused::{RobustLoss, cuda};
@@ -45,6 +45,7 @@ pub struct AdaptiveLoss {
     dtype: DType,
 }
 
+#[located]
 impl AdaptiveLoss {
     /// A loss for batches of samples of this shape. An axis of length [`SHARED_AXIS`] takes any length.
     ///
@@ -52,7 +53,6 @@ impl AdaptiveLoss {
     ///
     /// # Errors
     /// If the options break one of their rules.
-    #[track_caller]
     pub fn new(sample: impl Into<Shape>, options: AdaptiveOptions) -> Result<Self> {
         Self::over(Domain::plain(&sample.into()), options).context("adaptive loss")
     }
@@ -62,7 +62,6 @@ impl AdaptiveLoss {
     /// # Errors
     /// If the options break one of their rules, a side is empty or too short for the wavelet, or YUV does not get
     /// three channels.
-    #[track_caller]
     pub fn image(
         sides: [usize; 2],
         channels: Channels,
@@ -78,7 +77,6 @@ impl AdaptiveLoss {
     ///
     /// # Errors
     /// If the options break one of their rules, or a side is empty.
-    #[track_caller]
     pub fn volume(sides: [usize; 3], channels: Channels, options: AdaptiveOptions) -> Result<Self> {
         let domain = Domain::spatial(&sides, channels, ColourSpace::Rgb, ImageBasis::Dct).context("volume loss")?;
         Self::over(domain, options).context("volume loss")
@@ -233,6 +231,7 @@ impl AdaptiveLoss {
     }
 }
 
+#[located]
 impl Layer for AdaptiveLoss {
     fn forward<'t>(&self, residuals: Var<'t>) -> Result<Var<'t>> {
         Self::forward(self, residuals)

@@ -9,7 +9,7 @@ mod plan;
 mod strips;
 
 use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
-use tensor_core::{Axes, Context, Result, Tensor, ensure, with_float};
+use tensor_core::{Axes, Context, Result, Tensor, ensure, located, with_float};
 
 use direction::Direction;
 
@@ -40,6 +40,7 @@ const LEAST_WORKSPACE: usize = 1 << 20;
 ///
 /// # Errors
 /// If `x` does not hold floats, or one of the axes is missing, named twice or empty.
+#[located]
 pub fn dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
     let axes = axes.reduction(x.shape()).context("dct")?.axes().collect();
     apply(Dct { axes, direction: Direction::Forward }, x)
@@ -49,6 +50,7 @@ pub fn dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
 ///
 /// # Errors
 /// Those of [`dct`].
+#[located]
 pub fn inverse_dct(x: Var<'_>, axes: impl Axes) -> Result<Var<'_>> {
     let axes = axes.reduction(x.shape()).context("inverse_dct")?.axes().collect();
     apply(Dct { axes, direction: Direction::Inverse }, x)

@@ -7,7 +7,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
 use tensor_core::cpu::{Matrix, parallel};
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Tensor, ensure, with_float, with_simd};
+use tensor_core::{Float, Result, Tensor, ensure, located, with_float, with_simd};
 
 /// The low-pass and high-pass taps of a symmetric filter bank, from the centre outward.
 type Filters = [&'static [f64]; 2];
@@ -73,6 +73,7 @@ impl Default for Wavelet {
 /// # Errors
 /// If `x` does not hold floats, a side is empty, there are more than ⌈log₂⌉ of the shorter side levels, or the scale
 /// base is not finite and positive.
+#[located]
 pub fn wavelet_transform(x: Var<'_>, wavelet: Wavelet) -> Result<Var<'_>> {
     apply(Decomposition { wavelet, is_transposed: false }, x)
 }

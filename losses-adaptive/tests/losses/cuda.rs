@@ -11,6 +11,7 @@ use tensor_core::{DType, Device, RandomStream, cuda, s};
 use crate::{assert_close, normal, perturbed, values};
 
 #[test]
+#[ignore = "needs NVRTC"]
 fn kernels_compile() -> Result<()> {
     let compile = |()| cuda::compile_all("losses_adaptive").map(drop);
     cuda_stand_in::nvrtc_or_skip(cuda::ensure_compiler()).map_or(Ok(()), compile)
@@ -19,7 +20,7 @@ fn kernels_compile() -> Result<()> {
 /// Compares the value and every gradient on the two devices. The input is strided, and the cotangent random.
 #[track_caller]
 fn compare(x: &Tensor, module: impl Module, function: impl for<'t> Fn(Var<'t>) -> Result<Var<'t>>) -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let run = |device| -> Result<Vec<Tensor>> {
         module.set_device(device)?;
         let tape = Tape::new();
@@ -79,8 +80,9 @@ fn transforms() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn samples_are_those_of_the_cpu() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let (alpha, scale) = (Tensor::from_vec(vec![0.0, 1.0, 2.0, 9.0], [4, 1])?, Tensor::full([20], 0.5, DType::F64)?);
     let draw =
         |device| sample_residuals(&alpha.to_device(device)?, &scale.to_device(device)?, &mut RandomStream::new(3));
@@ -89,8 +91,9 @@ fn samples_are_those_of_the_cpu() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn failures_are_errors_and_nan_spreads() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let robust = AdaptiveLoss::volume([3, 4, 2], Channels::Last(1), AdaptiveOptions::new().dtype(DType::F64))?;
     let (tape, x) = (Tape::new(), normal(0, [2, 3, 4, 2, 1]).to_device(device)?);
     assert_eq!(robust.mean(tape.input(x.clone())).unwrap_err().kind(), ErrorKind::Device);
