@@ -20,11 +20,12 @@ macro_rules! invertible_by_run {
     ($type:ty, $name:literal $(, stages: $stages:expr)?) => {
         const _: () = {
             use autograd::{Layer, Var};
-            use tensor_core::{Context, Result};
+            use tensor_core::{Context, Result, located};
             use $crate::Invertible;
             use $crate::by_run::with_log_determinant;
             use $crate::call::Call;
 
+            #[located]
             impl Layer for $type {
                 fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
                     self.forward_with(x, &[])
@@ -35,6 +36,7 @@ macro_rules! invertible_by_run {
                 }
             }
 
+            #[located]
             impl Invertible for $type {
                 fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
                     Ok(self.run(y, conditions, Call::INVERSE).context($name)?.0)

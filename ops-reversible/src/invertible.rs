@@ -4,7 +4,7 @@ use std::any::type_name;
 use std::sync::Arc;
 
 use autograd::{Layer, Var};
-use tensor_core::{Result, bail, ensure};
+use tensor_core::{Result, bail, ensure, located};
 
 use crate::call::{Call, Mapped};
 use crate::stage::{Stage, Whole};
@@ -71,6 +71,7 @@ pub trait Invertible: Layer {
 
 macro_rules! pointers {
     ($($pointer:ty),+) => {$(
+        #[located]
         impl<L: Invertible + ?Sized> Invertible for $pointer {
             fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
                 L::inverse(self, y, conditions)

@@ -13,8 +13,7 @@ use crate::{assert_close, normal, perturbed, values};
 #[test]
 #[ignore = "needs NVRTC"]
 fn kernels_compile() -> Result<()> {
-    let compile = |()| cuda::compile_all("losses_adaptive").map(drop);
-    cuda_stand_in::nvrtc_or_skip(cuda::ensure_compiler()).map_or(Ok(()), compile)
+    cuda::compile_all("losses_adaptive").map(drop)
 }
 
 /// Compares the value and every gradient on the two devices. The input is strided, and the cotangent random.
@@ -38,6 +37,7 @@ fn compare(x: &Tensor, module: impl Module, function: impl for<'t> Fn(Var<'t>) -
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn sums_and_weights() -> Result<()> {
     for options in [AdaptiveOptions::new(), AdaptiveOptions::students_t()] {
         let robust = perturbed(AdaptiveLoss::new([5, SHARED_AXIS], options.dtype(DType::F64)));
@@ -55,6 +55,7 @@ fn sums_and_weights() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn given_shapes_and_scales() -> Result<()> {
     let x = (normal(0, [4, 6]) * 5.0)?;
     compare(&x, (), |x| general_loss(x, -3.0, 0.5)?.mean())?;
@@ -65,6 +66,7 @@ fn given_shapes_and_scales() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn transforms() -> Result<()> {
     // The last length needs two slabs of the basis.
     for (shape, axes) in [(&[3, 5, 17][..], &[0, 1, 2][..]), (&[2, 7, 3], &[1]), (&[0, 4], &[1]), (&[520], &[0])] {

@@ -1,7 +1,7 @@
 //! A fixed shuffle of the channels.
 
 use autograd::{Module, Param, Var};
-use tensor_core::{Context, Device, Order, RandomStream, Result, Tensor, ensure};
+use tensor_core::{Context, Device, Order, RandomStream, Result, Tensor, ensure, located};
 
 use crate::by_run::invertible_by_run;
 use crate::call::{Call, Mapped};
@@ -14,12 +14,12 @@ pub struct ChannelPermutation {
     order: Param,
 }
 
+#[located]
 impl ChannelPermutation {
     /// Channel `i` of the output is channel `order[i]` of the input.
     ///
     /// # Errors
     /// Unless `order` holds each number below its length once.
-    #[track_caller]
     pub fn new(order: &[usize]) -> Result<Self> {
         let order = Tensor::from_fn([order.len()], |index| order[index].try_into().unwrap_or(i64::MAX))?;
         inverse_of(&order).context("channel permutation")?;
@@ -27,7 +27,6 @@ impl ChannelPermutation {
     }
 
     /// A random order of `channels` channels.
-    #[track_caller]
     pub fn random(channels: usize, random: &mut RandomStream) -> Result<Self> {
         Ok(Self { order: Param::buffer(random.permutation(channels).context("channel permutation")?) })
     }

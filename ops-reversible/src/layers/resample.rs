@@ -1,7 +1,7 @@
 //! Trading resolution for channels and back, without loss.
 
 use autograd::{Module, Var};
-use tensor_core::{Context, Result, Shape, Tensor, ensure};
+use tensor_core::{Context, Result, Shape, Tensor, ensure, located};
 
 use crate::by_run::invertible_by_run;
 use crate::call::{Call, Mapped};
@@ -29,6 +29,7 @@ pub struct InvertibleResample {
     is_up: bool,
 }
 
+#[located]
 impl InvertibleResample {
     /// Lists each patch's elements in row-major order, like PyTorch's `pixel_unshuffle`. There is one factor for each
     /// spatial axis. On its own it takes any dtype, so it also serves for labels and masks.

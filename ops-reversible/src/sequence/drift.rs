@@ -8,7 +8,7 @@ use std::fmt::Display;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use autograd::Fingerprint;
+use autograd::{Fingerprint, warn};
 use tensor_core::{Result, Shape, Tensor, ensure};
 
 /// From so many elements in each sample and in all, one unit changes a gradient by about 0.2%.
@@ -122,7 +122,7 @@ impl DriftCheck {
             self.fail_above
         );
         if error > self.warn_above && !self.has_warned.swap(true, Relaxed) {
-            tracing::warn!(error, "reversible sequence: the inverse of {layer} has a relative error of {error:.1e}");
+            warn(format_args!("reversible sequence: the inverse of {layer} has a relative error of {error:.1e}"));
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use autograd::{Module, Var, apply};
-use tensor_core::{Result, bail};
+use tensor_core::{Result, bail, located};
 
 use crate::Invertible;
 use crate::by_run::invertible_by_run;
@@ -43,6 +43,7 @@ pub struct ReversibleSequence {
     is_plain: bool,
 }
 
+#[located]
 impl ReversibleSequence {
     /// A sequence without layers, which is the identity.
     pub fn new() -> Self {
@@ -77,7 +78,7 @@ impl ReversibleSequence {
     }
 
     /// Sets how wrong a layer's inverse may be, as the relative error of the output that its result maps back to. Above
-    /// the first limit the backward pass warns, once and through `tracing`, and above the second it fails. The defaults
+    /// the first limit the backward pass [warns](autograd::warn) once, and above the second it fails. The defaults
     /// are 10⁻⁴ and 10⁻². They do not change the gradients.
     ///
     /// # Errors

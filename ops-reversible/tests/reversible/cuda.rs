@@ -7,8 +7,9 @@ use tensor_core::{DType, Device, RandomStream};
 use crate::support::{Scale, assert_close, normal, small_flow};
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_flow_gives_what_it_gives_on_the_cpu() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let mut random = RandomStream::new(0);
     let resampling =
         ReversibleSequence::new().then(InvertibleResample::haar_down(1)?).then(InvertibleResample::up([2])?);
@@ -32,8 +33,9 @@ fn a_flow_gives_what_it_gives_on_the_cpu() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_wrong_inverse_is_an_error() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let step = |fault| {
         let (tape, model) = (Tape::new(), ReversibleSequence::new().then(Scale::new(0.1, fault)?).to_device(device)?);
         model.forward(tape.watch(normal(&[4, 8], 0)?.to_device(device)?))?.sum()?.backward()
@@ -44,8 +46,9 @@ fn a_wrong_inverse_is_an_error() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a CUDA device"]
 fn a_sample_that_rounding_wipes_out_is_recomputed() -> Result<()> {
-    let Some(device) = cuda_stand_in::device() else { return Ok(()) };
+    let device = Device::cuda(0)?;
     let model = small_flow(&mut RandomStream::new(0))?.then(Scale::new(0.1, 0.0)?).to_device(device)?;
     model.set_dtype(DType::F32)?;
     let x = (normal(&[3, 4], 0)? * Tensor::from_vec(vec![1e-9, 1.0, 1e6], [3, 1])?)?.to_dtype(DType::F32)?;

@@ -238,12 +238,12 @@ thread_local! {
     static WARNINGS: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Counts this crate's warnings, for each thread.
+/// Counts the warnings, for each thread.
 struct Listener;
 
 impl Subscriber for Listener {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        *metadata.level() == Level::WARN && metadata.target().starts_with("ops_reversible")
+        *metadata.level() == Level::WARN
     }
     fn event(&self, _: &Event) {
         WARNINGS.set(WARNINGS.get() + 1);
