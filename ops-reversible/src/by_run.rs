@@ -59,7 +59,7 @@ macro_rules! invertible_by_run {
                 }
 
                 $(fn stages(&self) -> Option<Vec<$crate::stage::Stage>> {
-                    Some($stages(self))
+                    Some(($stages)(self))
                 })?
             }
         };
