@@ -48,7 +48,13 @@ impl Call {
         if outer.is_pinned || outer.line.is_some_and(|line| ptr::eq(line, caller)) {
             return Self { outer: None, stays_on_its_thread: PhantomData };
         }
-        Self::begin(State { line: Some(choose(outer.line, caller)), is_pinned: false })
+        Self::begin_from(caller)
+    }
+
+    /// Out of line, since every public function has a copy of [`Call::enter`].
+    #[inline(never)]
+    fn begin_from(caller: Line) -> Self {
+        Self::resume(choose(STATE.get().line, caller))
     }
 
     /// Begins a call as if from `line`, for work that was asked for there and is done later, as by an iterator.
@@ -124,10 +130,18 @@ enum Author {
 }
 
 /// The line of a call by `caller` within one from `outer`.
-#[inline(never)]
+#[inline]
 fn choose(outer: Option<Line>, caller: Line) -> Line {
-    let is_known = LAST_OWN_LINE.get().is_some_and(|last| ptr::eq(last.file(), caller.file()));
-    match if is_known { Author::Program } else { author(caller.file()) } {
+    if LAST_OWN_LINE.get().is_some_and(|last| last.file().as_ptr() == caller.file().as_ptr()) {
+        LAST_OWN_LINE.set(Some(caller));
+        return caller;
+    }
+    choose_by_author(outer, caller)
+}
+
+#[inline(never)]
+fn choose_by_author(outer: Option<Line>, caller: Line) -> Line {
+    match author(caller.file()) {
         Author::Program => LAST_OWN_LINE.set(Some(caller)),
         Author::Dependency => {}
         Author::Library => return outer.unwrap_or(caller),

@@ -57,7 +57,7 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
         ensure_no_nan(values, had_nan).context(O::NAME)?;
     }
     if !cx.will_record(values) {
-        return Ok(O::Out::map(outputs, |value| tape.input(value)));
+        return Ok(O::Out::map(outputs, |value| tape.constant(value)));
     }
     let mut bytes = 0usize;
     saved.visit(&mut |tensor| bytes = bytes.saturating_add(tensor.storage_bytes()));

@@ -102,7 +102,7 @@ pub trait Op: Sized + 'static {
         cx.forbid_second_derivative(NoSecondDerivative { op: Self::NAME, advice: Self::SECOND_DERIVATIVE_ADVICE });
         let cotangents = Self::Out::map_maybe(cotangents, |cotangent| cx.depend_on(cotangent));
         let gradients = Self::backward(saved, cotangents, cx)?;
-        Ok(Self::In::map_maybe(gradients, |gradient| cx.tape.input(gradient)))
+        Ok(Self::In::map_maybe(gradients, |gradient| cx.tape.constant(gradient)))
     }
 
     /// Says that the op only rearranges its one input. Sparse gradients of its output then go straight to that input's,
@@ -190,7 +190,7 @@ impl<O: AnyOrderOp> Op for O {
         cotangents: Maybe<Self::Out, Tensor>,
         cx: &mut Backward,
     ) -> Result<Maybe<Self::In, Tensor>> {
-        let cotangents = Self::Out::map_maybe(cotangents, |cotangent| cx.tape.input(cotangent));
+        let cotangents = Self::Out::map_maybe(cotangents, |cotangent| cx.tape.constant(cotangent));
         let gradients = <O as AnyOrderOp>::backward(saved, cotangents, cx)?;
         Ok(Self::In::map_maybe(gradients, |gradient: Var| gradient.value))
     }

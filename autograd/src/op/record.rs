@@ -50,7 +50,7 @@ impl<O: Op> Record for Typed<O> {
         } else {
             let cotangents = O::Out::collect_maybe(count, |output| Some(cotangents[output].take()?.value));
             let gradients = O::In::iterate_maybe(O::backward(self.0, cotangents, cx)?);
-            cx.deliver_all(gradients.map(|gradient| Some(tape.input(gradient?))))
+            cx.deliver_all(gradients.map(|gradient| Some(tape.constant(gradient?))))
         }
     }
 }

@@ -9,9 +9,9 @@ use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
 
 macro_rules! functions {
     ($($(#[$doc:meta])+ $name:ident: |$dy:ident, $side:ident $saved:ident| $rule:expr;)+) => {
-        #[located]
         impl<'t> Var<'t> {$(
             $(#[$doc])+
+            #[track_caller]
             pub fn $name(self) -> Result<Self> {
                 struct Function;
 

@@ -2,7 +2,7 @@
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
 
-use tensor_core::{Result, Tensor, located};
+use tensor_core::{Result, Tensor};
 
 use super::arithmetic;
 use crate::{Param, Var, apply};
@@ -17,6 +17,7 @@ use crate::{Param, Var, apply};
 )]
 pub trait Operand<'t> {
     /// This operand on the tape of `partner`. A number takes the partner's dtype.
+    #[track_caller]
     fn into_var(self, partner: &Var<'t>) -> Result<Var<'t>>;
 }
 
@@ -50,24 +51,25 @@ impl<'t, O: Operand<'t>> Operand<'t> for Result<O> {
     }
 }
 
+// `apply` notes the caller, so these only pass it on. `#[located]` would do that work twice.
 macro_rules! operators {
     ($($trait:ident $method:ident),+) => {$(
-        #[located]
         impl<'t, O: Operand<'t>> $trait<O> for Var<'t> {
             type Output = Result<Var<'t>>;
 
             #[inline]
+            #[track_caller]
             fn $method(self, other: O) -> Result<Var<'t>> {
                 let other = other.into_var(&self)?;
                 apply(arithmetic::$trait, [self, other])
             }
         }
 
-        #[located]
         impl<'t, O: Operand<'t>> $trait<O> for &Var<'t> {
             type Output = Result<Var<'t>>;
 
             #[inline]
+            #[track_caller]
             fn $method(self, other: O) -> Result<Var<'t>> {
                 self.clone().$method(other)
             }
@@ -77,21 +79,21 @@ macro_rules! operators {
         operators!(@left $trait $method f64, Tensor, &Tensor, Result<Var<'t>>);
     )+};
     (@left $trait:ident $method:ident $($left:ty),+) => {$(
-        #[located]
         impl<'t> $trait<Var<'t>> for $left {
             type Output = Result<Var<'t>>;
 
             #[inline]
+            #[track_caller]
             fn $method(self, var: Var<'t>) -> Result<Var<'t>> {
                 self.into_var(&var)?.$method(var)
             }
         }
 
-        #[located]
         impl<'t> $trait<&Var<'t>> for $left {
             type Output = Result<Var<'t>>;
 
             #[inline]
+            #[track_caller]
             fn $method(self, var: &Var<'t>) -> Result<Var<'t>> {
                 self.$method(var.clone())
             }

@@ -133,32 +133,35 @@ impl<'t> Backward<'t> {
 
     /// Turns to `node`, and gives its op and the line that recorded it, unless it is a leaf or none of its gradients is
     /// wanted.
+    #[inline]
     pub(super) fn enter(&mut self, node: NodeId) -> Option<(Box<dyn Record>, Line)> {
         (self.node, self.barrier) = (node, None);
         self.inputs.clear();
-        self.captured.clear();
         let mut graph = self.tape.graph.borrow_mut();
         let Node { role: Role::Op { arity, line, .. }, ref inputs, .. } = graph[node] else { return None };
         let ((own, captured), mut is_wanted) = (inputs.split_at(arity), false);
-        for &link in own {
+        self.inputs.extend(own.iter().map(|&link| {
             let is_needed = link.is_some_and(|link| self.pass.wants(&graph, link));
-            self.inputs.push(Input { link, is_needed, is_skipped: false });
             is_wanted |= is_needed;
-        }
-        for &link in captured.iter().flatten().filter(|&&link| self.pass.wants(&graph, link)) {
-            if let Role::Param(param) = &graph[link.node()].role {
-                self.captured.insert(param.id(), link);
-                is_wanted = true;
-            }
+            Input { link, is_needed, is_skipped: false }
+        }));
+        if !(captured.is_empty() && self.captured.is_empty()) {
+            self.captured = self.pass.wanted_params(&graph, captured);
+            is_wanted |= !self.captured.is_empty();
         }
         let record = graph[node].record().filter(|_| is_wanted)?.take()?;
         drop(graph);
-        if self.pass.graph_use == GraphUse::Consume {
-            return Some((record, line));
-        }
+        Some((if self.pass.graph_use == GraphUse::Consume { record } else { self.put_back(record) }, line))
+    }
+
+    /// Leaves the running node its record, and gives a copy.
+    #[inline(never)]
+    fn put_back(&self, record: Box<dyn Record>) -> Box<dyn Record> {
         let copy = record.duplicate();
-        *self.tape.graph.borrow_mut()[node].record()? = Some(record);
-        Some((copy, line))
+        if let Some(place) = self.tape.graph.borrow_mut()[self.node].record() {
+            *place = Some(record);
+        }
+        copy
     }
 
     #[inline]
@@ -186,7 +189,7 @@ impl<'t> Backward<'t> {
 
     pub(crate) fn deliver_to_param(&mut self, param: &Param, gradient: Tensor) -> Result<()> {
         let Some(&link) = self.captured.get(&param.id()) else { return Ok(()) };
-        self.deliver(link, self.tape.input(gradient), Receiver::Param(param))
+        self.deliver(link, self.tape.constant(gradient), Receiver::Param(param))
     }
 
     /// Takes what the op returned.

@@ -13,7 +13,7 @@ use super::queue::Queue;
 use super::{Backward, Gradients, Route};
 use crate::op::enter_span;
 use crate::tape::{Graph, Link, Modes, NodeId, Role, Signature, with_setting};
-use crate::{Tape, Var};
+use crate::{ParamId, Tape, Var};
 
 /// What a pass does to the graph.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,10 +45,13 @@ impl<'t> Pass<'t> {
     /// The gradients of the leaves. Unless the pass ends the tape, the caller must keep the outputs alive.
     pub(super) fn gradients(mut self, seeds: Vec<(Var<'t>, Tensor)>) -> Result<Gradients> {
         for (output, cotangent) in seeds {
-            self.seed(&output, self.tape.input(cotangent))?;
+            self.seed(&output, self.tape.constant(cotangent))?;
         }
         let (tape, mut leaves) = (self.tape, Vec::new());
-        self.run(|node, cotangents| {
+        self.run(|node, is_op, cotangents| {
+            if is_op {
+                return;
+            }
             let owner = match &tape.graph.borrow()[node].role {
                 Role::Watched(leaf) => Owner::Watched(*leaf),
                 Role::Param(param) => Owner::Param(param.clone()),
@@ -68,7 +71,7 @@ impl<'t> Pass<'t> {
     ) -> Result<Vec<Option<Var<'t>>>> {
         self.seed(output, cotangent)?;
         let mut found: HashMap<Link, Option<Var>> = targets.iter().map(|&target| (target, None)).collect();
-        self.run(|node, cotangents| {
+        self.run(|node, _, cotangents| {
             for (output, cotangent) in cotangents.iter().enumerate() {
                 found.entry(Link::new(node, output)).and_modify(|found| found.clone_from(cotangent));
             }
@@ -81,6 +84,16 @@ impl<'t> Pass<'t> {
     pub(super) fn wants(&self, graph: &Graph, link: Link) -> bool {
         !matches!(graph[link.node()].role, Role::Detached)
             && self.route.as_ref().is_none_or(|route| route.includes(link))
+    }
+
+    /// The params among the `captured` inputs of a node whose gradients are of use.
+    #[inline(never)]
+    pub(super) fn wanted_params(&self, graph: &Graph, captured: &[Option<Link>]) -> HashMap<ParamId, Link> {
+        let param = |&link: &Link| match &graph[link.node()].role {
+            Role::Param(param) if self.wants(graph, link) => Some((param.id(), link)),
+            _ => None,
+        };
+        captured.iter().flatten().filter_map(param).collect()
     }
 
     /// Whether the cotangent of `link` is itself asked for.
@@ -99,7 +112,7 @@ impl<'t> Pass<'t> {
         let total = &mut self.queue.cotangents(link.node(), &tape.graph.borrow()[link.node()])[link.output()];
         *total = Some(match total.take() {
             Some(earlier) if is_recorded => (earlier + cotangent)?,
-            Some(earlier) => tape.input((earlier.value + cotangent.value)?),
+            Some(earlier) => tape.constant((earlier.value + cotangent.value)?),
             None => cotangent,
         });
         Ok(())
@@ -115,8 +128,8 @@ impl<'t> Pass<'t> {
         link.map_or(Ok(()), |link| self.add(link, cotangent))
     }
 
-    /// Empties the queue. `observe` sees each node's complete cotangents.
-    fn run(self, mut observe: impl FnMut(NodeId, &mut [Option<Var<'t>>])) -> Result<()> {
+    /// Empties the queue. `observe` sees each node, whether it has an op to run, and its complete cotangents.
+    fn run(self, mut observe: impl FnMut(NodeId, bool, &mut [Option<Var<'t>>])) -> Result<()> {
         let tape = self.tape;
         let mut cx = Backward::new(tape, self);
         call::set_landmark(None);
@@ -124,8 +137,9 @@ impl<'t> Pass<'t> {
         with_setting(&tape.modes, Modes { detects_nan: false, ..tape.modes.get() }, || {
             let mut cotangents = Vec::new();
             while let Some(node) = cx.pass.queue.pop(&mut cotangents) {
-                observe(node, &mut cotangents);
-                if let Some((record, line)) = cx.enter(node) {
+                let op = cx.enter(node);
+                observe(node, op.is_some(), &mut cotangents);
+                if let Some((record, line)) = op {
                     let name = record.name();
                     let (_call, _span) = (Call::pin(line), enter_span!("backward", name));
                     record.run(&mut cotangents, &mut cx).context(format_args!("gradient of {name}"))?;

@@ -54,7 +54,7 @@ impl<'t> Pass<'t> {
 
     pub(super) fn zeros(&self, link: Link) -> Result<Var<'t>> {
         let Signature { shape, dtype, device } = self.signature(link);
-        Ok(self.tape.input(Tensor::zeros_on(shape, dtype, device)?))
+        Ok(self.tape.constant(Tensor::zeros_on(shape, dtype, device)?))
     }
 
     /// What `link` is a view of, unless its own cotangent is asked for.

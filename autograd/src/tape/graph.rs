@@ -185,19 +185,17 @@ impl Graph {
 
     /// Ends the graph and frees every node, whoever still points at it.
     pub(crate) fn clear(graph: &RefCell<Self>) {
-        let mut ended = graph.borrow_mut();
-        let mut slots = mem::take(&mut ended.slots);
-        (ended.param_leaves, ended.has_ended) = (HashMap::new(), true);
-        let mut records = Vec::new();
-        for (slot, node) in slots.entries_mut() {
-            match &mut node.role {
-                Role::Watched(leaf) => _ = ended.former_leaves.insert(NodeId(slot), *leaf),
-                Role::Op { record, .. } => records.extend(record.take()),
-                Role::Param(_) | Role::Detached => {}
+        let mut slots = {
+            let mut ended = graph.borrow_mut();
+            (ended.param_leaves, ended.has_ended) = (HashMap::new(), true);
+            mem::take(&mut ended.slots)
+        };
+        drop_each(slots.entries_mut().filter_map(|(slot, node)| {
+            if let Role::Watched(leaf) = node.role {
+                graph.borrow_mut().former_leaves.insert(NodeId(slot), leaf);
             }
-        }
-        drop((ended, slots));
-        drop_each(records.into_iter());
+            node.record()?.take()
+        }));
     }
 
     /// The name of a watched node, also after it has gone.
@@ -245,12 +243,10 @@ impl Graph {
 
 /// Drops all of `values`, even if an op's saved state panics as it is dropped. The first such panic then goes on.
 #[inline]
-fn drop_each<T>(values: impl Iterator<Item = T>) {
+fn drop_each<T>(mut values: impl Iterator<Item = T>) {
     let mut first_panic: Option<Box<dyn Any + Send>> = None;
-    for value in values {
-        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| drop(value))) {
-            first_panic.get_or_insert(panic);
-        }
+    while let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| values.by_ref().for_each(drop))) {
+        first_panic.get_or_insert(panic);
     }
     // A second panic during unwinding would abort.
     if let Some(panic) = first_panic.filter(|_| !thread::panicking()) {

@@ -128,6 +128,12 @@ impl Tape {
     #[inline]
     #[located]
     pub fn input(&self, value: Tensor) -> Var<'_> {
+        self.constant(value)
+    }
+
+    /// [`Tape::input`] for the engine, which has no caller to note.
+    #[inline]
+    pub(crate) fn constant(&self, value: Tensor) -> Var<'_> {
         Var::new(self, value, None)
     }
 

@@ -30,15 +30,20 @@ impl<T> Slots<T> {
         number
     }
 
-    #[inline]
+    /// Adds a vacant slot.
+    #[inline(always)]
     fn grow(&mut self) -> u32 {
-        loop {
-            let number = self.list.len().try_into().expect("memory runs out long before 2³² nodes");
-            if self.beyond.is_empty() || !self.beyond.contains_key(&number) {
-                self.list.push(None);
-                return number;
-            }
-            self.list.push(self.beyond.remove(&number));
+        if !self.beyond.is_empty() {
+            self.take_back_next();
+        }
+        self.list.push(None);
+        (self.list.len() - 1).try_into().expect("memory runs out long before 2³² nodes")
+    }
+
+    #[cold]
+    fn take_back_next(&mut self) {
+        while let Some(next) = self.beyond.first_entry().filter(|first| *first.key() as usize == self.list.len()) {
+            self.list.push(Some(next.remove()));
         }
     }
 

@@ -75,7 +75,7 @@ fn common_shape(inputs: &[Tensor]) -> Result<Shape> {
 }
 
 /// For a few contiguous elements, alone or beside plain numbers, planning would cost more than the work.
-fn run<T: Element, U: Element, const N: usize>(mut inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
+fn run<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     const { assert!(N > 0, "an elementwise function needs an input") };
     let leader = inputs.iter().find(|input| input.rank() > 0).unwrap_or(&inputs[0]);
     let len = leader.len();
@@ -97,13 +97,13 @@ fn run<T: Element, U: Element, const N: usize>(mut inputs: [Tensor; N], kernel: 
     let Some(reused) = reused else {
         let mut out = U::output_buffer(len)?;
         kernel(slices, &mut out);
-        return Ok(Tensor::from_parts(out, Layout::row_major(leader.shape().clone())));
+        return Ok(leader.with_elements(out));
     };
     let results = &mut [U::default(); TINY][..len];
     kernel(slices, results);
-    inputs.swap(0, reused);
-    inputs[0].storage_mut()?.copy_from_slice(results);
-    Ok(inputs.into_iter().reduce(|first, _| first).expect("there is an input"))
+    let mut out = inputs.into_iter().nth(reused).expect("it is one of the inputs");
+    out.storage_mut()?.copy_from_slice(results);
+    Ok(out)
 }
 
 #[inline(never)]

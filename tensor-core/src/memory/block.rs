@@ -35,7 +35,7 @@ impl Block {
     ///
     /// Alignment is left to the caller: asked for more than its natural one, the system allocator clears the
     /// memory itself, on one thread, instead of mapping pages that are zero already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn zeroed(size: usize, alignment: usize) -> Option<Self> {
         let layout = Layout::from_size_align(size.max(1), alignment).ok()?;
         if size < TINY {

@@ -38,14 +38,15 @@ unsafe impl<T: Plain> Send for Buffer<T> {}
 // SAFETY: a shared buffer only gives out a shared slice of elements that are `Sync`.
 unsafe impl<T: Plain> Sync for Buffer<T> {}
 
-#[located]
 impl<T: Plain> Buffer<T> {
     /// `len` zeros.
+    #[located]
     pub fn zeroed(len: usize) -> Result<Self> {
         Self::allocate(len, true)
     }
 
     /// `len` copies of `value`.
+    #[located]
     pub fn filled(len: usize, value: T) -> Result<Self> {
         let mut buffer = Self::zeroed(len)?;
         if bytemuck::bytes_of(&value).iter().any(|&byte| byte != 0) {
@@ -70,6 +71,7 @@ impl<T: Plain> Buffer<T> {
     }
 
     /// Takes over a vector without a copy. Its whole capacity is charged.
+    #[located]
     pub fn from_vec(values: Vec<T>) -> Result<Self> {
         let reservation = Reservation::new(values.capacity() * size_of::<T>())?;
         let len = values.len();

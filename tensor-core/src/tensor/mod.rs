@@ -48,7 +48,6 @@ enum Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StorageId(usize);
 
-#[located]
 impl Tensor {
     /// The lengths of the axes.
     #[inline]
@@ -57,6 +56,7 @@ impl Tensor {
     }
 
     /// The length of one axis.
+    #[located]
     pub fn length(&self, axis: impl Axis) -> Result<usize> {
         Ok(self.shape()[axis.resolve(self.rank())?])
     }
@@ -129,6 +129,7 @@ impl Tensor {
 
     /// An error unless `other` has this tensor's dtype and device, as the inputs of most ops must.
     #[inline]
+    #[track_caller]
     pub fn ensure_like(&self, other: &Tensor) -> Result<()> {
         let (dtype, other_dtype) = (self.dtype(), other.dtype());
         ensure!(dtype == other_dtype, DType, "the dtypes must be equal, got {dtype} and {other_dtype}; use `to_dtype`");
@@ -137,6 +138,7 @@ impl Tensor {
 
     /// An error unless `other` is on this tensor's device.
     #[inline]
+    #[track_caller]
     pub fn ensure_same_device(&self, other: &Tensor) -> Result<()> {
         let (device, other) = (self.device(), other.device());
         ensure!(device == other, Device, "the devices must be equal, got {device} and {other}; use `to_device`");
@@ -147,6 +149,13 @@ impl Tensor {
     #[inline(always)]
     pub(crate) fn from_parts<T: Element>(buffer: Buffer<T>, layout: Layout) -> Self {
         Self::new(Source::Own(T::wrap(buffer)), layout, T::DTYPE, Device::CPU)
+    }
+
+    /// A tensor in the shape of this contiguous one. Copying its layout is quicker than working one out.
+    #[inline(always)]
+    pub(crate) fn with_elements<T: Element>(&self, buffer: Buffer<T>) -> Self {
+        let (layout, source) = (Layout { offset: 0, ..self.layout().clone() }, Source::Own(T::wrap(buffer)));
+        Self(Arc::new(Header { layout, source, dtype: T::DTYPE, ..*self.0 }))
     }
 
     #[inline(always)]
