@@ -9,7 +9,7 @@ use crate::pass::Route;
 use crate::tape::{Role, with_setting};
 use crate::{Operand, Var};
 
-/// Being unnameable, this seals [`Arguments`].
+/// It is not exported, which seals [`Arguments`].
 pub trait Sealed {}
 
 impl Sealed for Var<'_> {}

@@ -2,7 +2,7 @@
 //!
 //! Errors, the nodes of a tape and the leak check all name that line. A release build has no line tables, so the line
 //! comes from `#[track_caller]`: each public function [enters](Call::enter) a call, usually through
-//! [`#[located]`](crate::located), and everything that happens until it returns is put down to its caller.
+//! [`#[located]`](crate::located), and everything that happens until it returns is attributed to its caller.
 //!
 //! Calls nest. The innermost one that was not made by Tapeworks itself counts, so an error in the user's own layer names
 //! its line there, and an error in a built-in layer names the line that ran the model.
@@ -26,8 +26,10 @@ pub(crate) struct State {
 
 thread_local! {
     static STATE: Cell<State> = const { Cell::new(State { line: None, is_pinned: false }) };
-    static LAST_OWN_LINE: Cell<Option<Line>> = const { Cell::new(None) };
-    static LANDMARK: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
+    /// The last line outside Tapeworks that called it, and the last before that in another crate.
+    static LAST_LINE: Cell<Option<Line>> = const { Cell::new(None) };
+    static LAST_LINE_OF_OTHER_CRATE: Cell<Option<Line>> = const { Cell::new(None) };
+    static LAST_NAME: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
 }
 
 /// A call in progress on this thread. It ends when this is dropped.
@@ -62,7 +64,7 @@ impl Call {
         Self::begin(State { line: Some(line), is_pinned: false })
     }
 
-    /// Begins a call in which everything is put down to `line`, as the passes of an op are to the line that applied it.
+    /// Begins a call in which everything is attributed to `line`, as the work of an op is to the line that applied it.
     #[inline]
     pub fn pin(line: Line) -> Self {
         Self::begin(State { line: Some(line), is_pinned: true })
@@ -73,7 +75,7 @@ impl Call {
         Self::begin(State { is_pinned: false, ..STATE.get() })
     }
 
-    /// Carries on with a [`state`], as a worker does with that of the thread that it helps.
+    /// Installs a [`state`], such as another thread's, so that a worker's errors name the line that started its loop.
     #[inline(always)]
     pub(crate) fn begin(state: State) -> Self {
         Self { outer: Some(STATE.replace(state)), stays_on_its_thread: PhantomData }
@@ -104,62 +106,58 @@ pub fn line() -> Line {
     }
 }
 
-/// Names the last thing that this thread has used, such as a param. Errors mention it, since one line of a model serves
-/// all of its blocks.
-pub fn set_landmark(name: Option<Arc<str>>) {
+/// Notes the name of the last param that this thread has read. Errors show it, since one line of a model serves all of its
+/// blocks.
+pub fn set_last_name(name: Option<Arc<str>>) {
     // A tape may be dropped while its thread ends.
-    _ = LANDMARK.try_with(|landmark| landmark.replace(name));
+    _ = LAST_NAME.try_with(|last| last.replace(name));
 }
 
-pub(crate) fn landmark() -> Option<Arc<str>> {
-    LANDMARK.try_with(|landmark| landmark.borrow().clone()).ok().flatten()
+pub(crate) fn last_name() -> Option<Arc<str>> {
+    LAST_NAME.try_with(|last| last.borrow().clone()).ok().flatten()
 }
 
-/// If `line` is in a dependency that does not pass on its caller, the last line of the program's own that ran.
-pub(crate) fn last_own_line_before(line: Line) -> Option<Line> {
-    LAST_OWN_LINE.get().filter(|_| author(line.file()) != Author::Program)
+/// If `line` may be in a crate that does not pass on its caller, the last line outside that crate that called Tapeworks.
+pub(crate) fn line_before(line: Line) -> Option<Line> {
+    let is_program = crate_of(line).is_none_or(str::is_empty) || line.file().ends_with("main.rs");
+    let earlier = [LAST_LINE.get(), LAST_LINE_OF_OTHER_CRATE.get()].into_iter().flatten();
+    // Cargo gives absolute paths to dependencies from outside the workspace.
+    let mut earlier = earlier.filter(|last| crate_of(last) != crate_of(line) && Path::new(last.file()).is_relative());
+    earlier.next().filter(|_| !is_program)
 }
 
-#[derive(PartialEq, Eq)]
-enum Author {
-    Program,
-    /// Cargo gives absolute paths to whatever lies outside the workspace.
-    Dependency,
-    /// Tapeworks, or the standard library calling a function that was passed by name.
-    Library,
-}
-
-/// The line of a call by `caller` within one from `outer`.
+/// The line to report for a call by `caller`: that one, unless it is library code within a call from `outer`.
 #[inline]
 fn choose(outer: Option<Line>, caller: Line) -> Line {
-    if LAST_OWN_LINE.get().is_some_and(|last| last.file().as_ptr() == caller.file().as_ptr()) {
-        LAST_OWN_LINE.set(Some(caller));
+    if LAST_LINE.get().is_some_and(|last| last.file().as_ptr() == caller.file().as_ptr()) {
+        LAST_LINE.set(Some(caller));
         return caller;
     }
-    choose_by_author(outer, caller)
+    choose_in_other_file(outer, caller)
 }
 
 #[inline(never)]
-fn choose_by_author(outer: Option<Line>, caller: Line) -> Line {
-    match author(caller.file()) {
-        Author::Program => LAST_OWN_LINE.set(Some(caller)),
-        Author::Dependency => {}
-        Author::Library => return outer.unwrap_or(caller),
+fn choose_in_other_file(outer: Option<Line>, caller: Line) -> Line {
+    if is_library(caller.file()) {
+        return outer.unwrap_or(caller);
+    }
+    if let Some(last) = LAST_LINE.replace(Some(caller)).filter(|last| crate_of(last) != crate_of(caller)) {
+        LAST_LINE_OF_OTHER_CRATE.set(Some(last));
     }
     caller
 }
 
-fn author(file: &str) -> Author {
+/// What precedes the `src` in a line's path. A test or an example has none.
+fn crate_of(line: Line) -> Option<&'static str> {
+    line.file().rsplit_once("src").map(|(folder, _)| folder)
+}
+
+/// Whether `file` is of Tapeworks, or of the standard library calling a function that was passed by name.
+fn is_library(file: &str) -> bool {
     /// The folder in which Tapeworks' crates lie side by side: a checkout, or a registry's sources.
     static CRATES: LazyLock<&str> =
         LazyLock::new(|| Path::new(file!()).ancestors().nth(3).and_then(Path::to_str).unwrap_or_default());
     let in_crates = file.strip_prefix(*CRATES).map(|path| path.trim_start_matches(is_separator));
-    let is_beside = in_crates.is_some_and(|path| path.split(is_separator).nth(1) == Some("src"));
-    if is_beside || file.rsplit(is_separator).take(4).eq(["function.rs", "ops", "src", "core"]) {
-        Author::Library
-    } else if Path::new(file).is_absolute() {
-        Author::Dependency
-    } else {
-        Author::Program
-    }
+    in_crates.is_some_and(|path| path.split(is_separator).nth(1) == Some("src"))
+        || file.rsplit(is_separator).take(4).eq(["function.rs", "ops", "src", "core"])
 }

@@ -26,7 +26,7 @@ pub enum ErrorKind {
     Argument,
     /// A size past a stated limit.
     Limit,
-    /// A passed budget or a failed allocation.
+    /// An exceeded budget or a failed allocation.
     OutOfMemory,
     /// A computation that broke down: a singular matrix, drift, no convergence, a NaN.
     Numerical,
@@ -69,9 +69,9 @@ impl Error {
     #[track_caller]
     pub fn new(kind: ErrorKind, cause: impl Into<Cause>) -> Self {
         let (cause, line) = (cause.into(), call::line());
-        let own_line = call::last_own_line_before(line).map(|own| format!("after {own}"));
-        let landmark = call::landmark().map(|name| format!("after the use of `{name}`"));
-        let (message, notes) = (cause.to_string(), own_line.into_iter().chain(landmark).collect());
+        let earlier = call::line_before(line).map(|earlier| format!("after {earlier}"));
+        let name = call::last_name().map(|name| format!("after the use of `{name}`"));
+        let (message, notes) = (cause.to_string(), earlier.into_iter().chain(name).collect());
         Self(Box::new(Details {
             kind,
             message,
@@ -116,17 +116,24 @@ impl Error {
         self
     }
 
-    /// Says that the error came from the layer at `position` of a container. Nested ones join up, as in `layer 2.0: `.
+    /// Says that the error came from the layer at `position` of a container. If that layer is a container itself, the two
+    /// positions join into a path, as in `layer 2.0: `.
     #[cold]
     #[must_use]
-    pub fn in_layer(mut self, position: usize) -> Self {
+    pub fn in_layer(mut self, position: usize, is_container: bool) -> Self {
         const LAYER: &str = "layer ";
-        let inner =
-            self.0.message.strip_prefix(LAYER).filter(|path| path.starts_with(|first: char| first.is_ascii_digit()));
-        self.0.message = match inner {
+        self.0.message = match self.0.message.strip_prefix(LAYER).filter(|_| is_container) {
             Some(path) => format!("{LAYER}{position}.{path}"),
             None => format!("{LAYER}{position}: {}", self.0.message),
         };
+        self
+    }
+
+    /// Moves the error to the line that asked for the work, if that was done later, as a backward pass is.
+    #[cold]
+    #[must_use]
+    pub fn at(mut self, line: Line) -> Self {
+        self.0.origin.line = line;
         self
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tensor_core::{DType, Device, Shape};
 
-use super::{Module, Param, visit_child};
+use super::{Module, Param, visit_child, visit_prefixed};
 
 impl Module for Param {
     fn visit(&self, visitor: &mut dyn FnMut(&str, &Param)) {
@@ -59,7 +59,8 @@ macro_rules! tuples {
     ($(($($index:tt $type:ident),+))+) => {$(
         impl<$($type: Module),+> Module for ($($type,)+) {
             fn visit(&self, visitor: &mut dyn FnMut(&str, &Param)) {
-                $(visit_child(stringify!($index), &self.$index, visitor);)+
+                // A tuple mostly just hands several models to an optimiser, so errors should not show its indices.
+                $(visit_prefixed(stringify!($index), &self.$index, visitor);)+
             }
         }
     )+};

@@ -134,11 +134,17 @@ pub trait Module: Send + Sync {
 /// Visits `child` with `name` and a dot in front of its params' names, for hand-written [`Module`]s. An empty name
 /// adds nothing.
 pub fn visit_child(name: &str, child: &(impl Module + ?Sized), visitor: &mut dyn FnMut(&str, &Param)) {
-    child.visit(&mut |inner, param| {
-        let dot = if name.is_empty() || inner.is_empty() { "" } else { "." };
-        let path = [name, dot, inner].concat();
-        param.offer_name(&path);
-        visitor(&path, param);
+    visit_prefixed(name, child, &mut |path, param| {
+        param.offer_name(path);
+        visitor(path, param);
+    });
+}
+
+/// [`visit_child`] without telling the params their names.
+fn visit_prefixed(name: &str, child: &(impl Module + ?Sized), visitor: &mut dyn FnMut(&str, &Param)) {
+    child.visit(&mut |inner, param| match (name, inner) {
+        ("", only) | (only, "") => visitor(only, param),
+        _ => visitor(&format!("{name}.{inner}"), param),
     });
 }
 

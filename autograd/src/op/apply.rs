@@ -33,7 +33,7 @@ pub(crate) use enter_span;
 
 /// Runs `op` on `inputs`, and records it if a gradient may be wanted.
 ///
-/// Errors of both passes, and the memory that the op saves, are put down to the caller's line. A function that wraps this
+/// Errors of both passes, and the memory that the op saves, are attributed to the caller's line. A function that wraps this
 /// passes on its own caller with [`#[located]`](tensor_core::located).
 #[inline]
 #[track_caller]

@@ -20,7 +20,7 @@ pub enum Fixed<const N: usize> {}
 #[derive(Debug)]
 pub enum Many {}
 
-/// Being unnameable, this seals [`Arity`].
+/// It is not exported, which seals [`Arity`].
 pub trait Sealed {}
 
 impl Sealed for One {}

@@ -81,6 +81,7 @@ pub trait Op: Sized + 'static {
     ) -> Result<(Each<Self::Out, Tensor>, Self::Saved)>;
 
     /// Turns the outputs' cotangents into the inputs' gradients, each with its input's shape, dtype and device.
+    /// A cotangent is the gradient of the loss by an output, which PyTorch calls `grad_output`.
     ///
     /// An unused output has no cotangent, but at least one output has. Every input that [`Backward::needs`] must get
     /// a gradient, unless the op calls [`Backward::accumulate`] or [`Backward::skip`] for it.

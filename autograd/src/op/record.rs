@@ -5,7 +5,7 @@ use tensor_core::{Result, Tensor, bail};
 use super::{Arity, Op, Rearrangement, Saved};
 use crate::{Backward, Var};
 
-/// An op's saved state, together with the code that uses it.
+/// An op's saved state, together with the code that uses it: PyTorch's `grad_fn`.
 pub(crate) trait Record {
     fn name(&self) -> &'static str;
 

@@ -98,8 +98,9 @@ impl AnyOrderOp for Div {
 
     fn backward<'t>(saved: DivSaved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let divisor = cx.input(1, saved.divisor)?;
-        let db =
-            unbroadcast(cx, 1, || apply(DivisorSlope, [dy.clone(), cx.output(0, saved.quotient)?, divisor.clone()]))?;
+        let db = unbroadcast(cx, 1, || {
+            apply(DivisorGradient, [dy.clone(), cx.output(0, saved.quotient)?, divisor.clone()])
+        })?;
         Ok([unbroadcast(cx, 0, || dy / divisor)?, db])
     }
 }
@@ -108,29 +109,29 @@ impl AnyOrderOp for Div {
 ///
 /// Either order of the two steps can overflow where the result does not: for q = 0 and a tiny b, (p/b)·q is ∞·0. So
 /// it divides first only if that gives a normal number.
-struct DivisorSlope;
+struct DivisorGradient;
 
 cuda::formula! {
-    static DIVISOR_SLOPE: cuda::FLOATS = |p, q, b; least| "fabs(p / b) >= least && isfinite(p / b) ? -(p / b * q) : -(p * q / b)";
+    static DIVISOR_GRADIENT: cuda::FLOATS = |p, q, b; least| "fabs(p / b) >= least && isfinite(p / b) ? -(p / b * q) : -(p * q / b)";
 }
 
-impl AnyOrderOp for DivisorSlope {
-    const NAME: &str = "divisor_slope";
+impl AnyOrderOp for DivisorGradient {
+    const NAME: &str = "divisor_gradient";
     type In = Fixed<3>;
     type Out = One;
     type Saved = Option<([Tensor; 3], Tensor)>;
 
     fn forward(self, inputs: [Tensor; 3], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let saved = cx.needs_any().then(|| inputs.clone());
-        let slope = with_float!(inputs[0].dtype(), T => if inputs[0].is_cuda() {
-            DIVISOR_SLOPE.apply(inputs, [T::MIN_POSITIVE.as_f64()])
+        let gradient = with_float!(inputs[0].dtype(), T => if inputs[0].is_cuda() {
+            DIVISOR_GRADIENT.apply(inputs, [T::MIN_POSITIVE.as_f64()])
         } else {
             Tensor::elementwise(inputs, |[p, q, b]: [T; 3]| {
                 let (divided_first, multiplied_first) = (p / b * q, p * q / b);
                 if (T::MIN_POSITIVE..=T::MAX).contains(&(p / b).abs()) { -divided_first } else { -multiplied_first }
             })
         })?;
-        Ok((slope.clone(), saved.map(|inputs| (inputs, slope))))
+        Ok((gradient.clone(), saved.map(|inputs| (inputs, gradient))))
     }
 
     fn backward<'t>(saved: Self::Saved, dz: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 3]> {

@@ -136,7 +136,7 @@ impl Reduced {
     }
 
     /// The input, then the result and its cotangent in a shape that broadcasts against the input.
-    fn revive<'t>(self, dy: Var<'t>, cx: &Backward<'t>) -> Result<[Var<'t>; 3]> {
+    fn unpack<'t>(self, dy: Var<'t>, cx: &Backward<'t>) -> Result<[Var<'t>; 3]> {
         let kept = self.axes.kept_shape();
         Ok([cx.input(0, self.x)?, cx.output(0, self.y)?.reshape(&kept)?, dy.reshape(kept)?])
     }
@@ -156,7 +156,7 @@ impl<const LARGEST: bool> AnyOrderOp for Extreme<LARGEST> {
 
     fn backward<'t>(saved: Reduced, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         let axes = saved.axes.clone();
-        let [x, y, dy] = saved.revive(dy, cx)?;
+        let [x, y, dy] = saved.unpack(dy, cx)?;
         let has_won = (x.value().equal(y.value())? | x.value().is_nan())?;
         let winners = has_won.sum_over(Keep(&axes))?.to_dtype(dy.dtype())?;
         (dy / winners)?.keep_where(&has_won, 0.0)
@@ -176,7 +176,7 @@ impl AnyOrderOp for Norm {
     }
 
     fn backward<'t>(saved: Reduced, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
-        let [x, y, dy] = saved.revive(dy, cx)?;
+        let [x, y, dy] = saved.unpack(dy, cx)?;
         let is_zero = y.value().equal(0)?;
         (x / y.masked_fill(&is_zero, f64::INFINITY))? * dy
     }
@@ -195,7 +195,7 @@ impl AnyOrderOp for LogSumExp {
     }
 
     fn backward<'t>(saved: Reduced, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
-        let [x, y, dy] = saved.revive(dy, cx)?;
+        let [x, y, dy] = saved.unpack(dy, cx)?;
         (x - y)?.exp()? * dy
     }
 }

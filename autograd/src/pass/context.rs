@@ -77,14 +77,14 @@ impl<'t> Backward<'t> {
     #[inline]
     pub fn input(&self, input: usize, saved: impl Into<Option<Tensor>>) -> Result<Var<'t>> {
         let Some(Input { link, .. }) = self.inputs.get(input) else { bail!(Index, "the op has no input {input}") };
-        self.revive(*link, saved.into())
+        self.unpack(*link, saved.into())
     }
 
     /// Like [`Backward::input`], for a saved output.
     #[inline]
     pub fn output(&self, output: usize, saved: impl Into<Option<Tensor>>) -> Result<Var<'t>> {
         ensure!(output < self.tape.graph.borrow()[self.node].outputs.len(), Index, "the op has no output {output}");
-        self.revive(Some(Link::new(self.node, output)), saved.into())
+        self.unpack(Some(Link::new(self.node, output)), saved.into())
     }
 
     /// Unwraps state that the forward pass saved by need. `None` is an error, since the op then saved too little.
@@ -104,7 +104,7 @@ impl<'t> Backward<'t> {
         self.skip(input);
         let (link, sum) = match self.barrier {
             None => self.pass.add_in_place(link, add)?,
-            // The share must get a history of its own, so it cannot be mixed with the others first.
+            // This gradient gets a failing node of its own, so it must not be added to the others yet.
             Some(_) => (link, add(self.pass.zeros(link)?)?),
         };
         self.deliver(link, sum, Receiver::Input(input))
@@ -131,7 +131,7 @@ impl<'t> Backward<'t> {
         }
     }
 
-    /// Turns to `node`, and gives its op and the line that recorded it, unless it is a leaf or none of its gradients is
+    /// Makes `node` the current one, and gives its op and the line that recorded it, unless it is a leaf or none of its gradients is
     /// wanted.
     #[inline]
     pub(super) fn enter(&mut self, node: NodeId) -> Option<(Box<dyn Record>, Line)> {
@@ -253,7 +253,7 @@ impl<'t> Backward<'t> {
     }
 
     #[inline]
-    fn revive(&self, link: Option<Link>, saved: Option<Tensor>) -> Result<Var<'t>> {
+    fn unpack(&self, link: Option<Link>, saved: Option<Tensor>) -> Result<Var<'t>> {
         let value = self.saved(saved)?;
         let link = link.filter(|_| self.is_recorded() && value.dtype().is_float());
         Ok(Var::new(self.tape, value, link.map(|link| Edge::new(&self.tape.graph, link))))

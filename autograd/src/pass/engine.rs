@@ -5,8 +5,8 @@
 
 use std::collections::HashMap;
 
-use tensor_core::call::{self, Call};
-use tensor_core::{Context, Result, Tensor, ensure};
+use tensor_core::call::{self, Call, Line};
+use tensor_core::{Error, Result, Tensor, ensure};
 
 use super::gradients::Owner;
 use super::queue::Queue;
@@ -132,7 +132,9 @@ impl<'t> Pass<'t> {
     fn run(self, mut observe: impl FnMut(NodeId, bool, &mut [Option<Var<'t>>])) -> Result<()> {
         let tape = self.tape;
         let mut cx = Backward::new(tape, self);
-        call::set_landmark(None);
+        let caller = call::line();
+        let _call = Call::pin(caller);
+        call::set_last_name(None);
         // A rule may make NaNs that it then masks, so only the gradients that it delivers are checked.
         with_setting(&tape.modes, Modes { detects_nan: false, ..tape.modes.get() }, || {
             let mut cotangents = Vec::new();
@@ -141,12 +143,23 @@ impl<'t> Pass<'t> {
                 observe(node, op.is_some(), &mut cotangents);
                 if let Some((record, line)) = op {
                     let name = record.name();
-                    let (_call, _span) = (Call::pin(line), enter_span!("backward", name));
-                    record.run(&mut cotangents, &mut cx).context(format_args!("gradient of {name}"))?;
+                    let _span = enter_span!("backward", name);
+                    record.run(&mut cotangents, &mut cx).map_err(|error| blame(error, name, line, caller))?;
                 }
             }
             Ok(())
         })
+    }
+}
+
+/// Names the op and the line that recorded it, unless the error has a line of its own from within a replay.
+#[cold]
+fn blame(error: Error, op: &str, recorded_at: Line, caller: Line) -> Error {
+    let error = error.context(format_args!("gradient of {op}"));
+    if error.line() == caller {
+        error.at(recorded_at).note(format_args!("in the backward pass of {caller}"))
+    } else {
+        error
     }
 }
 

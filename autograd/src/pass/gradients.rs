@@ -9,7 +9,7 @@ use tensor_core::{Context, Result, Tensor, bail, ensure, located};
 use crate::tape::Signature;
 use crate::{Leaf, Module, Param, Tape, Var};
 
-/// Whose gradient an entry is. Being unnameable, it also seals [`GradientKey`].
+/// Whose gradient an entry is. It is not exported, which seals [`GradientKey`].
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
     /// A trainable param.
@@ -204,7 +204,7 @@ impl Gradients {
         Ok(())
     }
 
-    /// Tells whose gradients a step would follow.
+    /// Selects the params, or the watched `Var`s if there are no params.
     fn trained(&self) -> impl Fn(&Owner) -> bool + use<> {
         let has_params = self.params().next().is_some();
         move |owner| !has_params || matches!(owner, Owner::Param(_))

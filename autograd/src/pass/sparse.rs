@@ -21,7 +21,8 @@ struct View {
 }
 
 impl<'t> Pass<'t> {
-    /// Lets `add` add to the cotangent of `link`. It gives the sum, which the caller delivers to the link that comes with it.
+    /// Calls `add` on the cotangent so far of `link`, or of the value that it views. It gives the sum and the link that it
+    /// belongs to.
     pub(super) fn add_in_place(
         &mut self,
         link: Link,
@@ -41,8 +42,8 @@ impl<'t> Pass<'t> {
             total = view.rearrangement.apply(total, &self.signature(view.link).shape)?;
         }
         total = add(total)?;
-        // After a copy the sum stays with the view, so that further reads of it need no other. The view's own backward
-        // pass then takes it back.
+        // If a step has copied, the sum stays on the view, so that further reads need no copy. The view's backward pass
+        // then hands it to the source.
         if total.value.storage_id() != storage || !self.signature(link).matches(&total.value) {
             return Ok((link, total));
         }

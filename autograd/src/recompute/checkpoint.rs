@@ -163,8 +163,8 @@ impl CheckpointSaved {
         cx.replay(&self.replay, repeat).map(drop)
     }
 
-    /// One round confirms a difference that looks like rounding. A larger one may come from a coin that the function
-    /// tosses itself, which passes a round with a chance of up to 4/27.
+    /// One round confirms a difference of the size of rounding. A larger one may come from the function's own random
+    /// numbers, which repeat by chance in up to 4/27 of the rounds, so it gets six.
     fn rounds_to_confirm(&self, recorded: &[Tensor]) -> Result<usize> {
         for (original, output) in self.outputs.iter().zip(recorded) {
             if original.distance(output)? > Fingerprint::UNRELATED / 20.0 {

@@ -62,7 +62,7 @@ impl Link {
     }
 }
 
-/// What a value's gradient must look like.
+/// A value's shape, dtype and device, which its gradient must match.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Signature {
     pub shape: Shape,
@@ -96,7 +96,7 @@ pub(crate) enum Role {
     Op {
         /// How many inputs are the op's own. The rest are params that it captured.
         arity: usize,
-        /// It is gone once the pass that ends the tape has used it.
+        /// `None` once `backward` has consumed the saved state.
         record: Option<Box<dyn Record>>,
         /// The user's line that applied the op.
         line: Line,
@@ -272,9 +272,8 @@ impl IndexMut<NodeId> for Graph {
 
 /// A counted pointer at a node's output.
 ///
-/// It names no lifetime: if the type that frees a `Var`'s history borrowed the tape, the drop checker would reject
-/// harmless programs, such as a list that is declared before its tape. It is two words, which travel in registers:
-/// moving anything larger about is much of the cost of a small op.
+/// It holds an `Rc` and not a borrow of the tape. With a borrow, its `Drop` would make the compiler reject a `Vec<Var>` that
+/// is declared before its tape. It is kept to two words, because every op moves `Var`s about.
 pub(crate) struct Edge {
     graph: Rc<RefCell<Graph>>,
     link: Link,

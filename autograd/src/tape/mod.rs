@@ -197,7 +197,7 @@ impl Default for Tape {
 impl Drop for Tape {
     /// A forgotten `Var` never lets go of its node, so the tape does not wait for the counts.
     fn drop(&mut self) {
-        call::set_landmark(None);
+        call::set_last_name(None);
         Graph::clear(&self.graph);
     }
 }

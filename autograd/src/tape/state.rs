@@ -17,7 +17,8 @@ pub(crate) struct Read {
     pub wants_gradient: bool,
 }
 
-/// The values that a replay reads. A buffer may change within one call, so each has a queue, whose last value stays.
+/// The values that the first run read, for its replay. A buffer may be updated between reads, so each has a queue, whose last
+/// value is repeated.
 pub(crate) struct Snapshot(HashMap<ParamId, VecDeque<Read>>);
 
 impl FromIterator<Read> for Snapshot {
@@ -59,7 +60,7 @@ impl State {
         params.entry(param.id()).or_insert_with(|| param.downgrade());
     }
 
-    /// A value that a param has since replaced is not among them, since only the tape keeps that alive.
+    /// The storages of the params' current values. An old value that only the tape keeps alive counts as the tape's.
     pub(super) fn storages_of_params(&self) -> HashSet<StorageId> {
         let params = self.params.borrow();
         params.values().filter_map(|param| Some(param.upgrade()?.try_value().ok()?.storage_id())).collect()
@@ -97,7 +98,7 @@ impl Tape {
                 param.origin()
             ),
         };
-        call::set_landmark(param.name());
+        call::set_last_name(param.name());
         if self.is_recording() {
             self.state.note_param(param);
         }

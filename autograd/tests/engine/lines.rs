@@ -118,6 +118,20 @@ fn the_report_names_the_lines_that_hold_memory() -> Result<()> {
 }
 
 #[test]
+fn a_kept_gradient_is_charged_to_backward() -> Result<()> {
+    let (weight, mut kept) = (Param::new(normal(0, &[100])), Vec::new());
+    let report = LeakCheck::new().warm_up(2).steps(10).measure(|steps| {
+        steps.try_for_each(|_| {
+            let tape = Tape::new();
+            let loss = tape.param(&weight)?.sin()?.sum()?;
+            loss.backward().map(|gradients| kept.push((gradients, line!())))
+        })
+    })?;
+    assert_eq!((report.holders.len(), report.holders[0].line.line()), (1, kept[0].1));
+    Ok(())
+}
+
+#[test]
 fn the_leak_check_names_the_line_that_allocated() {
     let line = line!() + 5;
     let outcome = LeakCheck::new().warm_up(2).steps(10).run(|steps| {

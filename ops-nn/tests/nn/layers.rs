@@ -140,8 +140,7 @@ fn params_of_a_wrong_shape_are_errors() -> Result<()> {
 fn a_sequence_lists_its_layers() -> Result<()> {
     let inner = Sequential::new().then(Activation::LeakyRelu(0.5)).then(Dropout::new(0.1)?);
     let model = Sequential::new().then(Linear::new(4, 8, &mut RandomStream::new(0))?).then(inner);
-    let expected =
-        "Sequential {0: Linear { weight: [8, 4], bias: [8] }, 1: Sequential {0: LeakyRelu(0.5), 1: Dropout}}";
+    let expected = "Sequential {0: Linear { weight: [8, 4], bias: [8] }, 1: Sequential {0: LeakyRelu(0.5), 1: Dropout { probability: 0.1, drops_channels: false }}}";
     assert_eq!(format!("{model:?}"), expected);
     Ok(())
 }

@@ -5,7 +5,7 @@ use quote::ToTokens;
 use syn::parse::Nothing;
 use syn::{Attribute, Block, ImplItem, Item, Signature, TraitItem, Visibility, parse_macro_input, parse_quote};
 
-/// Puts a function's errors, nodes and memory down to the line that called it.
+/// Attributes a function's errors, nodes and memory to the line that called it.
 ///
 /// It adds `#[track_caller]` and begins the body with `tensor_core::call::Call::enter`, so it also covers what happens
 /// in closures and private functions. On an `impl` block it applies to each public method that gives a `Result`, and on a

@@ -7,7 +7,7 @@ use std::f64::consts::LOG2_E;
 
 use crate::Float;
 
-/// The layout of a float's bits. Being unnameable, it also seals [`Float`].
+/// The layout of a float's bits. It is not exported, which seals [`Float`].
 pub trait FloatBits: Copy {
     /// The stored bits of the significand.
     const FRACTION_BITS: u32;

@@ -28,7 +28,7 @@ pub const GRAIN: usize = 1 << 17;
 
 /// How long a thread without a job stays awake for the others. Waking it again costs tens of microseconds, and the next
 /// loop usually follows at once.
-const PATIENCE: Duration = Duration::from_micros(200);
+const SPIN_TIME: Duration = Duration::from_micros(200);
 
 thread_local! {
     static MOST_THREADS: Cell<usize> = const { Cell::new(usize::MAX) };
@@ -152,20 +152,20 @@ fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
         let _call = Call::begin(caller);
         Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
         progress.fetch_add(1, Relaxed);
-        stay_awake_until(|| progress.load(Relaxed) >= members);
+        spin_until(|| progress.load(Relaxed) >= members);
         progress.fetch_add(1, Relaxed);
     };
     helpers.run(&help, || {
         with_threads(nested_threads, drain);
         progress.fetch_add(1, Relaxed);
-        stay_awake_until(|| progress.load(Relaxed) == 2 * members - 1);
+        spin_until(|| progress.load(Relaxed) == 2 * members - 1);
     });
 }
 
-/// Only a matter of speed: it gives up after [`PATIENCE`].
-fn stay_awake_until(is_done: impl Fn() -> bool) {
+/// Spins to save the cost of a wake-up. No result depends on it, so it gives up after [`SPIN_TIME`].
+fn spin_until(is_done: impl Fn() -> bool) {
     let start = Instant::now();
-    while !is_done() && start.elapsed() < PATIENCE {
+    while !is_done() && start.elapsed() < SPIN_TIME {
         thread::yield_now();
     }
 }

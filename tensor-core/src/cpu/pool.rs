@@ -3,11 +3,16 @@
 //! They are a rayon pool of our own, and a loop takes only those that are idle. So it never waits behind another's long
 //! job, be it the program's own on rayon's global pool or a second thread's op.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rayon::{Scope, ThreadPool, ThreadPoolBuilder};
+
+thread_local! {
+    static IS_IN_POOL: Cell<bool> = const { Cell::new(false) };
+}
 
 struct Pool {
     process: u32,
@@ -34,7 +39,8 @@ impl Pool {
     /// As many threads as rayon's global pool has, so that rayon's settings apply.
     fn new(process: u32) -> Self {
         let builder = ThreadPoolBuilder::new().thread_name(|index| format!("tapeworks-{index}"));
-        let threads = builder.num_threads(rayon::current_num_threads()).build().ok();
+        let threads =
+            builder.num_threads(rayon::current_num_threads()).start_handler(|_| IS_IN_POOL.set(true)).build().ok();
         // Waiting for each to start keeps its set-up out of a later reading of the heap.
         let idle = threads.as_ref().map_or(0, |threads| threads.broadcast(|_| ()).len());
         Self { process, threads, idle: idle.into(), successor: OnceLock::new() }
@@ -43,7 +49,7 @@ impl Pool {
 
 /// Threads that are set aside for one loop.
 pub(super) struct Helpers {
-    /// `None` on a thread of the program's own rayon pool, which has then chosen where its work runs.
+    /// `None` if the caller is in one of the program's rayon pools. The loop then runs in that pool.
     pool: Option<&'static Pool>,
     count: usize,
 }
@@ -51,11 +57,10 @@ pub(super) struct Helpers {
 impl Helpers {
     /// Up to `most` threads.
     pub(super) fn claim(most: usize) -> Self {
-        let pool = Pool::of_this_process();
-        let is_on_own_thread = pool.threads.as_ref().and_then(ThreadPool::current_thread_index).is_some();
-        if rayon::current_thread_index().is_some() && !is_on_own_thread {
+        if rayon::current_thread_index().is_some() && !IS_IN_POOL.get() {
             return Self { pool: None, count: most };
         }
+        let pool = Pool::of_this_process();
         let idle = pool.idle.update(Relaxed, Relaxed, |idle| idle.saturating_sub(most));
         Self { pool: Some(pool), count: idle.min(most) }
     }

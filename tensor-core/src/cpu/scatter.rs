@@ -1,7 +1,7 @@
 //! Adding rows at indices that may repeat.
 //!
 //! A running total in `f32` stops growing once its terms fall below its last bit, so totals that may have many terms are
-//! kept in `f64` and rounded once. The scratch for that goes by the number of indices, and never by the size of the target.
+//! kept in `f64` and rounded once. The scratch for that is bounded by the number of indices, however large the target is.
 
 use super::walk::BLOCK;
 use crate::memory::Buffer;
@@ -10,11 +10,11 @@ use crate::{DType, Number, Result};
 /// This many terms can be added in `f32` within a few units of the last place.
 const FEW_TERMS: usize = 16;
 
-/// This many totals in `f64` are too small to be worth avoiding.
-const SMALL_SCRATCH: usize = 1 << 17;
+/// Scratch for this many totals in `f64` is cheap, and stays in the second-level cache.
+pub(crate) const SMALL_SCRATCH: usize = 1 << 17;
 
 /// Whether totals of up to `terms` terms must be kept in `f64`.
-pub(crate) fn needs_wide_totals(dtype: DType, terms: usize) -> bool {
+pub(crate) fn needs_f64_totals(dtype: DType, terms: usize) -> bool {
     dtype == DType::F32 && terms > FEW_TERMS
 }
 
@@ -27,8 +27,8 @@ pub(crate) fn add_rows<T: Number>(target: &mut [T], indices: &[i64], values: &[T
     }
 }
 
-/// [`add_rows`] with totals in `f64`. Its two ways add in the same order, so they give the same bits.
-pub(crate) fn add_rows_widely<T: Number>(target: &mut [T], indices: &[i64], values: &[T]) -> Result<()> {
+/// [`add_rows`] with totals in `f64`. The dense and the sorted path add in the same order, so they give the same bits.
+pub(crate) fn add_rows_in_f64<T: Number>(target: &mut [T], indices: &[i64], values: &[T]) -> Result<()> {
     let width = values.len() / indices.len();
     let (first, last) = indices.iter().fold((i64::MAX, 0), |(first, last), &index| (first.min(index), last.max(index)));
     let span = &mut target[first as usize * width..(last as usize + 1) * width];

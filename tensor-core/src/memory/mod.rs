@@ -1,7 +1,7 @@
 //! The ledger, which counts every byte of tensor storage and of large scratch.
 //!
 //! [`Account::process`] counts all of a device's memory, and an [`Account::new`] counts one piece of work. Kernels
-//! take their scratch as a [`Buffer`], or declare memory that they get elsewhere with a [`Reservation`]. A passed
+//! take their scratch as a [`Buffer`], or declare memory that they get elsewhere with a [`Reservation`]. An exceeded
 //! budget and a failed allocation are both errors of the kind [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
 //!
 //! Freed buffers of 64 KiB or more wait in a bounded cache, because fresh memory costs a page fault for each page.

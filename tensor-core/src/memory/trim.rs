@@ -1,8 +1,8 @@
 //! Giving the pages of freed small blocks back to the system.
 //!
-//! glibc keeps them for as long as anything lives above them in its heap. So each thread counts the small blocks that it
-//! has freed and not asked for again, and has the heap trimmed when they pass an allowance. Memory that had to be
-//! fetched again raises the allowance: one spike is given back at once, and a step that repeats keeps its pages.
+//! glibc does not return freed memory that lies below a live allocation. So each thread counts its net freed bytes in small
+//! blocks, and has the heap trimmed past a threshold. Allocating trimmed memory again raises the threshold, so a single
+//! spike is returned at once, and a training loop is not slowed.
 
 use std::cell::Cell;
 
@@ -11,30 +11,30 @@ use super::MIB;
 /// About what the bookkeeping around a block takes: a tensor's header, and a node's saved state.
 const OVERHEAD: usize = 256;
 
-const LEAST_ALLOWANCE: usize = 8 * MIB;
-const MOST_ALLOWANCE: usize = 256 * MIB;
+const LEAST_THRESHOLD: usize = 8 * MIB;
+const MOST_THRESHOLD: usize = 256 * MIB;
 
 struct Counts {
     /// Freed, and still with the allocator.
     idle: Cell<usize>,
     /// Given back, and not asked for since.
     returned: Cell<usize>,
-    allowance: Cell<usize>,
+    threshold: Cell<usize>,
 }
 
 thread_local! {
     static COUNTS: Counts =
-        const { Counts { idle: Cell::new(0), returned: Cell::new(0), allowance: Cell::new(LEAST_ALLOWANCE) } };
+        const { Counts { idle: Cell::new(0), returned: Cell::new(0), threshold: Cell::new(LEAST_THRESHOLD) } };
 }
 
 #[inline]
 pub(super) fn note_allocated(size: usize) {
-    COUNTS.with(|Counts { idle, returned, allowance }| match idle.get().checked_sub(size + OVERHEAD) {
+    COUNTS.with(|Counts { idle, returned, threshold }| match idle.get().checked_sub(size + OVERHEAD) {
         Some(left) => idle.set(left),
         None => {
             let fetched_again = returned.get().min(size + OVERHEAD);
             returned.update(|bytes| bytes - fetched_again);
-            allowance.update(|bytes| MOST_ALLOWANCE.min(bytes + fetched_again));
+            threshold.update(|bytes| MOST_THRESHOLD.min(bytes + fetched_again));
         }
     });
 }
@@ -42,10 +42,10 @@ pub(super) fn note_allocated(size: usize) {
 /// Whether the heap should now be trimmed.
 #[inline]
 pub(super) fn note_freed(size: usize) -> bool {
-    COUNTS.with(|Counts { idle, returned, allowance }| {
+    COUNTS.with(|Counts { idle, returned, threshold }| {
         idle.update(|bytes| bytes + size + OVERHEAD);
         // A trim walks the whole heap, so the gaps between trims grow with what has been freed.
-        let is_due = idle.get() > allowance.get() && idle.get() > returned.get() / 16;
+        let is_due = idle.get() > threshold.get() && idle.get() > returned.get() / 16;
         if is_due {
             returned.update(|bytes| bytes.saturating_add(idle.take()));
         }

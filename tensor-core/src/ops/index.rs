@@ -2,11 +2,11 @@
 //!
 //! Indices on the host serve for a tensor on any device.
 
+use super::lookup;
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::scatter;
-use crate::cpu::walk::{BLOCK, Walk};
+use crate::cpu::walk::Walk;
 use crate::cuda::kernels;
-use crate::memory::Buffer;
 use crate::{
     Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, located, with_element, with_number,
 };
@@ -44,7 +44,7 @@ impl Tensor {
             // A few rows are not worth the copy that would make a transposed tensor contiguous.
             if self.is_cuda() || (!self.is_contiguous() && 8 * values.len() < self.len()) {
                 let indices = kernels::spread_indices(&indices, self.shape(), axis)?;
-                return self.add_elements(axis, &indices, &values.reshape(indices.shape())?);
+                return lookup::scatter_add(&mut self, axis, &indices, &values.reshape(indices.shape())?);
             }
             with_number!(self.dtype(), T => add_slices::<T>(&mut self, axis, indices.as_slice()?, values))
         };
@@ -57,11 +57,7 @@ impl Tensor {
     pub fn gather(&self, axis: impl Axis, indices: &Tensor) -> Result<Tensor> {
         let gather = || {
             let axis = axis.resolve(self.rank())?;
-            let indices = self.indices_of_elements(axis, indices)?;
-            if self.is_cuda() {
-                return kernels::gather(self, axis, &indices);
-            }
-            with_element!(self.dtype(), T => Lookup::new(self, axis, indices).gather::<T>(self))
+            lookup::gather(self, axis, &self.indices_of_elements(axis, indices)?)
         };
         gather().context("gather")
     }
@@ -75,7 +71,7 @@ impl Tensor {
             ensure!(expected == got, Shape, "the values must have the indices' shape {expected}, got {got}");
             let axis = axis.resolve(self.rank())?;
             let indices = self.indices_of_elements(axis, indices)?;
-            self.add_elements(axis, &indices, values)
+            lookup::scatter_add(&mut self, axis, &indices, values)
         };
         scatter().context("scatter_add")?;
         Ok(self)
@@ -141,16 +137,6 @@ impl Tensor {
         );
         self.indices_along(axis, indices)
     }
-
-    /// [`Tensor::scatter_add`] of arguments that have been checked.
-    fn add_elements(&mut self, axis: usize, indices: &Tensor, values: &Tensor) -> Result<()> {
-        self.make_writable()?;
-        if self.is_cuda() {
-            return kernels::scatter_add(self, axis, indices, values);
-        }
-        let lookup = Lookup::new(self, axis, indices.contiguous()?);
-        with_number!(self.dtype(), T => lookup.scatter_add::<T>(self.storage_mut()?, values))
-    }
 }
 
 fn select<T: Element>(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor> {
@@ -191,72 +177,12 @@ fn add_slices<T: Number>(x: &mut Tensor, axis: usize, indices: &[i64], values: &
     let jobs = targets.zip(values.as_slice::<T>()?.chunks(blocks_per_job * values_len));
     parallel::try_for_each(jobs, |(targets, values)| {
         for (block, values) in targets.chunks_mut(block_len).zip(values.chunks(values_len)) {
-            if scatter::needs_wide_totals(T::DTYPE, indices.len()) {
-                scatter::add_rows_widely(block, indices, values)?;
+            if scatter::needs_f64_totals(T::DTYPE, indices.len()) {
+                scatter::add_rows_in_f64(block, indices, values)?;
             } else {
                 scatter::add_rows(block, indices, values);
             }
         }
         Ok(())
     })
-}
-
-/// The storage positions that `gather` reads and `scatter_add` writes.
-struct Lookup {
-    indices: Tensor,
-    axis: usize,
-    /// The positions if every index were 0.
-    bases: Walk,
-    stride: isize,
-}
-
-impl Lookup {
-    fn new(x: &Tensor, axis: usize, indices: Tensor) -> Self {
-        let (shape, layout) = (indices.shape(), x.layout());
-        let axes = (0..x.rank()).map(|other| (shape[other], if other == axis { 0 } else { layout.strides[other] }));
-        Self { bases: Walk::new(axes, layout.offset), stride: layout.strides[axis], indices, axis }
-    }
-
-    /// Calls `visit` with each of `items` and the position for its index, which are those from `first` on.
-    fn for_each<I>(&self, first: usize, items: &mut [I], mut visit: impl FnMut(&mut I, usize)) -> Result<()> {
-        let mut indices = self.indices.as_slice::<i64>()?[first..].iter();
-        self.bases.runs(first, items, |run, start, step| {
-            for ((item, i), &index) in run.iter_mut().zip(0..).zip(&mut indices) {
-                visit(item, (start + i * step + index as isize * self.stride) as usize);
-            }
-        });
-        Ok(())
-    }
-
-    fn gather<T: Element>(&self, x: &Tensor) -> Result<Tensor> {
-        let data = x.storage::<T>()?;
-        let mut out: Buffer<T> = T::output_buffer(self.indices.len())?;
-        parallel::try_for_each(out.chunks_mut(GRAIN).enumerate(), |(job, chunk)| {
-            self.for_each(job * GRAIN, chunk, |out, position| *out = data[position])
-        })?;
-        Tensor::from_buffer(out, self.indices.shape())
-    }
-
-    fn scatter_add<T: Number>(&self, data: &mut [T], values: &Tensor) -> Result<()> {
-        if values.is_empty() {
-            return Ok(());
-        }
-        let is_wide = scatter::needs_wide_totals(T::DTYPE, values.shape()[self.axis]);
-        // All terms of a total have the same place on the earlier axes, so a piece that spans the others holds them all.
-        let together: usize = if is_wide { values.shape()[self.axis..].iter().product() } else { 1 };
-        let piece = BLOCK.next_multiple_of(together).min(values.len());
-        let (mut positions, mut spare) = (Buffer::<i64>::dirty(piece)?, Buffer::<T>::dirty(piece)?);
-        let walk = Walk::of(values.layout());
-        for first in (0..values.len()).step_by(piece) {
-            let positions = &mut positions[..piece.min(values.len() - first)];
-            self.for_each(first, positions, |slot, position| *slot = position as i64)?;
-            let values = walk.read(values.storage()?, 0, first, &mut spare[..positions.len()]);
-            if is_wide {
-                scatter::add_rows_widely(data, positions, values)?;
-            } else {
-                scatter::add_rows(data, positions, values);
-            }
-        }
-        Ok(())
-    }
 }

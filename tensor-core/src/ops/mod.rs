@@ -10,6 +10,7 @@ mod join;
 #[cfg(feature = "linalg")]
 mod linalg;
 mod lines;
+mod lookup;
 mod matmul;
 mod operand;
 mod pad;

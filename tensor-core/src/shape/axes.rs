@@ -5,7 +5,7 @@ use std::ops::{Range, RangeFrom, RangeFull};
 use super::Shape;
 use crate::{Result, ensure};
 
-/// Being unnameable, this seals [`Axis`], whose results index shapes unchecked.
+/// It is not exported, which seals [`Axis`], whose results index shapes unchecked.
 pub trait Sealed {}
 
 /// One axis: an `i32`, `isize` or `usize`. A negative number counts from the end, so −1 is the last.

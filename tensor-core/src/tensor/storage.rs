@@ -3,7 +3,7 @@
 use crate::cuda::DeviceStorage;
 use crate::memory::{Buffer, Plain};
 
-/// Ties an element type to its variant of [`Storage`]. Being unnameable, it also seals
+/// Ties an element type to its variant of [`Storage`]. It is not exported, which seals
 /// [`Element`](crate::Element).
 pub trait Stored: Plain {
     /// Puts host memory into its variant.

@@ -82,6 +82,9 @@ fn bad_arguments_are_errors_that_name_the_cause() -> Result<()> {
 fn an_error_keeps_its_cause_and_names_each_place_once() {
     let error = Error::from(std::io::Error::other("full")).context("save").context("save").context("model");
     assert_eq!(error.to_string(), "model: save: full");
-    assert_eq!(Error::new(ErrorKind::Shape, "odd").in_layer(0).in_layer(0).in_layer(2).to_string(), "layer 2.0.0: odd");
+    assert_eq!(
+        Error::new(ErrorKind::Shape, "odd").in_layer(0, false).in_layer(0, false).in_layer(2, true).to_string(),
+        "layer 2.0: layer 0: odd"
+    );
     assert!(error.kind() == ErrorKind::Io && error.downcast_ref::<std::io::Error>().is_some());
 }

@@ -1,5 +1,7 @@
 //! Dropout without a stored mask: the backward pass draws the same numbers again.
 
+use std::fmt;
+
 use autograd::{AnyOrderOp, Backward, Forward, Layer, Module, One, Saved, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::cuda::{self, Grid};
@@ -52,6 +54,10 @@ impl Layer for Dropout {
             return Ok(x);
         }
         apply(Mask { dropout: *self, random: x.tape().random() }, x)
+    }
+
+    fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Layers in a row.
 
+use std::any::Any;
 use std::fmt;
 
 use autograd::{Layer, Module, Var, visit_child};
@@ -17,7 +18,13 @@ use tensor_core::{Result, located};
 /// # Ok::<(), ops_nn::Error>(())
 /// ```
 #[derive(Default, Module)]
-pub struct Sequential(#[module(flatten)] Vec<Box<dyn Layer>>);
+pub struct Sequential {
+    #[module(flatten)]
+    layers: Vec<Box<dyn Layer>>,
+    /// The positions of the layers that are sequences themselves.
+    #[module(skip)]
+    nested: Vec<usize>,
+}
 
 impl Sequential {
     /// No layers, which passes its input on.
@@ -35,13 +42,14 @@ impl Sequential {
     /// Like [`Sequential::then`], for loops.
     pub fn push(&mut self, layer: impl Layer + 'static) {
         // A visit tells the params their names, which errors mention.
-        visit_child(&self.0.len().to_string(), &layer, &mut |_, _| {});
-        self.0.push(Box::new(layer));
+        visit_child(&self.layers.len().to_string(), &layer, &mut |_, _| {});
+        self.nested.extend((&layer as &dyn Any).is::<Self>().then_some(self.layers.len()));
+        self.layers.push(Box::new(layer));
     }
 
     /// The layers, in order.
     pub fn layers(&self) -> &[Box<dyn Layer>] {
-        &self.0
+        &self.layers
     }
 }
 
@@ -52,8 +60,10 @@ impl Layer for Sequential {
     }
 
     fn forward_with<'t>(&self, x: Var<'t>, extras: &[Var<'t>]) -> Result<Var<'t>> {
-        let mut layers = self.0.iter().enumerate();
-        layers.try_fold(x, |x, (index, layer)| layer.forward_with(x, extras).map_err(|error| error.in_layer(index)))
+        let mut layers = self.layers.iter().enumerate();
+        layers.try_fold(x, |x, (index, layer)| {
+            layer.forward_with(x, extras).map_err(|error| error.in_layer(index, self.nested.contains(&index)))
+        })
     }
 
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,6 +74,6 @@ impl Layer for Sequential {
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Sequential ")?;
-        f.debug_map().entries(self.0.iter().enumerate()).finish()
+        f.debug_map().entries(self.layers.iter().enumerate()).finish()
     }
 }

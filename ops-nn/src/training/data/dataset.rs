@@ -15,6 +15,7 @@ pub trait Dataset<const N: usize>: Send + Sync {
     fn sample(&self, index: usize, random: &mut RandomStream) -> Result<[Tensor; N]>;
 
     /// The samples at `indices`, stacked along a new first axis. `random` is the epoch's stream.
+    #[located]
     fn batch(&self, indices: &[usize], random: &RandomStream) -> Result<[Tensor; N]> {
         let sample = |&index: &usize| {
             self.sample(index, &mut random.derive(index as u64)).context(format_args!("sample {index}"))

@@ -18,7 +18,7 @@ pub(super) const ROLES: usize = 4;
 pub(super) const STRETCH: usize = 8;
 /// The share of the value by which it may be off.
 const ACCURACY: f64 = 0.01;
-/// The greatest marginal error that can be put down to rounding.
+/// The greatest marginal error that can be attributed to rounding.
 const MOST_ROUNDING: f64 = 1e-3;
 /// The tolerance of the auction, whose plan gives gradients too.
 const AUCTION_TOLERANCE: f64 = 1e-5;

@@ -1,9 +1,7 @@
 //! Reading and adding at indices.
 
-use crate::cpu::scatter::needs_wide_totals;
 use crate::cuda::launch::Walk;
 use crate::cuda::{self, Grid, Strided};
-use crate::memory::MIB;
 use crate::{DType, Device, Result, Shape, Tensor};
 
 const INDICES: &[DType] = &[DType::I64];
@@ -12,13 +10,10 @@ const SINGLE: &[DType] = &[DType::F32];
 /// The dtypes that have an atomic addition.
 const ADDABLE: &[DType] = &[DType::F32, DType::F64, DType::I64, DType::U32];
 
-/// How many totals in `f64` a scatter keeps at once, if it has an axis to cut along.
-const MOST_TOTALS: usize = 32 * MIB / size_of::<f64>();
-
 cuda::program! {
     static INDEX: cuda::ELEMENTS = [include_str!("index.cu")];
     static SCATTER: ADDABLE = [include_str!("scatter.cu")];
-    static WIDE_SCATTER: SINGLE = [include_str!("wide_scatter.cu")];
+    static SCATTER_IN_F64: SINGLE = [include_str!("scatter_in_f64.cu")];
 }
 
 cuda::formula! {
@@ -61,34 +56,24 @@ pub(crate) fn gather(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor
 
 /// `x` must be writable.
 pub(crate) fn scatter_add(x: &mut Tensor, axis: usize, indices: &Tensor, values: &Tensor) -> Result<()> {
-    if needs_wide_totals(x.dtype(), indices.shape()[axis]) && !indices.is_empty() {
-        return scatter_add_widely(x, axis, indices, values);
-    }
     let kernel = SCATTER.kernel("scatter_add", x)?;
     let (bases, stride, count) = (bases(x.strides(), 0, axis, indices)?, x.strides()[axis], indices.len());
     kernel.launch(Grid::cover(count), (Strided(x), &bases, stride, indices, values, count))
 }
 
-/// Keeps the totals in `f64`, for one slab of the longest other axis at a time.
-fn scatter_add_widely(x: &mut Tensor, axis: usize, indices: &Tensor, values: &Tensor) -> Result<()> {
-    let mut shape = indices.shape().replace_axis(axis, &[x.shape()[axis]]);
-    let Some(across) = (0..x.rank()).filter(|&other| other != axis).max_by_key(|&other| shape[other]) else {
-        return add_slab(x, 0, axis, indices, values);
-    };
-    let length = std::mem::replace(&mut shape[across], 1);
-    let thickness = (MOST_TOTALS / shape.element_count()?).max(1);
-    (0..length).step_by(thickness).try_for_each(|start| {
-        let slab = |tensor: &Tensor| tensor.narrow(across, start..length.min(start + thickness));
-        add_slab(x, start as isize * x.strides()[across], axis, &slab(indices)?, &slab(values)?)
-    })
-}
-
-/// Only the totals that an index names are touched, so the time goes by the indices alone.
-fn add_slab(x: &mut Tensor, offset: isize, axis: usize, indices: &Tensor, values: &Tensor) -> Result<()> {
+/// [`scatter_add`] into the slab of `x` at `offset`. Only the totals that an index names are touched, so the time goes by
+/// the indices alone.
+pub(crate) fn scatter_add_in_f64(
+    x: &mut Tensor,
+    offset: isize,
+    axis: usize,
+    indices: &Tensor,
+    values: &Tensor,
+) -> Result<()> {
     let mut totals = cuda::dirty(indices.shape().replace_axis(axis, &[x.shape()[axis]]), DType::F64, x.device())?;
     let (slots, slot_stride) = (bases(totals.strides(), 0, axis, indices)?, totals.strides()[axis]);
     let (bases, stride, count) = (bases(x.strides(), offset, axis, indices)?, x.strides()[axis], indices.len());
-    let [widen, add, narrow] = ["widen", "add", "narrow"].map(|name| WIDE_SCATTER.kernel(name, x));
+    let [widen, add, narrow] = ["widen", "add", "narrow"].map(|name| SCATTER_IN_F64.kernel(name, x));
     let grid = Grid::cover(count);
     widen?.launch(grid, (&mut totals, &slots, slot_stride, indices, count, Strided(&*x), &bases, stride))?;
     add?.launch(grid, (&mut totals, &slots, slot_stride, indices, count, values))?;
