@@ -15,7 +15,7 @@ type Function = dyn for<'t> Fn(Vec<Var<'t>>) -> Result<Vec<Var<'t>>> + Send + Sy
 /// Gradient checkpointing: gives `function(x)`, but keeps only `x` and runs the function again during backward.
 ///
 /// The second run sees the same params, buffers, mode and random numbers, and updates no buffer. If its result still
-/// differs in any element, backward is an error and not a wrong gradient. A few ops round differently when they are
+/// differs in any element, or a constant that it brings in does, backward is an error and not a wrong gradient. A few ops round differently when they are
 /// recorded; backward then runs the function several more times, to tell that from a function that does not repeat.
 ///
 /// ```
@@ -80,6 +80,7 @@ struct CheckpointSaved {
     function: Arc<Function>,
     inputs: Vec<Tensor>,
     replay: Replay,
+    /// Of the outputs, and then of the hash of the constants.
     outputs: Vec<Fingerprint>,
 }
 
@@ -92,10 +93,11 @@ impl Op for Checkpoint {
 
     fn forward(self, inputs: Vec<Tensor>, cx: &mut Forward) -> Result<(Vec<Tensor>, CheckpointSaved)> {
         let kept = if cx.is_recording() { inputs.clone() } else { Vec::new() };
-        let (outputs, replay) =
-            cx.capture(|tape| Ok(values(&self.0(inputs.into_iter().map(|input| tape.input(input)).collect())?)))?;
+        let (mut outputs, replay) =
+            cx.capture(|tape| Ok(run(&*self.0, tape, inputs.into_iter().map(|input| tape.input(input)).collect())?.1))?;
         let will_replay = cx.is_recording() && (cx.needs_any() || replay.has_trainable_params());
         let fingerprints = if will_replay { fingerprints(&outputs)? } else { Vec::new() };
+        outputs.pop();
         Ok((outputs, CheckpointSaved { function: self.0, inputs: kept, replay, outputs: fingerprints }))
     }
 
@@ -143,10 +145,11 @@ impl CheckpointSaved {
                 .map(|(input, is_needed)| if is_needed { tape.watch(input) } else { tape.input(input) })
                 .collect();
             leaves.extend(inputs.iter().map(Var::leaf));
-            let outputs = (self.function)(inputs)?;
-            if !accept(&values(&outputs))? {
+            let (outputs, values) = run(&*self.function, tape, inputs)?;
+            if !accept(&values)? {
                 return Ok(Gradients::new());
             }
+            drop(values);
             let seeds = outputs.into_iter().zip(std::mem::take(cotangents));
             tape.backward_from(seeds.filter_map(|(output, cotangent)| Some((output, cotangent?))))
         })?;
@@ -157,7 +160,7 @@ impl CheckpointSaved {
     fn repeat_first_run(&self, cx: &mut Backward) -> Result<()> {
         let repeat = |tape: &Tape| {
             let inputs = self.inputs.iter().map(|input| tape.input(input.clone())).collect();
-            ensure_repeated(&self.outputs, &values(&tape.unrecorded(|| (self.function)(inputs))?))?;
+            ensure_repeated(&self.outputs, &tape.unrecorded(|| run(&*self.function, tape, inputs))?.1)?;
             Ok(Gradients::new())
         };
         cx.replay(&self.replay, repeat).map(drop)
@@ -175,8 +178,11 @@ impl CheckpointSaved {
     }
 }
 
-fn values(outputs: &[Var]) -> Vec<Tensor> {
-    outputs.iter().map(|output| output.value().clone()).collect()
+/// The outputs, and what a replay must repeat: their values, and last the hash of the constants.
+fn run<'t>(function: &Function, tape: &'t Tape, inputs: Vec<Var<'t>>) -> Result<(Vec<Var<'t>>, Vec<Tensor>)> {
+    let (outputs, constants) = tape.state.constants.hash_during(|| function(inputs))?;
+    let values = outputs.iter().map(|output| output.value().clone()).chain([constants]).collect();
+    Ok((outputs, values))
 }
 
 fn fingerprints(outputs: &[Tensor]) -> Result<Vec<Fingerprint>> {
@@ -185,7 +191,7 @@ fn fingerprints(outputs: &[Tensor]) -> Result<Vec<Fingerprint>> {
 
 /// The index of the first output with other values. Other shapes are an error.
 fn first_mismatch(originals: &[Fingerprint], outputs: &[Tensor]) -> Result<Option<usize>> {
-    let (before, now) = (originals.len(), outputs.len());
+    let (before, now) = (originals.len() - 1, outputs.len() - 1);
     ensure!(before == now, Tape, "the recomputation gave {now} outputs, and the first run {before}; {CURE}");
     for (index, (original, output)) in originals.iter().zip(outputs).enumerate() {
         let (shape, now) = (original.shape(), output.shape());
@@ -199,6 +205,7 @@ fn first_mismatch(originals: &[Fingerprint], outputs: &[Tensor]) -> Result<Optio
 
 fn ensure_repeated(originals: &[Fingerprint], outputs: &[Tensor]) -> Result<()> {
     let Some(index) = first_mismatch(originals, outputs)? else { return Ok(()) };
+    ensure!(index + 1 < outputs.len(), Numerical, "the recomputation used other constants than the first run; {CURE}");
     bail!(
         Numerical,
         "output {index}, of the shape {}, was recomputed with other values; {CURE}",

@@ -37,7 +37,7 @@ cuda::program! {
 ///
 /// Every element takes part and is measured against its own size, so no huge, infinite or NaN element hides a change
 /// in another. It takes at most 9 KiB, and does not depend on the number of threads.
-#[derive(Clone, Debug, Saved)]
+#[derive(Clone, Debug, Hash, Saved)]
 pub struct Fingerprint {
     shape: Shape,
     /// The axes in the original's order in memory, in which the elements are read.
@@ -46,7 +46,7 @@ pub struct Fingerprint {
 }
 
 /// The sums of a run of elements, as fractions of 2⁶⁴.
-#[derive(Clone, Copy, Debug, Default, Saved)]
+#[derive(Clone, Copy, Debug, Default, Hash, Saved)]
 struct Region {
     len: usize,
     sums: [u64; LANES],

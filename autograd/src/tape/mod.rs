@@ -128,6 +128,7 @@ impl Tape {
     #[inline]
     #[located]
     pub fn input(&self, value: Tensor) -> Var<'_> {
+        self.state.constants.add(&value);
         self.constant(value)
     }
 

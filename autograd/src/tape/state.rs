@@ -7,6 +7,7 @@ use std::rc::Rc;
 use tensor_core::{Result, StorageId, Tensor, bail, call, located};
 
 use super::Tape;
+use crate::recompute::Constants;
 use crate::{Param, ParamId, Var, WeakParam};
 
 /// A param as one call saw it.
@@ -44,6 +45,7 @@ pub(crate) struct State {
     pub log: Option<RefCell<Vec<Read>>>,
     /// Present during a replay, and shared with the captures within it.
     pub snapshot: Option<Rc<RefCell<Snapshot>>>,
+    pub constants: Constants,
     /// The params that a recording tape has read, whose memory is not the tape's.
     params: RefCell<HashMap<ParamId, WeakParam>>,
 }

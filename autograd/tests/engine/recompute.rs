@@ -201,3 +201,17 @@ fn a_fingerprint_estimates_relative_errors_and_ignores_strides() -> Result<()> {
         .into_iter()
         .try_for_each(|dtype| check_fingerprint(&normal(0, &[301, 450]).to_dtype(dtype)?))
 }
+
+#[test]
+fn random_numbers_that_the_outputs_hide_are_an_error_too() -> Result<()> {
+    for (input, gate, offset) in [(1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (1.0, 1.0, -1e9)] {
+        let (tape, calls) = (Tape::new(), AtomicU32::new(0));
+        let x = tape.watch(Tensor::full([4, 8], input, DType::F32)?);
+        let y = checkpoint(x, move |x| {
+            let noise = RandomStream::new(calls.fetch_add(1, Ordering::Relaxed).into()).uniform([4, 8], DType::F32);
+            ((x * noise)? * gate)? + offset
+        })?;
+        assert_error(y.sum()?.backward(), ErrorKind::Numerical, "other constants");
+    }
+    Ok(())
+}

@@ -138,3 +138,17 @@ fn a_resumed_log_has_each_step_once() -> Result<()> {
     assert_fails(MetricLog::open(folder.path().join("a.csv"), ["step"], 0), &["twice"]);
     Ok(())
 }
+
+#[test]
+fn two_logs_on_one_file_write_whole_rows() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("log.csv");
+    let mut first = MetricLog::open(&path, ["loss"], 0)?;
+    (0..9).try_for_each(|step| first.record(step, [1.0]))?;
+    let mut second = MetricLog::open(&path, ["loss"], 0)?;
+    first.record(9, [1.0])?;
+    second.record(0, [2.0])?;
+    let text = fs::read_to_string(&path)?;
+    assert_eq!(text.lines().map(|row| row.split(',').next().unwrap()).collect::<Vec<_>>(), ["step", "9", "0"]);
+    Ok(())
+}

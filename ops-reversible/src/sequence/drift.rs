@@ -9,12 +9,12 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::{Fingerprint, warn};
-use tensor_core::{Result, Shape, Tensor, ensure};
+use tensor_core::{DType, Result, Shape, Tensor, ensure};
 
 /// From so many elements in each sample and in all, one unit changes a gradient by about 0.2%.
 const LARGE: [usize; 2] = [1 << 16, 1 << 19];
-/// A cotangent with more of its norm in one element makes a large state count as small.
-const LARGEST_SHARE: f64 = 0.02;
+/// A cotangent counts as spread if it amounts to this share of [`LARGE`]. Normal noise amounts to a third of its elements.
+const LEAST_SHARE: f64 = 0.25;
 /// The distance that counts as exact. It is below one rounding error in `f32`, and far above that in `f64`.
 const EXACT: f64 = 1e-11;
 /// The drift δ that one stage may have, and that all stages may have together, since their errors add in squares. The
@@ -73,13 +73,21 @@ pub(super) fn samples(state: &Shape) -> usize {
     if let [samples, _, ..] = state[..] { samples } else { 1 }
 }
 
-/// Whether so many elements share a cotangent that no single one matters.
+/// Whether so many elements share a cotangent, in all and in each sample that has one, that no single one matters.
+///
+/// It amounts to (Σc²)²/Σc⁴ elements, which is their number if those that are not 0 are of one size.
 pub(super) fn is_spread(cotangent: &Tensor) -> Result<bool> {
     if cotangent.len() < LARGE[1] {
         return Ok(false);
     }
-    let largest = cotangent.max()?.item::<f64>()?.max(-cotangent.min()?.item::<f64>()?);
-    Ok(largest <= LARGEST_SHARE * cotangent.norm()?.item::<f64>()?)
+    let within: Vec<usize> = (usize::from(cotangent.rank() > 1)..cotangent.rank()).collect();
+    let by_sample = |values: &Tensor| values.norm_over(&within[..])?.to_dtype(DType::F64)?.square()?.to_vec::<f64>();
+    let (squares, fourths) = (by_sample(cotangent)?, by_sample(&cotangent.clone().square()?)?);
+    let reaches = |squares: f64, fourths: f64, count: usize| squares * squares / fourths >= LEAST_SHARE * count as f64;
+    let mut samples = squares.iter().zip(&fourths);
+    Ok(samples.all(|(&squares, &fourths)| squares == 0.0 || reaches(squares, fourths, LARGE[0]))
+        && fourths.iter().any(|&fourths| fourths > 0.0)
+        && reaches(squares.iter().sum(), fourths.iter().sum(), LARGE[1]))
 }
 
 /// Tells a wrong inverse from one that only loses digits: the result of the latter still maps back to the output.

@@ -26,7 +26,7 @@ pub(super) fn is_worth_freeing(input: &Tensor, stages: &[Stage]) -> bool {
 pub(super) fn can_rebuild(input: &State<Tensor>, output: &State<Tensor>, stages: usize) -> Result<bool> {
     let samples = samples(&input.shape());
     for (input, output) in input.parts.iter().zip(&output.parts) {
-        if stages > ONE_COUPLING && has_flat_regions(input)? {
+        if stages > ONE_COUPLING && (has_zeros(input)? || has_flat_regions(input)?) {
             return Ok(false);
         }
         // A ReLU has its kink at 0, and after a norm at the mean.
@@ -50,6 +50,12 @@ fn with_errors(mut values: Tensor, output: &Tensor, stages: usize) -> Result<Ten
     let epsilon = if values.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
     values.add_scaled(output, epsilon / 2.0 * stages as f64)?;
     Ok(values)
+}
+
+/// Whether enough elements are exactly 0 to matter. Any error moves half of them across the kink of a ReLU, so a share s
+/// of them changes a gradient by about √s.
+fn has_zeros(x: &Tensor) -> Result<bool> {
+    Ok(x.equal(0.0)?.sum()?.item::<f64>()? > 1e-5 * x.len() as f64)
 }
 
 /// Whether many neighbours are equal, as in the background of a scan. They stay equal in later stages, where all of

@@ -161,6 +161,20 @@ fn large_states_get_gradients_within_one_percent_from_any_input() -> Result<()> 
 }
 
 #[test]
+fn a_loss_on_a_small_window_of_a_large_state_gets_the_plain_gradients() -> Result<()> {
+    let (model, shape) = (Family { kernel: 1, ..NORMED }.build(3, 8, 0)?, [8, 8, 128, 128]);
+    let (x, mut cotangent) = (Input::Ordinary.draw(shape, 0)?, Tensor::zeros(shape, DType::F32)?);
+    cotangent.slice_assign(s![.., .., ..10, ..10], 1.0)?;
+    let by_input = |model: &ReversibleSequence| {
+        let tape = Tape::new();
+        let x = tape.watch(x.clone());
+        tape.backward_from([(model.forward(x.clone())?, cotangent.clone())])?.of(&x)?.to_vec::<f32>()
+    };
+    assert!(by_input(&model)? == by_input(&model.plain(true))?);
+    Ok(())
+}
+
+#[test]
 fn a_deep_network_trains_and_a_copy_of_it_goes_on_bit_for_bit() -> Result<()> {
     let x = Input::Ordinary.draw([2, 8, 8, 8], 0)?;
     let step = |model: &ReversibleSequence| -> Result<(f64, Gradients)> {
@@ -191,7 +205,8 @@ fn a_short_sequence_on_a_huge_state_frees_its_input_only_if_it_can_rebuild_it() 
     };
     let draw = |input: Input| input.draw([1, 2, 1024, 2048], 0);
     let (ordinary, background) = (draw(Input::Ordinary)?, draw(Input::Rectified)?);
-    let cases = [(&ordinary, 2, 1), (&background, 1, 1), (&background, 2, 2), (&draw(Input::Offset)?, 1, 2)];
+    let (offset, quantised) = (draw(Input::Offset)?, ((&ordinary * 1024)?.round()? / 1024)?);
+    let cases = [(&ordinary, 2, 1), (&background, 1, 1), (&background, 2, 2), (&offset, 1, 2), (&quantised, 2, 2)];
     for (x, blocks, states) in cases {
         let model: ReversibleSequence = [0.3, 0.7].into_iter().take(blocks).map(block).collect();
         assert_eq!(states_held(&model, x)?, states);

@@ -190,6 +190,8 @@ impl Table {
         if self.is_torn {
             self.cut_back()?;
         }
+        // Another log on this file may have moved its end.
+        self.length = self.file.seek(SeekFrom::End(0))?;
         if let Err(error) = self.file.write_all(text.as_bytes()) {
             self.is_torn = true;
             // If this fails too, the next write tries again.
