@@ -41,8 +41,7 @@ fn volume_adaptive<O: Optimizer>(steps: &mut Steps, make_optimizer: fn(Vec<Param
     for _ in steps {
         let tape = Tape::new();
         let loss = robust.mean((tape.param(&volume)? - &target)?)?;
-        // The report also counts the two latents, which the op shares with their params.
-        let saved = tape.report().bytes - 2 * target.storage_bytes();
+        let saved = tape.report().bytes;
         ensure!(saved == target.storage_bytes(), Check, "the loss saved {saved} bytes, and not one volume");
         last = loss.item()?;
         first.get_or_insert(last);

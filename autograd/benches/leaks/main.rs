@@ -15,20 +15,21 @@ const CHAIN_LENGTH: usize = 1_000_000;
 const RING_ROWS: usize = 2000;
 
 harness::leak_scenarios![
-    // One result of 800 MB, which is gone before the dense cotangent is made, and four vectors of 80 kB.
+    // One result of 800 MB, which is gone before the dense cotangent is made. Beside it are the two vectors of 80 kB,
+    // and four for the partial sums of the gradient.
     Scenario::new("broadcast-grad")
         .steps(2, 4)
-        .peak_bytes(800_000_000 + 4 * 80_000)
+        .peak_bytes(800_000_000 + 7 * 80_000)
         .on_cuda()
         // One result of 1.9 MiB. Two would not fit.
         .when_emulated("vectors of 500", |it| it.peak_mib(3))
         .run(broadcast_grad),
-    // x, its gradient and one temporary, of 1.53 MiB each.
+    // x and its gradient, of 1.53 MiB each.
     Scenario::new("repeated-sum")
         .steps(2, 6)
-        .peak_mib(5)
+        .peak_mib(4)
         .on_cuda()
-        // The same three, of 156 KiB each. Four would not fit.
+        // The same two and one temporary, of 156 KiB each. Four would not fit.
         .when_emulated("20,000 values and up to 40 terms", |it| it.peak_bytes(600 << 10))
         .run(repeated_sum),
     // 72 activations of 1/16 MiB, and 5 tensors of the weights' size.
@@ -40,12 +41,12 @@ harness::leak_scenarios![
         .on_cuda()
         .when_emulated("2 + 8 steps", |it| it.steps(2, 8))
         .run(unused_sibling),
-    // 9 boundaries, 8 replayed and 5 working tensors of 1 MiB. Without checkpoints it would be 64.
+    // The 8 inputs of checkpoints, 8 replayed tensors and one more, of 1 MiB. Without checkpoints it would be 64.
     Scenario::new("checkpoint-unused")
         .steps(4, 20)
-        .peak_mib(22)
+        .peak_bytes(18 * MIB - 1)
         .on_cuda()
-        // The same tensors, of 4 KiB each, and two for the fingerprints.
+        // The same tensors, of 4 KiB each, and room for the fingerprints.
         .when_emulated("1024 values", |it| it.peak_bytes(24 * 4096))
         .run(checkpoint_unused),
     // Each node saves one number of 4 bytes. With that tensor's header, it takes under 448 bytes of heap.
@@ -180,7 +181,7 @@ fn checkpoint_unused(steps: &mut Steps) -> Result<()> {
 /// Freeing or walking the chain by recursion would overflow this stack.
 fn deep_chain(steps: &mut Steps, runs_backward: bool) -> Result<()> {
     let chain = || {
-        let tape = Tape::new();
+        let tape = Tape::new().warn_above(usize::MAX, usize::MAX);
         let x = tape.watch(Tensor::scalar(2.0f32)?);
         let y = (0..CHAIN_LENGTH).try_fold(x.clone(), |y, _| y * -1)?;
         if runs_backward {
