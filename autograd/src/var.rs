@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensor_core::{Axis, Context, DType, Device, Element, Result, Shape, Tensor, located};
+use tensor_core::{Axis, Context, DType, Device, Element, Result, Shape, Tensor, ensure, located};
 
 use crate::tape::{Edge, Link};
 use crate::{Leaf, Tape};
@@ -42,6 +42,7 @@ impl<'t> Var<'t> {
     /// The value as a tensor that may go anywhere. A view that uses under half of its storage is copied, so that
     /// keeping it does not keep the rest.
     pub fn detach(&self) -> Result<Tensor> {
+        ensure!(!self.value.is_placeholder(), Argument, "detach: the value is not there while its block is traced");
         self.value.clone().compact().context("detach")
     }
 

@@ -26,5 +26,5 @@ pub use ndarray::{self, NewAxis, SliceInfoElem as SliceItem, s};
 pub use ops::{INFER, Order, Padding, TensorOperand};
 pub use random::RandomStream;
 pub use shape::{Axes, Axis, Keep, MAX_ELEMENTS, MAX_RANK, Reduction, Shape};
-pub use tensor::{StorageId, Tensor};
+pub use tensor::{StorageId, Tag, Tensor};
 pub use tensor_core_macros::located;

@@ -11,9 +11,15 @@ use syn::{Data, DeriveInput, Field, Fields, Ident, LitStr, Member, Path, parse_m
 #[proc_macro_derive(Saved, attributes(saved))]
 pub fn derive_saved(input: TokenStream) -> TokenStream {
     let visitor = format_ident!("visitor");
-    let parameter = quote!(#visitor: &mut dyn ::core::ops::FnMut(&::autograd::Tensor));
-    let visit = |field: &Ident, _: &str| quote_spanned!(field.span() => ::autograd::Saved::visit(#field, #visitor););
-    derive(parse_macro_input!(input), parse_quote!(::autograd::Saved), "saved", &parameter, visit)
+    let shared = Method {
+        signature: quote!(fn visit(&self, #visitor: &mut dyn ::core::ops::FnMut(&::autograd::Tensor))),
+        visit: &|field, _| quote_spanned!(field.span() => ::autograd::Saved::visit(#field, #visitor);),
+    };
+    let exclusive = Method {
+        signature: quote!(fn visit_mut(&mut self, #visitor: &mut dyn ::core::ops::FnMut(&mut ::autograd::Tensor))),
+        visit: &|field, _| quote_spanned!(field.span() => ::autograd::Saved::visit_mut(#field, #visitor);),
+    };
+    derive(parse_macro_input!(input), parse_quote!(::autograd::Saved), "saved", &[shared, exclusive])
 }
 
 /// Implements `Module` by visiting every field under its name.
@@ -23,20 +29,38 @@ pub fn derive_saved(input: TokenStream) -> TokenStream {
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: TokenStream) -> TokenStream {
     let visitor = format_ident!("visitor");
-    let parameter = quote!(#visitor: &mut dyn ::core::ops::FnMut(&str, &::autograd::Param));
-    let visit =
-        |field: &Ident, name: &str| quote_spanned!(field.span() => ::autograd::visit_child(#name, #field, #visitor););
-    derive(parse_macro_input!(input), parse_quote!(::autograd::Module), "module", &parameter, visit)
+    let method = Method {
+        signature: quote!(fn visit(&self, #visitor: &mut dyn ::core::ops::FnMut(&str, &::autograd::Param))),
+        visit: &|field, name| quote_spanned!(field.span() => ::autograd::visit_child(#name, #field, #visitor);),
+    };
+    derive(parse_macro_input!(input), parse_quote!(::autograd::Module), "module", &[method])
 }
 
-/// Implements a trait whose one method, `visit`, passes its `parameter` to each field.
-fn derive(
-    mut input: DeriveInput,
-    implemented: Path,
-    attribute: &str,
-    parameter: &Tokens,
-    visit: impl Fn(&Ident, &str) -> Tokens,
-) -> TokenStream {
+/// A method that visits each field.
+struct Method<'a> {
+    signature: Tokens,
+    /// The statement for one field, from its binding and its name.
+    visit: &'a dyn Fn(&Ident, &str) -> Tokens,
+}
+
+fn derive(mut input: DeriveInput, implemented: Path, attribute: &str, methods: &[Method]) -> TokenStream {
+    let methods = match methods.iter().map(|method| define(method, &input, attribute)).collect::<syn::Result<Tokens>>()
+    {
+        Ok(methods) => methods,
+        Err(error) => return error.into_compile_error().into(),
+    };
+    for generic in input.generics.type_params_mut() {
+        generic.bounds.push(parse_quote!(#implemented));
+    }
+    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
+    quote! {
+        #[automatically_derived]
+        impl #generics #implemented for #name #arguments #bounds { #methods }
+    }
+    .into()
+}
+
+fn define(Method { signature, visit }: &Method, input: &DeriveInput, attribute: &str) -> syn::Result<Tokens> {
     let arm = |path: Tokens, fields: &Fields| -> syn::Result<Tokens> {
         let (mut bindings, mut visits) = (Vec::new(), Vec::new());
         for (index, (member, field)) in fields.members().zip(fields).enumerate() {
@@ -55,23 +79,7 @@ fn derive(
         }
         Data::Union(_) => Err(syn::Error::new(input.ident.span(), "a union cannot be visited")),
     };
-    let arms = match arms {
-        Ok(arms) => arms,
-        Err(error) => return error.into_compile_error().into(),
-    };
-    for generic in input.generics.type_params_mut() {
-        generic.bounds.push(parse_quote!(#implemented));
-    }
-    let (name, (generics, arguments, bounds)) = (&input.ident, input.generics.split_for_impl());
-    quote! {
-        #[automatically_derived]
-        impl #generics #implemented for #name #arguments #bounds {
-            fn visit(&self, #parameter) {
-                match self { #arms }
-            }
-        }
-    }
-    .into()
+    arms.map(|arms| quote!(#signature { match self { #arms } }))
 }
 
 /// The name under which a field is visited, or `None` if it is skipped.

@@ -166,7 +166,7 @@ pub fn run_scenarios(scenarios: &[Scenario]) -> ExitCode {
             scenarios.iter().for_each(|scenario| Message::Entry(scenario.entry.clone()).send());
             Ok(())
         }
-        Request::Run { name, steps, device } => {
+        Request::Run { name, steps, device, .. } => {
             let scenario = find(scenarios, |scenario| &scenario.entry, &name)?;
             let check = steps.into_iter().fold(scenario.check.clone(), LeakCheck::steps).on_progress(between_steps);
             ensure!(

@@ -22,6 +22,8 @@ pub enum Request {
         name: String,
         /// Replaces a scenario's number of measured steps.
         steps: Option<usize>,
+        /// The bytes that a workload's steps must fit in.
+        budget: Option<usize>,
         /// The device to run on.
         device: Place,
     },
@@ -98,6 +100,8 @@ pub struct Timing {
     pub ms: f64,
     /// The ledger's peak during the timed steps, inputs and params included.
     pub peak_bytes: usize,
+    /// The peak of the process's resident memory, on systems that report it in `/proc`.
+    pub resident_bytes: Option<usize>,
     /// Whether it ran on the stand-in, so that the time means nothing. It is printed only if so.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,

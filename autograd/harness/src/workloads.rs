@@ -5,6 +5,7 @@ use std::hint::black_box;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use autograd::Budget;
 use tensor_core::memory::Account;
 use tensor_core::{Context, Device, Result, bail, ensure};
 
@@ -21,6 +22,7 @@ const FEWEST_RUNS: usize = 3;
 pub struct Workload {
     entry: Entry,
     shrinkage: Option<&'static str>,
+    counts_set_up: bool,
     work: Box<dyn Fn(&mut Timer) -> Result<()>>,
 }
 
@@ -28,6 +30,8 @@ pub struct Workload {
 #[derive(Debug)]
 pub struct Timer {
     device: Device,
+    budget: Option<usize>,
+    counts_set_up: bool,
     /// The median in milliseconds, and the peak.
     measured: Option<(f64, usize)>,
 }
@@ -35,7 +39,7 @@ pub struct Timer {
 impl Workload {
     /// `work` sets up, calls [`Timer::time`] once, and checks what that gives.
     pub fn new(name: impl Into<String>, work: impl Fn(&mut Timer) -> Result<()> + 'static) -> Self {
-        Self { entry: Entry::new(name.into()), shrinkage: None, work: Box::new(work) }
+        Self { entry: Entry::new(name.into()), shrinkage: None, counts_set_up: false, work: Box::new(work) }
     }
 
     /// Leaves the workload out of runs that name none.
@@ -48,17 +52,31 @@ impl Workload {
         Self { entry: Entry { runs_on_cuda: true, ..self.entry }, ..self }
     }
 
+    /// Takes the peak over the set-up and the first step too.
+    pub fn counting_set_up(self) -> Self {
+        Self { counts_set_up: true, ..self }
+    }
+
     /// Tells the user what is [smaller](crate::sized) on the stand-in.
     pub fn when_emulated(self, shrinkage: &'static str) -> Self {
         Self { shrinkage: place::is_emulated().then_some(shrinkage), ..self }
     }
 
-    fn measure(&self, device: Device) -> Result<Timing> {
-        let (name, mut timer) = (&self.entry.name, Timer { device, measured: None });
+    fn measure(&self, device: Device, budget: Option<usize>) -> Result<Timing> {
+        let mut timer = Timer { device, budget, counts_set_up: self.counts_set_up, measured: None };
+        let name = &self.entry.name;
+        Account::process(device).reset_peak();
         (self.work)(&mut timer).context(name)?;
         let Some((ms, peak_bytes)) = timer.measured else { bail!(Argument, "{name}: nothing was timed") };
-        Ok(Timing { workload: name.clone(), ms, peak_bytes, emulated: place::is_emulated() })
+        let (resident_bytes, emulated) = (peak_resident_bytes(), place::is_emulated());
+        Ok(Timing { workload: name.clone(), ms, peak_bytes, resident_bytes, emulated })
     }
+}
+
+fn peak_resident_bytes() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.trim().strip_suffix("kB")?.trim().parse::<usize>().ok()? * 1024)
 }
 
 impl fmt::Debug for Workload {
@@ -74,18 +92,26 @@ impl Timer {
         if place::is_emulated() {
             return self.time_once(step);
         }
+        let _budget = self.state_budget()?;
         step()?;
         self.record(FEWEST_RUNS, DURATION, step)
     }
 
     /// Runs `step` just once, for a long workload whose point is its peak.
     pub fn time_once<R>(&mut self, step: impl FnMut() -> Result<R>) -> Result<R> {
+        let _budget = self.state_budget()?;
         self.record(1, Duration::ZERO, step)
+    }
+
+    fn state_budget(&self) -> Result<Option<Budget>> {
+        self.budget.map(|bytes| Budget::on(self.device, bytes)).transpose()
     }
 
     fn record<R>(&mut self, fewest: usize, duration: Duration, mut step: impl FnMut() -> Result<R>) -> Result<R> {
         let account = Account::process(self.device);
-        account.reset_peak();
+        if !self.counts_set_up {
+            account.reset_peak();
+        }
         self.device.synchronize()?;
         let (first, mut times, mut last) = (Instant::now(), Vec::new(), None);
         loop {
@@ -127,7 +153,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
             workloads.iter().for_each(|workload| Message::Entry(workload.entry.clone()).send());
             Ok(())
         }
-        Request::Run { name, device, .. } => {
+        Request::Run { name, device, budget, .. } => {
             let workload = find(workloads, |workload| &workload.entry, &name)?;
             ensure!(
                 workload.entry.runs_on_cuda || device.is_cpu(),
@@ -135,7 +161,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
                 "the workload `{name}` runs only on the CPU"
             );
             workload.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
-            Message::Timing(workload.measure(device.open()?)?).send();
+            Message::Timing(workload.measure(device.open()?, budget)?).send();
             Ok(())
         }
         Request::Compare { .. } => bail!(Argument, "a `workloads` target has no reference cases"),
@@ -143,7 +169,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
     serve(answer, || {
         let mut count = 0;
         for workload in workloads.iter().filter(|workload| workload.entry.is_chosen()) {
-            let Timing { workload, ms, peak_bytes, .. } = workload.measure(Device::CPU)?;
+            let Timing { workload, ms, peak_bytes, .. } = workload.measure(Device::CPU, None)?;
             println!("{workload}: {ms:.3} ms, with a peak of {peak_bytes} bytes");
             count += 1;
         }

@@ -8,6 +8,7 @@ use tensor_core::{Context, RandomStream, Result, Tensor, bail, ensure};
 
 use super::record::Typed;
 use super::{Arity, Each, Op, Record, Saved};
+use crate::recompute::recipe::{self, OfferGuard};
 use crate::tape::{Edge, Link, NodeId, Read, Role};
 use crate::{Tape, Var};
 
@@ -20,6 +21,8 @@ pub struct Forward<'t> {
     needs_any: bool,
     /// The params that [`Forward::capture`] read and that want gradients. They become further inputs of the node.
     pub(crate) captured: Vec<Read>,
+    /// The recipes that [`Forward::recomputable`] has offered.
+    pub(crate) offers: Vec<OfferGuard>,
 }
 
 /// Enters a `tracing` span for a pass of an op. Even a disabled span costs a small op too much, so none is made then.
@@ -41,6 +44,11 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
     let line = call::line();
     let (_call, _span) = (Call::pin(line), enter_span!("forward", O::NAME));
     let tape = common_tape(O::In::as_slice(&inputs)).context(O::NAME)?;
+    if tape.tracer.is_active()
+        && let Some(outputs) = trace(&op, tape, O::In::as_slice(&inputs)).context(O::NAME)?
+    {
+        return Ok(outputs);
+    }
     let edges = O::In::map_mut(&mut inputs, |input| input.edge.take());
     let inputs = O::In::map(inputs, |Var { value, edge, .. }| {
         // The edge was taken above. Forgetting the `None` saves the test that dropping it would make.
@@ -61,13 +69,27 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
     }
     let mut bytes = 0usize;
     saved.visit(&mut |tensor| bytes = bytes.saturating_add(tensor.storage_bytes()));
-    let node = cx.record(Box::new(Typed::<O>(saved)), line, values);
+    let mut record: Box<dyn Record> = Box::new(Typed::<O>(saved));
+    if bytes >= recipe::LEAST_BYTES || !cx.offers.is_empty() {
+        record = recipe::make_lean(record, mem::take(&mut cx.offers));
+    }
+    let node = cx.record(record, line, values);
     tape.alarm.note(tape, bytes);
     let mut indices = 0..;
     Ok(O::Out::map(outputs, |value: Tensor| {
         let output = indices.next().filter(|_| value.dtype().is_float());
         Var::new(tape, value, output.map(|output| Edge::new(&tape.graph, Link::new(node, output))))
     }))
+}
+
+/// The outputs, if the op becomes part of the block that is being traced. Otherwise it runs as always.
+#[cold]
+#[inline(never)]
+fn trace<'t, O: Op>(op: &O, tape: &'t Tape, inputs: &[Var<'t>]) -> Result<Option<Each<O::Out, Var<'t>>>> {
+    let Some(outputs) = tape.tracer.add(inputs, &|inputs| op.tiling(inputs))? else { return Ok(None) };
+    let absent = tape.constant(Tensor::placeholder([0], inputs[0].dtype(), inputs[0].device())?);
+    let mut outputs = outputs.into_iter();
+    Ok(Some(O::Out::collect(outputs.len(), || outputs.next().unwrap_or_else(|| absent.clone()))))
 }
 
 impl<'t> Forward<'t> {
@@ -101,7 +123,7 @@ impl<'t> Forward<'t> {
     #[inline]
     fn new(tape: &'t Tape, edges: &'t [Option<Edge>]) -> Self {
         let needs_any = edges.iter().any(Option::is_some) && tape.is_recording();
-        Self { tape, edges, needs_any, captured: Vec::new() }
+        Self { tape, edges, needs_any, captured: Vec::new(), offers: Vec::new() }
     }
 
     #[inline]

@@ -42,6 +42,9 @@ pub trait Arity: Sealed + 'static {
     fn map_mut<T, U>(each: &mut Self::Each<T>, function: impl FnMut(&mut T) -> U) -> Self::Each<U>;
     #[doc(hidden)]
     fn map_maybe<T, U>(maybe: Self::Maybe<T>, function: impl FnMut(T) -> U) -> Self::Maybe<U>;
+    /// `count` only matters to [`Many`].
+    #[doc(hidden)]
+    fn collect<T>(count: usize, value: impl FnMut() -> T) -> Self::Each<T>;
     /// At least one of the `count` values must be present.
     #[doc(hidden)]
     fn collect_maybe<T>(count: usize, value: impl FnMut(usize) -> Option<T>) -> Self::Maybe<T>;
@@ -71,6 +74,10 @@ impl Arity for One {
     #[inline]
     fn map_maybe<T, U>(maybe: T, mut function: impl FnMut(T) -> U) -> U {
         function(maybe)
+    }
+
+    fn collect<T>(_: usize, mut value: impl FnMut() -> T) -> T {
+        value()
     }
 
     #[inline]
@@ -108,6 +115,10 @@ impl<const N: usize> Arity for Fixed<N> {
         array::from_fn(|index| maybe[index].take().map(&mut function))
     }
 
+    fn collect<T>(_: usize, mut value: impl FnMut() -> T) -> [T; N] {
+        array::from_fn(|_| value())
+    }
+
     #[inline]
     fn collect_maybe<T>(_: usize, value: impl FnMut(usize) -> Option<T>) -> [Option<T>; N] {
         array::from_fn(value)
@@ -137,6 +148,10 @@ impl Arity for Many {
 
     fn map_maybe<T, U>(maybe: Vec<Option<T>>, mut function: impl FnMut(T) -> U) -> Vec<Option<U>> {
         maybe.into_iter().map(|value| value.map(&mut function)).collect()
+    }
+
+    fn collect<T>(count: usize, value: impl FnMut() -> T) -> Vec<T> {
+        std::iter::repeat_with(value).take(count).collect()
     }
 
     fn collect_maybe<T>(count: usize, value: impl FnMut(usize) -> Option<T>) -> Vec<Option<T>> {

@@ -15,7 +15,7 @@ pub use rearrangement::Rearrangement;
 pub(crate) use record::{NoSecondDerivative, Record};
 pub use saved::Saved;
 
-use crate::{Backward, Var};
+use crate::{Backward, Tiling, Var};
 
 /// A differentiable function of tensors. Call it with [`apply`].
 ///
@@ -111,6 +111,13 @@ pub trait Op: Sized + 'static {
     fn rearrangement(_: &Self::Saved) -> Option<Rearrangement> {
         None
     }
+
+    /// How the op runs on a part of its inputs. Without this, a [budgeted](crate::budgeted) block that holds the op is
+    /// never cut into tiles. The inputs may be placeholders, so look only at their shapes.
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let _ = inputs;
+        Ok(None)
+    }
 }
 
 /// An [`Op`] whose one rule is written in differentiable ops, and so serves for derivatives of every order.
@@ -168,6 +175,12 @@ pub trait AnyOrderOp: Sized + 'static {
     fn rearrangement(_: &Self::Saved) -> Option<Rearrangement> {
         None
     }
+
+    /// See [`Op::tiling`].
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let _ = inputs;
+        Ok(None)
+    }
 }
 
 impl<O: AnyOrderOp> Op for O {
@@ -207,5 +220,9 @@ impl<O: AnyOrderOp> Op for O {
 
     fn rearrangement(saved: &Self::Saved) -> Option<Rearrangement> {
         <O as AnyOrderOp>::rearrangement(saved)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        AnyOrderOp::tiling(self, inputs)
     }
 }

@@ -3,15 +3,23 @@
 use tensor_core::{Result, Tensor, bail};
 
 use super::{Arity, Op, Rearrangement, Saved};
+use crate::budget::Block;
 use crate::{Backward, Var};
 
 /// An op's saved state, together with the code that uses it: PyTorch's `grad_fn`.
-pub(crate) trait Record {
+pub(crate) trait Record: Send {
     fn name(&self) -> &'static str;
 
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor));
 
+    fn visit_mut(&mut self, _: &mut dyn FnMut(&mut Tensor)) {}
+
     fn rearrangement(&self) -> Option<Rearrangement> {
+        None
+    }
+
+    /// The block that can bring this state back, if a budget may drop it.
+    fn block(&self) -> Option<&Block> {
         None
     }
 
@@ -31,6 +39,10 @@ impl<O: Op> Record for Typed<O> {
 
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.0.visit(visitor);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        self.0.visit_mut(visitor);
     }
 
     fn rearrangement(&self) -> Option<Rearrangement> {

@@ -15,10 +15,20 @@ use tensor_core::{DType, Device, RandomStream, Reduction, Shape, SliceItem, Tens
 pub trait Saved: Clone + Send + Sync + 'static {
     /// Shows every tensor that this holds, so that [`Tape::report`](crate::Tape::report) can count it.
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor));
+
+    /// Lends out tensors, so that the tape can drop the [recomputable](crate::Forward::recomputable) ones until the
+    /// backward pass. One that is not lent is kept.
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        let _ = visitor;
+    }
 }
 
 impl Saved for Tensor {
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
+        visitor(self);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
         visitor(self);
     }
 }
@@ -27,11 +37,19 @@ impl<T: Saved> Saved for Option<T> {
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.iter().for_each(|item| item.visit(visitor));
     }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        self.iter_mut().for_each(|item| item.visit_mut(visitor));
+    }
 }
 
 impl<T: Saved> Saved for Vec<T> {
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.iter().for_each(|item| item.visit(visitor));
+    }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        self.iter_mut().for_each(|item| item.visit_mut(visitor));
     }
 }
 
@@ -39,11 +57,19 @@ impl<T: Saved, const N: usize> Saved for [T; N] {
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.iter().for_each(|item| item.visit(visitor));
     }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        self.iter_mut().for_each(|item| item.visit_mut(visitor));
+    }
 }
 
 impl<T: Saved> Saved for Box<T> {
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         T::visit(self, visitor);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        T::visit_mut(self, visitor);
     }
 }
 
@@ -51,6 +77,11 @@ impl<A: Saved, B: Saved> Saved for (A, B) {
     fn visit(&self, visitor: &mut dyn FnMut(&Tensor)) {
         self.0.visit(visitor);
         self.1.visit(visitor);
+    }
+
+    fn visit_mut(&mut self, visitor: &mut dyn FnMut(&mut Tensor)) {
+        self.0.visit_mut(visitor);
+        self.1.visit_mut(visitor);
     }
 }
 

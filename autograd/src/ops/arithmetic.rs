@@ -5,7 +5,7 @@ use std::ops::Neg;
 use tensor_core::{Element, Result, Tensor, cuda, located, with_float};
 
 use super::{saved_for, unbroadcast};
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Saved, Tiling, Var, apply};
 
 pub(super) struct Add;
 
@@ -21,6 +21,10 @@ impl AnyOrderOp for Add {
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         Ok([unbroadcast(cx, 0, || Ok(dy.clone()))?, unbroadcast(cx, 1, || Ok(dy))?])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Nothing)))
     }
 }
 
@@ -38,6 +42,10 @@ impl AnyOrderOp for Sub {
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         Ok([unbroadcast(cx, 0, || Ok(dy.clone()))?, unbroadcast(cx, 1, || Ok(dy))?.map(Neg::neg).transpose()?])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Nothing)))
     }
 }
 
@@ -74,6 +82,10 @@ impl AnyOrderOp for Mul {
         }
         Ok([unbroadcast(cx, 0, || &dy * cx.input(1, b))?, unbroadcast(cx, 1, || dy * cx.input(0, a))?])
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Inputs)))
+    }
 }
 
 pub(super) struct Div;
@@ -102,6 +114,10 @@ impl AnyOrderOp for Div {
             apply(DivisorGradient, [dy.clone(), cx.output(0, saved.quotient)?, divisor.clone()])
         })?;
         Ok([unbroadcast(cx, 0, || dy / divisor)?, db])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?))
     }
 }
 
@@ -158,6 +174,10 @@ impl AnyOrderOp for LogAddExp {
     fn backward<'t>([a, b]: [Tensor; 2], dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
         let gap = (cx.input(0, a)? - cx.input(1, b))?;
         Ok([unbroadcast(cx, 0, || &dy * gap.clone().sigmoid())?, unbroadcast(cx, 1, || dy * (-gap)?.sigmoid())?])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Inputs)))
     }
 }
 

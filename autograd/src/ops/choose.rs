@@ -3,7 +3,7 @@
 use tensor_core::{Result, Tensor, located};
 
 use super::unbroadcast;
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Region, Tiling, Var, apply};
 
 #[located]
 impl<'t> Var<'t> {
@@ -56,6 +56,13 @@ impl AnyOrderOp for KeepWhere {
             unbroadcast(cx, 1, || dy.masked_fill(&mask, 0.0))?,
         ])
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (mask, shapes) = (self.0.clone(), [0, 1].map(|input| inputs[input].shape().clone()));
+        let shape = mask.shape().broadcast(&shapes[0])?.broadcast(&shapes[1])?;
+        let reach = move |region: &mut Region| shapes.iter().map(|shape| region.before_broadcast(shape)).collect();
+        Ok(Some(Tiling::by_op(shape, reach, move |region| region.of(&mask).map(Self)).keeping(Keeps::Nothing)))
+    }
 }
 
 struct Extreme<const LARGER: bool>;
@@ -80,6 +87,10 @@ impl<const LARGER: bool> AnyOrderOp for Extreme<LARGER> {
         let gradient = |side: usize| unbroadcast(cx, side, || shared.clone().masked_fill(&lost[side], 0.0));
         Ok([gradient(0)?, gradient(1)?])
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?))
+    }
 }
 
 struct Clamp {
@@ -101,5 +112,10 @@ impl AnyOrderOp for Clamp {
 
     fn backward<'t>(is_inside: Option<Tensor>, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         dy.keep_where(&cx.saved(is_inside)?, 0.0)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let Self { low, high } = *self;
+        Ok(Some(Tiling::pointwise(inputs, move |_| Ok(Self { low, high }))?.keeping(Keeps::Output)))
     }
 }

@@ -2,7 +2,7 @@
 
 use tensor_core::{DType, Device, Result, Tensor, located};
 
-use crate::{AnyOrderOp, Backward, Forward, One, Rearrangement, Var, apply};
+use crate::{AnyOrderOp, Backward, Forward, Keeps, One, Rearrangement, Tiling, Var, apply};
 
 #[located]
 impl Var<'_> {
@@ -57,5 +57,9 @@ impl AnyOrderOp for Contiguous {
 
     fn rearrangement((): &()) -> Option<Rearrangement> {
         Some(Rearrangement::Reshape)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Nothing)))
     }
 }

@@ -5,7 +5,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use tensor_core::{Result, Tensor, bail, cuda, located, with_float};
 
 use super::saved_for;
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Saved, Tiling, Var, apply};
 
 macro_rules! functions {
     ($($(#[$doc:meta])+ $name:ident: |$dy:ident, $side:ident $saved:ident| $rule:expr;)+) => {
@@ -29,12 +29,18 @@ macro_rules! functions {
                         let $saved = cx.$side(0, saved)?;
                         $rule
                     }
+
+                    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+                        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(functions!(@keeps $side))))
+                    }
                 }
 
                 apply(Function, self)
             }
         )+}
     };
+    (@keeps input) => { Keeps::Inputs };
+    (@keeps output) => { Keeps::Output };
     (@save input, $cx:ident, $x:ident, $function:path) => {{
         let saved = saved_for($cx, 0, &$x);
         Ok(($function($x)?, saved))
@@ -155,6 +161,11 @@ impl AnyOrderOp for Staircase {
 
     fn backward<'t>((): (), dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         Ok(dy.tape().input(dy.value().full_like(0.0)?))
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let Self(function) = *self;
+        Ok(Some(Tiling::pointwise(inputs, move |_| Ok(Self(function)))?.keeping(Keeps::Nothing)))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tensor_core::{Axis, Context, Order, Result, Tensor, located};
 
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Region, Saved, Tiling, Var, apply};
 
 #[located]
 impl<'t> Var<'t> {
@@ -43,20 +43,6 @@ impl<'t> Var<'t> {
         let indices = self.value().top_k_indices(axis, k, order)?;
         Ok((self.gather(axis, &indices)?, indices))
     }
-
-    /// The largest elements along `axis` and their indices. The first of ties takes the whole gradient.
-    pub fn max_with_indices(self, axis: impl Axis) -> Result<(Self, Tensor)> {
-        self.value().argmax(axis).and_then(|indices| self.pick(axis, indices))
-    }
-
-    /// The smallest elements along `axis` and their indices. The first of ties takes the whole gradient.
-    pub fn min_with_indices(self, axis: impl Axis) -> Result<(Self, Tensor)> {
-        self.value().argmin(axis).and_then(|indices| self.pick(axis, indices))
-    }
-
-    fn pick(self, axis: impl Axis, indices: Tensor) -> Result<(Self, Tensor)> {
-        Ok((self.gather(axis, &indices.unsqueeze(axis)?)?.squeeze([axis])?, indices))
-    }
 }
 
 /// Each index stands for a whole slice, or for one element.
@@ -91,6 +77,22 @@ impl<const IS_SLICES: bool> AnyOrderOp for Read<IS_SLICES> {
     fn backward<'t>(places: Places, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 1]> {
         cx.accumulate(0, |total| apply(AddAt::<IS_SLICES>(places), [total, dy]))?;
         Ok([None])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (Places { axis, indices }, input) = (self.0.clone(), inputs[0].shape());
+        let count = indices.length(if IS_SLICES { 0 } else { axis })?;
+        let (shape, length) = (input.replace_axis(axis, &[count]), input[axis]);
+        if indices.shape()[..] != *if IS_SLICES { &shape[axis..=axis] } else { &shape[..] } {
+            return Ok(None);
+        }
+        let op = move |region: &Region| {
+            let indices =
+                if IS_SLICES { indices.narrow(0, region[axis].clone()) } else { indices.slice(region.items()) };
+            Ok(Self(Places { axis, indices: indices? }))
+        };
+        let reach = move |region: &mut Region| vec![region.with(axis, 0..length)];
+        Ok(Some(Tiling::by_op(shape, reach, op).keeping(Keeps::Nothing)))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Joining `Var`s, and padding one.
 
-use tensor_core::{Axis, Context, Padding, Result, Tensor, located};
+use std::ops::Range;
 
-use crate::{AnyOrderOp, Backward, Forward, Many, One, Saved, Var, apply};
+use tensor_core::{Axis, Context, Padding, Result, Shape, Tensor, ensure, located};
+
+use crate::{AnyOrderOp, Backward, Forward, Keeps, Many, One, Region, Saved, Tiling, Var, apply};
 
 #[located]
 impl Var<'_> {
@@ -34,12 +36,25 @@ impl AnyOrderOp for Cat {
     /// The axis, and each part's length along it.
     type Saved = (usize, Vec<usize>);
 
-    fn forward(self, parts: Vec<Tensor>, _: &mut Forward) -> Result<(Tensor, Self::Saved)> {
-        Ok((Tensor::cat(&parts, self.0)?, (self.0, parts.iter().map(|part| part.shape()[self.0]).collect())))
+    fn forward(self, parts: Vec<Tensor>, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let (axis, lengths) = (self.0, parts.iter().filter_map(|part| part.shape().get(self.0).copied()).collect());
+        Ok((cx.recomputable(parts, move |parts| Tensor::cat(&parts, axis))?, (axis, lengths)))
     }
 
     fn backward<'t>((axis, lengths): Self::Saved, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Vec<Option<Var<'t>>>> {
         Ok(dy.split(axis, &lengths)?.into_iter().map(Some).collect())
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (axis, first) = (self.0, inputs[0].shape());
+        let fits =
+            |part: &Tensor| part.rank() == first.len() && part.shape().replace_axis(axis, &[first[axis]]) == *first;
+        ensure!(inputs.iter().all(fits), Shape, "the shapes may differ only along axis {axis}");
+        let lengths: Vec<usize> = inputs.iter().map(|part| part.shape()[axis]).collect();
+        let shape = first.replace_axis(axis, &[lengths.iter().sum()]);
+        let reach = move |region: &mut Region| lengths.iter().map(|&length| region.with(axis, 0..length)).collect();
+        let tiling = Tiling::by_op(shape, reach, move |_| Ok(Self(axis))).whole_along(axis..axis + 1);
+        Ok(Some(tiling.keeping(Keeps::Nothing).recomputable()))
     }
 }
 
@@ -72,5 +87,40 @@ impl AnyOrderOp for Pad {
             let zeros = Tensor::zeros_on(dy.shape().replace_axis(axis, &[shape[axis]]), dy.dtype(), dy.device())?;
             dy.tape().input(zeros).index_add(axis, &sources, dy)
         })
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (padding, input) = (self.padding, inputs[0].shape().clone());
+        let Some(unpadded) = input.len().checked_sub(self.sides.len()) else { return Ok(None) };
+        let sides = [&vec![[0, 0]; unpadded][..], &self.sides].concat();
+        let shape: Shape = input
+            .iter()
+            .zip(&sides)
+            .map(|(length, [before, after])| length.saturating_add(before.saturating_add(*after)))
+            .collect();
+        let (whole, all_sides) = (shape.clone(), sides.clone());
+        // A tile that meets the padding takes all of it, and as much of the input as a mirror would show.
+        let reach = move |region: &mut Region| {
+            let reach_along = |((range, &[before, after]), &length): ((&mut Range<usize>, &[usize; 2]), &usize)| {
+                let end = before + length + after;
+                for _ in 0..2 {
+                    if range.start < before {
+                        *range = 0..range.end.max(2 * before + 1).min(end);
+                    }
+                    if range.end > before + length {
+                        *range = range.start.min(end.saturating_sub(2 * after + 1))..end;
+                    }
+                }
+                range.start.saturating_sub(before)..length.min(range.end - before)
+            };
+            vec![region.iter_mut().zip(&all_sides).zip(input.iter()).map(reach_along).collect()]
+        };
+        let op = move |region: &Region| {
+            let met = region.iter().zip(&sides).zip(whole.iter()).map(|((range, &[before, after]), &end)| {
+                [if range.start == 0 { before } else { 0 }, if range.end == end { after } else { 0 }]
+            });
+            Ok(Self { sides: met.skip(unpadded).collect(), padding })
+        };
+        Ok(Some(Tiling::by_op(shape, reach, op).keeping(Keeps::Nothing)))
     }
 }

@@ -3,7 +3,7 @@
 use tensor_core::{Context, Result, Shape, Tensor, ensure, located};
 
 use super::arithmetic::Factors;
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Region, Saved, Tiling, Var, apply};
 
 #[located]
 impl<'t> Var<'t> {
@@ -83,6 +83,20 @@ impl AnyOrderOp for Matmul {
             }
         });
         Ok([da.transpose()?, db.transpose()?])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let [a, b] = [0, 1].map(|input| inputs[input].shape().clone());
+        let ([a_batch @ .., rows, depth], [b_batch @ .., b_rows, columns]) = (&a[..], &b[..]) else { return Ok(None) };
+        ensure!(depth == b_rows, Shape, "the shapes {a} and {b} do not multiply");
+        let shape: Shape = Shape::from(a_batch).broadcast(b_batch)?.iter().chain([rows, columns]).copied().collect();
+        let (last, depth) = (shape.len() - 1, *depth);
+        let reach = move |region: &mut Region| {
+            let (mut of_a, mut of_b) = (region.before_broadcast(&a), region.before_broadcast(&b));
+            (of_a[a.len() - 1], of_b[b.len() - 2]) = (0..depth, 0..depth);
+            vec![of_a, of_b]
+        };
+        Ok(Some(Tiling::by_op(shape, reach, |_| Ok(Self)).whole_along(last..last + 1).keeping(Keeps::Inputs)))
     }
 }
 

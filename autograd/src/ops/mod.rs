@@ -3,6 +3,7 @@
 mod arithmetic;
 mod choose;
 mod convert;
+mod extremes;
 mod functions;
 mod index;
 mod join;
@@ -12,8 +13,10 @@ mod matmul;
 mod operators;
 mod power;
 mod reduce;
+mod regroup;
 mod slice;
 mod view;
+mod within_tiles;
 
 use tensor_core::{Result, Tensor};
 

@@ -3,7 +3,7 @@
 use tensor_core::{Result, Tensor, located};
 
 use super::unbroadcast;
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Tiling, Var, apply};
 
 /// aᵇ, whose slopes are b·aᵇ⁻¹ and aᵇ·ln a. At a = 0 both take their limits instead of 0·∞.
 struct Pow;
@@ -33,6 +33,10 @@ impl AnyOrderOp for Pow {
             dy * (a.clone().masked_fill(&is_flat, 1.0)?.ln()? * a.pow(b))
         })?;
         Ok([da, db])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Inputs)))
     }
 }
 

@@ -1,8 +1,10 @@
 //! Reductions. Each comes for the whole `Var` and, with `_over`, for chosen axes.
 
-use tensor_core::{Axes, Axis, Context, Keep, Reduction, Result, Shape, Tensor, located};
+use tensor_core::{Axes, Axis, Context, DType, Device, Keep, Reduction, Result, Shape, Tensor, located};
 
-use crate::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
+use super::extremes::Extreme;
+use super::within_tiles::{FEWEST_TO_FOLD, reducing_within_tiles};
+use crate::{AnyOrderOp, Backward, Fold, Forward, Keeps, One, Region, Saved, Tiling, Var, apply};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $whole:ident $over:ident: |$x:ident, $axes:ident| $body:expr;)+) => {
@@ -103,6 +105,44 @@ impl<const IS_MEAN: bool> AnyOrderOp for Sum<IS_MEAN> {
         let share = if IS_MEAN { (dy / axes.count().max(1) as f64)? } else { dy };
         share.reshape(axes.kept_shape())?.expand(axes.input_shape())
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (axes, dtype, device) = (self.0.clone(), inputs[0].dtype(), inputs[0].device());
+        if axes.count() < FEWEST_TO_FOLD {
+            let tiling =
+                reducing_within_tiles(&axes, |x, axes| if IS_MEAN { x.mean_over(axes) } else { x.sum_over(axes) });
+            return Ok(Some(tiling.keeping(Keeps::Nothing)));
+        }
+        let divisor = if IS_MEAN { axes.count() as f64 } else { 1.0 };
+        Ok(Some(Tiling::fold(SumOfTiles { axes, divisor, dtype, device })))
+    }
+}
+
+/// The sums of the tiles are added in `f64`.
+struct SumOfTiles {
+    axes: Reduction,
+    divisor: f64,
+    dtype: DType,
+    device: Device,
+}
+
+impl Fold for SumOfTiles {
+    fn start(&self) -> Result<Vec<Tensor>> {
+        Ok(vec![Tensor::zeros_on(self.axes.kept_shape(), DType::F64, self.device)?])
+    }
+
+    fn add(&self, totals: &mut [Tensor], tile: Tensor, region: &Region) -> Result<Option<Tensor>> {
+        let place = region.before_broadcast(totals[0].shape());
+        totals[0].slice_add(place.items(), tile.sum_over(Keep(&self.axes))?.to_dtype(DType::F64)?).map(|()| None)
+    }
+
+    fn results(&self, totals: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![(&totals[0] / self.divisor)?.to_dtype(self.dtype)?.reshape(self.axes.output_shape())?])
+    }
+
+    fn gradient(&self, _: &[Tensor], dy: &Tensor, _: Tensor, region: &Region, _: Option<&Tensor>) -> Result<Tensor> {
+        (region.of(&dy.reshape(self.axes.kept_shape())?)? / self.divisor)?.expand(region.shape())
+    }
 }
 
 struct SumTo(Shape);
@@ -142,27 +182,6 @@ impl Reduced {
     }
 }
 
-struct Extreme<const LARGEST: bool>(Reduction);
-
-impl<const LARGEST: bool> AnyOrderOp for Extreme<LARGEST> {
-    const NAME: &'static str = if LARGEST { "max" } else { "min" };
-    type In = One;
-    type Out = One;
-    type Saved = Reduced;
-
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Reduced)> {
-        Ok(Reduced::new(if LARGEST { x.max_over(&self.0)? } else { x.min_over(&self.0)? }, x, self.0))
-    }
-
-    fn backward<'t>(saved: Reduced, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
-        let axes = saved.axes.clone();
-        let [x, y, dy] = saved.unpack(dy, cx)?;
-        let has_won = (x.value().equal(y.value())? | x.value().is_nan())?;
-        let winners = has_won.sum_over(Keep(&axes))?.to_dtype(dy.dtype())?;
-        (dy / winners)?.keep_where(&has_won, 0.0)
-    }
-}
-
 struct Norm(Reduction);
 
 impl AnyOrderOp for Norm {
@@ -179,6 +198,10 @@ impl AnyOrderOp for Norm {
         let [x, y, dy] = saved.unpack(dy, cx)?;
         let is_zero = y.value().equal(0)?;
         (x / y.masked_fill(&is_zero, f64::INFINITY))? * dy
+    }
+
+    fn tiling(&self, _: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(reducing_within_tiles(&self.0, |x, axes| x.norm_over(axes))))
     }
 }
 
@@ -197,6 +220,10 @@ impl AnyOrderOp for LogSumExp {
     fn backward<'t>(saved: Reduced, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         let [x, y, dy] = saved.unpack(dy, cx)?;
         (x - y)?.exp()? * dy
+    }
+
+    fn tiling(&self, _: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(reducing_within_tiles(&self.0, |x, axes| x.log_sum_exp_over(axes))))
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::RangeBounds;
 use tensor_core::{Axis, Context, Result, SliceItem, Tensor, located};
 
 use super::unbroadcast;
-use crate::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
+use crate::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Region, Tiling, Var, apply};
 
 #[located]
 impl<'t> Var<'t> {
@@ -95,6 +95,26 @@ impl AnyOrderOp for Slice {
     fn backward<'t>(items: Vec<SliceItem>, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 1]> {
         cx.accumulate(0, |total| total.slice_add(items, dy))?;
         Ok([None])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (input, shape) = (inputs[0].shape(), inputs[0].slice(&self.0)?.shape().clone());
+        // For each axis of the input, where the part starts and whether it keeps the axis.
+        let mut starts = vec![(0, true); input.len()];
+        for ((item, place), &length) in self.0.iter().zip(&mut starts).zip(input.iter()) {
+            let (SliceItem::Slice { start, step: 1, .. } | SliceItem::Index(start)) = *item else { return Ok(None) };
+            *place = (if start < 0 { length - start.unsigned_abs() } else { start as usize }, item.is_slice());
+        }
+        let reach = move |region: &mut Region| {
+            let mut ranges = region.iter().cloned();
+            let shifted = starts.iter().map(|&(start, is_kept)| {
+                let range = is_kept.then(|| ranges.next()).flatten().unwrap_or(0..1);
+                start + range.start..start + range.end
+            });
+            vec![shifted.collect()]
+        };
+        let tiling = Tiling::local(shape, reach, |mut inputs, region| inputs.remove(0).reshape(region.shape()));
+        Ok(Some(tiling.keeping(Keeps::Nothing).recomputable()))
     }
 }
 

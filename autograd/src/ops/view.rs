@@ -4,7 +4,8 @@ use std::iter;
 
 use tensor_core::{Axes, Axis, Context, Reduction, Result, Shape, Tensor, located};
 
-use crate::{AnyOrderOp, Backward, Forward, One, Rearrangement, Var, apply};
+use super::regroup::regrouping;
+use crate::{AnyOrderOp, Backward, Forward, Keeps, One, Rearrangement, Region, Tiling, Var, apply};
 
 #[located]
 impl Var<'_> {
@@ -69,6 +70,20 @@ impl Var<'_> {
     }
 }
 
+fn as_view(tiling: Tiling) -> Tiling {
+    tiling.keeping(Keeps::Nothing).recomputable()
+}
+
+/// A contiguous placeholder in the shape of `x`, which no reshape has to copy.
+fn outline(x: &Tensor) -> Result<Tensor> {
+    Tensor::placeholder(x.shape(), x.dtype(), x.device())
+}
+
+fn reshaping(input: &Shape, output: &Shape) -> Tiling {
+    let reach = regrouping(input.clone(), output.clone());
+    as_view(Tiling::by_op(output, move |region| vec![reach(region)], |region| Ok(Reshape(region.shape()))))
+}
+
 struct Reshape(Shape);
 
 impl AnyOrderOp for Reshape {
@@ -87,6 +102,10 @@ impl AnyOrderOp for Reshape {
 
     fn rearrangement((): &()) -> Option<Rearrangement> {
         Some(Rearrangement::Reshape)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(reshaping(inputs[0].shape(), outline(&inputs[0])?.reshape(&self.0)?.shape())))
     }
 }
 
@@ -108,6 +127,10 @@ impl AnyOrderOp for Flatten {
 
     fn rearrangement((): &()) -> Option<Rearrangement> {
         Some(Rearrangement::Reshape)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(reshaping(inputs[0].shape(), outline(&inputs[0])?.flatten(self.0, self.1)?.shape())))
     }
 }
 
@@ -132,6 +155,17 @@ impl AnyOrderOp for Permute {
     fn rearrangement(order: &Vec<usize>) -> Option<Rearrangement> {
         Some(Rearrangement::Permute(order.clone()))
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (shape, order, again) =
+            (inputs[0].permute(self.0.iter().copied())?.shape().clone(), self.0.clone(), self.0.clone());
+        let reach = move |region: &mut Region| {
+            let mut source = region.clone();
+            order.iter().zip(region.iter()).for_each(|(&axis, range)| source[axis] = range.clone());
+            vec![source]
+        };
+        Ok(Some(as_view(Tiling::by_op(shape, reach, move |_| Ok(Self(again.clone()))))))
+    }
 }
 
 struct Expand(Shape);
@@ -148,6 +182,12 @@ impl AnyOrderOp for Expand {
 
     fn backward<'t>((): (), dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
         dy.sum_to(cx.input_shape(0)?)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (input, shape) = (inputs[0].shape().clone(), inputs[0].expand(&self.0)?.shape().clone());
+        let reach = move |region: &mut Region| vec![region.before_broadcast(&input)];
+        Ok(Some(as_view(Tiling::by_op(shape, reach, |region| Ok(Self(region.shape()))))))
     }
 }
 

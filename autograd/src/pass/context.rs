@@ -169,6 +169,15 @@ impl<'t> Backward<'t> {
         self.pass.graph_use == GraphUse::Extend && self.barrier.is_none()
     }
 
+    /// Whether each op's state is used up.
+    pub(crate) fn is_consuming(&self) -> bool {
+        self.pass.graph_use == GraphUse::Consume
+    }
+
+    pub(crate) fn compact_cotangents(&mut self) -> Result<()> {
+        self.pass.compact_cotangents()
+    }
+
     /// Makes it an error to differentiate the gradients that this op delivers.
     pub(crate) fn forbid_second_derivative(&mut self, barrier: NoSecondDerivative) {
         let own = Edge::new(&self.tape.graph, Link::new(self.node, 0));

@@ -13,6 +13,7 @@ use super::queue::Queue;
 use super::{Backward, Gradients, Route};
 use crate::op::enter_span;
 use crate::tape::{Graph, Link, Modes, NodeId, Role, Signature, with_setting};
+use crate::tiles::zeros_in_order_of;
 use crate::{ParamId, Tape, Var};
 
 /// What a pass does to the graph.
@@ -44,6 +45,7 @@ impl<'t> Pass<'t> {
 
     /// The gradients of the leaves. Unless the pass ends the tape, the caller must keep the outputs alive.
     pub(super) fn gradients(mut self, seeds: Vec<(Var<'t>, Tensor)>) -> Result<Gradients> {
+        self.tape.budget.begin_backward(self.tape);
         for (output, cotangent) in seeds {
             self.seed(&output, self.tape.constant(cotangent))?;
         }
@@ -59,7 +61,8 @@ impl<'t> Pass<'t> {
             };
             leaves.extend(cotangents[0].take().map(|gradient| (owner, gradient.value)));
         })?;
-        Gradients::collect(tape, leaves)
+        let gradients = Gradients::collect(tape, leaves)?;
+        tape.budget.end_backward().map(|()| gradients)
     }
 
     /// The cotangent that reaches each of `targets`.
@@ -104,6 +107,17 @@ impl<'t> Pass<'t> {
     /// Takes out the sum of the cotangents that `link` has received so far.
     pub(super) fn take_total(&mut self, link: Link) -> Option<Var<'t>> {
         self.queue.received(link.node(), &self.tape.graph.borrow()[link.node()])?[link.output()].take()
+    }
+
+    /// Copies the waiting cotangents that are parts of larger storages, as those of a concatenation's inputs are.
+    pub(super) fn compact_cotangents(&mut self) -> Result<()> {
+        for Var { value, .. } in self.queue.all_cotangents() {
+            if Signature::of(value).bytes() < value.storage_bytes() {
+                *value = zeros_in_order_of(value, value.shape())
+                    .and_then(|mut copy| copy.slice_assign([], &*value).map(|()| copy))?;
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]

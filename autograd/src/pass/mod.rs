@@ -100,6 +100,7 @@ impl Tape {
     }
 
     pub(crate) fn ensure_not_ended(&self) -> Result<()> {
+        ensure!(!self.tracer.is_active(), Tape, "a block that takes derivatives cannot be traced");
         ensure!(
             !self.graph.borrow().has_ended,
             Tape,

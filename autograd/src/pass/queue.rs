@@ -45,6 +45,10 @@ impl<'t> Queue<'t> {
         if self.newest == Some(priority) { Some(&mut self.of_newest) } else { self.older.get_mut(&priority) }
     }
 
+    pub(super) fn all_cotangents(&mut self) -> impl Iterator<Item = &mut Var<'t>> {
+        self.older.values_mut().chain([&mut self.of_newest]).flatten().flatten()
+    }
+
     /// Takes out the newest node. It also replaces `cotangents` with the node's.
     #[inline(always)]
     pub(super) fn pop(&mut self, cotangents: &mut Cotangents<'t>) -> Option<NodeId> {

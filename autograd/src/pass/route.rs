@@ -19,11 +19,11 @@ impl Route {
     pub(crate) fn to_links(graph: &Graph, root: Option<Link>, targets: &[Link]) -> Self {
         // Nodes point only at older ones, so nothing older than the targets leads to one.
         let oldest = targets.iter().map(|link| graph[link.node()].sequence).min().unwrap_or(u64::MAX);
-        Self::trace(graph, &ancestors(graph, root, oldest), targets.iter().copied().collect())
+        Self::trace(graph, &graph.ancestors(root, oldest), targets.iter().copied().collect())
     }
 
     pub(super) fn to_params(graph: &Graph, root: Option<Link>, chosen: &HashSet<ParamId>) -> Self {
-        let nodes = ancestors(graph, root, 0);
+        let nodes = graph.ancestors(root, 0);
         let is_chosen =
             |&&node: &&NodeId| matches!(&graph[node].role, Role::Param(param) if chosen.contains(&param.id()));
         Self::trace(graph, &nodes, nodes.iter().filter(is_chosen).map(|&node| Link::new(node, 0)).collect())
@@ -53,17 +53,4 @@ impl Route {
         }
         route
     }
-}
-
-/// The nodes that `root` depends on, from the sequence number `oldest` on, in the order of recording.
-fn ancestors(graph: &Graph, root: Option<Link>, oldest: u64) -> Vec<NodeId> {
-    let (mut found, mut unvisited) = (HashSet::new(), Vec::from_iter(root));
-    while let Some(node) = unvisited.pop().map(Link::node) {
-        if graph[node].sequence >= oldest && found.insert(node) {
-            unvisited.extend(graph[node].inputs.iter().flatten());
-        }
-    }
-    let mut nodes = Vec::from_iter(found);
-    nodes.sort_unstable_by_key(|&node| graph[node].sequence);
-    nodes
 }

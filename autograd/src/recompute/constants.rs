@@ -22,6 +22,11 @@ impl Constants {
         Ok((result?, Tensor::scalar(hasher?.finish() as u32)?))
     }
 
+    /// Gives up the hash that is being taken.
+    pub(crate) fn abandon(&self) {
+        self.0.take();
+    }
+
     #[inline]
     pub(crate) fn add(&self, constant: &Tensor) {
         if let Some(hasher) = &mut *self.0.borrow_mut()

@@ -1,8 +1,10 @@
-//! Running part of a step again during backward, instead of keeping its graph.
+//! Running part of a step again during backward, instead of keeping what it made.
 
 mod checkpoint;
 mod constants;
 mod fingerprint;
+pub(crate) mod recipe;
+pub(crate) mod repeat;
 mod replay;
 
 pub use checkpoint::{Checkpointed, checkpoint, checkpoint_many};

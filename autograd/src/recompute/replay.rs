@@ -1,4 +1,4 @@
-//! The one mechanism behind checkpoints and reversible layers.
+//! The one mechanism behind checkpoints, reversible layers and budgeted blocks.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -7,7 +7,7 @@ use tensor_core::call::Call;
 use tensor_core::{RandomStream, Result, Tensor};
 
 use crate::tape::{Modes, Read, Snapshot};
-use crate::{Backward, Forward, Gradients, Saved, Tape};
+use crate::{Backward, Forward, Gradients, Param, Saved, Tape};
 
 /// What a captured call saw: its params and buffers, its modes and its random numbers.
 ///
@@ -26,10 +26,20 @@ impl Replay {
         self.reads.iter().any(|read| read.wants_gradient)
     }
 
-    /// A tape with the call's modes, whose random numbers start where the call's did.
-    fn tape(&self) -> Tape {
-        let tape = Tape::with_stream(self.random.clone());
-        tape.modes.set(self.modes);
+    /// Runs `work`, which uses `tape`, and notes what it sees.
+    pub(crate) fn observe<R>(tape: &Tape, work: impl FnOnce() -> Result<R>) -> Result<(R, Self)> {
+        let (random, modes) = (tape.random.borrow().clone(), tape.modes.get());
+        let (result, reads) = tape.state.log_during(work);
+        Ok((result?, Self { reads, random, modes }))
+    }
+
+    /// A recording tape that sees what the call saw. Of the params that wanted gradients, the chosen ones do again.
+    pub(crate) fn tape(&self, is_chosen: impl Fn(&Param) -> bool) -> Tape {
+        let chosen =
+            |read: &Read| Read { wants_gradient: read.wants_gradient && is_chosen(&read.param), ..read.clone() };
+        let snapshot: Snapshot = self.reads.iter().map(chosen).collect();
+        let mut tape = Tape::inner(self.random.clone(), self.modes);
+        tape.state.snapshot = Some(Rc::new(RefCell::new(snapshot)));
         tape
     }
 }
@@ -47,23 +57,19 @@ impl Forward<'_> {
     /// a trainable param, the op is recorded even if none of its inputs wants a gradient.
     pub fn capture<R>(&mut self, work: impl FnOnce(&Tape) -> Result<R>) -> Result<(R, Replay)> {
         let (parent, _call) = (self.tape, Call::unpin());
-        let replay = Replay { reads: Vec::new(), random: parent.random.borrow().clone(), modes: parent.modes.get() };
-        let mut child = replay.tape().recording(false);
-        child.state.log = Some(RefCell::default());
+        let mut child = Tape::inner(parent.random.borrow().clone(), parent.modes.get()).recording(false);
         child.state.snapshot.clone_from(&parent.state.snapshot);
 
-        let result = work(&child)?;
+        let (result, replay) = Replay::observe(&child, || work(&child))?;
 
         parent.random.swap(&child.random);
-        let reads = child.state.log.take().unwrap_or_default().into_inner();
-        if let Some(log) = &parent.state.log {
-            log.borrow_mut().extend_from_slice(&reads);
-        }
+        let reads = &replay.reads;
+        parent.state.log(reads);
         if parent.is_recording() {
             reads.iter().for_each(|read| parent.state.note_param(&read.param));
         }
         self.captured.extend(reads.iter().filter(|read| read.wants_gradient).cloned());
-        Ok((result, Replay { reads, ..replay }))
+        Ok((result, replay))
     }
 }
 
@@ -74,11 +80,7 @@ impl Backward<'_> {
     /// params' gradients then join this pass, and the inputs' are returned. For values alone, compute within
     /// [`Tape::unrecorded`] and return [`Gradients::new`].
     pub fn replay(&mut self, replay: &Replay, work: impl FnOnce(&Tape) -> Result<Gradients>) -> Result<Gradients> {
-        let wanted =
-            |read: &Read| Read { wants_gradient: read.wants_gradient && self.needs_param(&read.param), ..read.clone() };
-        let snapshot: Snapshot = replay.reads.iter().map(wanted).collect();
-        let (mut tape, _call) = (replay.tape(), Call::unpin());
-        tape.state.snapshot = Some(Rc::new(RefCell::new(snapshot)));
+        let (tape, _call) = (replay.tape(|param| self.needs_param(param)), Call::unpin());
 
         let mut gradients = work(&tape)?;
 

@@ -5,7 +5,7 @@
 
 use std::any::Any;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::num::NonZeroU64;
 use std::ops::{Index, IndexMut};
 use std::panic::{self, AssertUnwindSafe};
@@ -76,6 +76,10 @@ impl Signature {
         Self { shape: value.shape().clone(), dtype: value.dtype(), device: value.device() }
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.shape.iter().product::<usize>().saturating_mul(self.dtype.size())
+    }
+
     #[inline(always)]
     pub(crate) fn matches(&self, value: &Tensor) -> bool {
         self.shape == *value.shape() && self.dtype == value.dtype() && self.device == value.device()
@@ -91,7 +95,7 @@ impl fmt::Display for Signature {
 pub(crate) enum Role {
     Watched(Leaf),
     Param(Param),
-    /// The argument of a functional derivative that has been taken. It wants no further gradient.
+    /// No gradient goes past it: the argument of a functional derivative that has been taken, or a traced placeholder.
     Detached,
     Op {
         /// How many inputs are the op's own. The rest are params that it captured.
@@ -181,6 +185,35 @@ impl Graph {
 
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.slots.entries().map(|(_, node)| node)
+    }
+
+    /// The sequence number of the next node.
+    pub(crate) fn next_sequence(&self) -> u64 {
+        self.recorded + 1
+    }
+
+    /// The nodes that `roots` depend on, from the sequence number `oldest` on, in the order of recording.
+    pub(crate) fn ancestors(&self, roots: impl IntoIterator<Item = Link>, oldest: u64) -> Vec<NodeId> {
+        let (mut found, mut unvisited) = (HashSet::new(), Vec::from_iter(roots));
+        while let Some(node) = unvisited.pop().map(Link::node) {
+            if self[node].sequence >= oldest && found.insert(node) {
+                unvisited.extend(self[node].inputs.iter().flatten());
+            }
+        }
+        let mut nodes = Vec::from_iter(found);
+        nodes.sort_unstable_by_key(|&node| self[node].sequence);
+        nodes
+    }
+
+    /// The bytes of the results of ops that a `Var` still stands for, other than those with the links `apart`.
+    pub(crate) fn bytes_in_use(&self, apart: impl IntoIterator<Item = Link>) -> usize {
+        let mut known = HashMap::<NodeId, usize>::new();
+        let links = self.nodes().flat_map(|node| node.inputs.iter().flatten().copied()).chain(apart);
+        links.for_each(|link| *known.entry(link.node()).or_default() += 1);
+        let in_use = self.slots.entries().filter(|&(slot, node)| {
+            matches!(node.role, Role::Op { .. }) && node.references > known.get(&NodeId(slot)).copied().unwrap_or(0)
+        });
+        in_use.flat_map(|(_, node)| &node.outputs).map(Signature::bytes).fold(0, usize::saturating_add)
     }
 
     /// Ends the graph and frees every node, whoever still points at it.

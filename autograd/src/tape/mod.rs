@@ -23,6 +23,8 @@ pub(crate) use modes::{Modes, with_setting};
 pub use report::{Report, Retained};
 pub(crate) use state::{Read, Snapshot, State};
 
+use crate::budget::Membership;
+use crate::tiles::Tracer;
 use crate::{Param, Var};
 
 /// The history of one step. Make it inside the training loop.
@@ -37,10 +39,12 @@ pub struct Tape {
     pub(crate) random: RefCell<RandomStream>,
     pub(crate) state: State,
     pub(crate) alarm: GrowthAlarm,
+    pub(crate) budget: Membership,
+    pub(crate) tracer: Tracer,
     /// No other tape of this process has the same.
     pub(crate) id: u64,
     /// The line that made it.
-    origin: Line,
+    pub(crate) origin: Line,
 }
 
 impl Tape {
@@ -74,9 +78,18 @@ impl Tape {
             random: random.into(),
             state: State::default(),
             alarm: GrowthAlarm::default(),
+            budget: Membership::default(),
+            tracer: Tracer::default(),
             id: MADE.fetch_add(1, Ordering::Relaxed),
             origin: call::line(),
         }
+    }
+
+    /// A tape for work within one op of another tape, which has made the plans for a budget.
+    pub(crate) fn inner(random: RandomStream, modes: Modes) -> Self {
+        let mut tape = Self::with_stream(random);
+        (tape.modes, tape.budget) = (modes.into(), Membership::Never);
+        tape
     }
 
     /// Gives each thread or rank of one step random numbers of its own.
@@ -182,6 +195,7 @@ impl Tape {
 
     fn leaf_edge(&self, value: &Tensor, leaf: impl FnOnce(&mut Graph) -> NodeId) -> Option<Edge> {
         (self.is_recording() && value.dtype().is_float()).then(|| {
+            self.budget.join(self, value.device());
             let node = leaf(&mut self.graph.borrow_mut());
             Edge::new(&self.graph, Link::new(node, 0))
         })

@@ -4,9 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use tensor_core::Tensor;
 use tensor_core::call::Line;
 
 use super::{Role, Tape};
+use crate::Var;
+use crate::op::Record;
 
 /// The lines that a printed report shows.
 const MOST_LINES: usize = 20;
@@ -43,6 +46,32 @@ pub struct Retained {
 impl Tape {
     /// Lists what the tape keeps alive, by op and by line.
     pub fn report(&self) -> Report {
+        self.report_of(&[], |record, line, visitor| {
+            record.visit(visitor);
+            (record.name(), line)
+        })
+    }
+
+    /// Like [`Tape::report`], for what a budget cannot drop. Of a block, that is its inputs. The total includes `also`.
+    pub(crate) fn report_of_fixed(&self, also: &[Var]) -> Report {
+        self.report_of(also, |record, line, visitor| match record.block() {
+            Some(block) => {
+                block.visit(visitor);
+                ("budgeted", block.line())
+            }
+            None => {
+                record.visit(visitor);
+                (record.name(), line)
+            }
+        })
+    }
+
+    /// `visit` shows a record's tensors, and gives the name and the line of its row.
+    fn report_of(
+        &self,
+        also: &[Var],
+        visit: impl Fn(&dyn Record, Line, &mut dyn FnMut(&Tensor)) -> (&'static str, Line),
+    ) -> Report {
         let mut seen = self.state.storages_of_params();
         // Saved state cannot hold a `Var` or a tape, so visiting it cannot come back to this borrow.
         let graph = self.graph.borrow();
@@ -51,12 +80,16 @@ impl Tape {
         let by_node = nodes.into_iter().filter_map(|node| {
             let Role::Op { record: Some(record), line, .. } = &node.role else { return None };
             let mut bytes = 0;
-            record.visit(&mut |saved| bytes += if seen.insert(saved.storage_id()) { saved.storage_bytes() } else { 0 });
-            Some(Retained { op: record.name(), line, nodes: 1, bytes })
+            let (op, line) = visit(&**record, line, &mut |saved| {
+                bytes += if seen.insert(saved.storage_id()) { saved.storage_bytes() } else { 0 };
+            });
+            Some(Retained { op, line, nodes: 1, bytes })
         });
         let lines = merge(by_node, |row| (row.line, row.op));
         let ops = merge(lines.iter().cloned(), |row| row.op);
-        Report { nodes: graph.len(), bytes: ops.iter().map(|row| row.bytes).sum(), ops, lines }
+        let also =
+            also.iter().map(Var::value).filter(|value| seen.insert(value.storage_id())).map(Tensor::storage_bytes);
+        Report { nodes: graph.len(), bytes: ops.iter().map(|row| row.bytes).chain(also).sum(), ops, lines }
     }
 }
 

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use tensor_core::{Result, StorageId, Tensor, bail, call, located};
 
-use super::Tape;
+use super::{Signature, Tape};
 use crate::recompute::Constants;
 use crate::{Param, ParamId, Var, WeakParam};
 
@@ -41,8 +41,8 @@ impl Snapshot {
 
 #[derive(Default)]
 pub(crate) struct State {
-    /// Present during a capture, which keeps every read.
-    pub log: Option<RefCell<Vec<Read>>>,
+    /// Present while a call that may be replayed runs. It keeps every read.
+    log: RefCell<Option<Vec<Read>>>,
     /// Present during a replay, and shared with the captures within it.
     pub snapshot: Option<Rc<RefCell<Snapshot>>>,
     pub constants: Constants,
@@ -51,6 +51,25 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Runs `work`, and gives its reads. A log that was being kept is given up, since its call will not be replayed.
+    pub(crate) fn log_during<R>(&self, work: impl FnOnce() -> R) -> (R, Vec<Read>) {
+        self.log.replace(Some(Vec::new()));
+        (work(), self.log.take().unwrap_or_default())
+    }
+
+    pub(crate) fn log(&self, reads: &[Read]) {
+        if let Some(log) = &mut *self.log.borrow_mut() {
+            log.extend_from_slice(reads);
+        }
+    }
+
+    /// The bytes of the gradients of the params that have been read so far.
+    pub(crate) fn gradient_bytes(&self) -> usize {
+        let params = self.params.borrow();
+        let trainable = params.values().filter_map(WeakParam::upgrade).filter(Param::is_trainable);
+        trainable.filter_map(|param| Some(Signature::of(&param.try_value().ok()?).bytes())).sum()
+    }
+
     pub(crate) fn note_param(&self, param: &Param) {
         let mut params = self.params.borrow_mut();
         // A tape may outlive any number of params.
@@ -86,7 +105,7 @@ impl Tape {
 
     /// Sets a buffer, such as a running mean. Unlike [`Param::set`], this is skipped in a replay, so it happens once.
     pub fn update(&self, buffer: &Param, value: Tensor) -> Result<()> {
-        if self.state.snapshot.is_some() { Ok(()) } else { buffer.set(value) }
+        if self.state.snapshot.is_some() || self.tracer.is_rehearsing() { Ok(()) } else { buffer.set(value) }
     }
 
     fn read_entry(&self, param: &Param) -> Result<Read> {
@@ -104,9 +123,7 @@ impl Tape {
         if self.is_recording() {
             self.state.note_param(param);
         }
-        if let Some(log) = &self.state.log {
-            log.borrow_mut().push(read.clone());
-        }
+        self.state.log(std::slice::from_ref(&read));
         Ok(read)
     }
 }

@@ -3,6 +3,7 @@
 mod mlp;
 mod resnet;
 mod spatial;
+mod steps;
 
 use std::process::ExitCode;
 
@@ -13,6 +14,7 @@ const TOPICS: &[fn() -> Vec<Workload>] = &[
     resnet::workloads,
     spatial::workloads,
     mlp::workloads,
+    steps::workloads,
 ];
 
 fn main() -> ExitCode {

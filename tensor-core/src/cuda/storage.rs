@@ -31,7 +31,11 @@ enum Content {
 
 impl DeviceStorage {
     pub(crate) fn bytes(&self) -> usize {
-        if let Content::Memory(_, reservation) = &self.content { reservation.bytes() } else { 0 }
+        self.reservation().map_or(0, Reservation::bytes)
+    }
+
+    pub(crate) fn reservation(&self) -> Option<&Reservation> {
+        if let Content::Memory(_, reservation) = &self.content { Some(reservation) } else { None }
     }
 
     /// The bytes of the only element, if it is not in memory.
@@ -83,6 +87,7 @@ impl Tensor {
     pub(crate) fn device_storage(&self) -> Result<&DeviceStorage> {
         match self.as_device_storage() {
             Some(storage) => Ok(storage),
+            None if self.is_placeholder() => Err(Self::lacks_elements()),
             None => bail!(Device, "the tensor must be on a CUDA device, got cpu; use `to_device`"),
         }
     }

@@ -1,17 +1,21 @@
-//! Accounts, and the reservations that are charged to them.
+//! Accounts: what they count, and when they refuse.
 
 use std::cell::RefCell;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use super::cache;
+use super::keeper::{Keeper, Post};
 use super::lines::Lines;
-use crate::call::{self, Line};
+use crate::call::Line;
 use crate::cuda::{Gpu, MOST_DEVICES};
-use crate::{Device, Result, bail, ensure, located};
+use crate::{Device, Result, bail, ensure};
 
-static PROCESS: LazyLock<Account> = LazyLock::new(|| Account::inside(None, None, Device::CPU, None));
+/// The live and the cached bytes together may pass the peak by this much.
+const CACHE_BEYOND_PEAK: usize = 64 * super::MIB;
+
+pub(super) static PROCESS: LazyLock<Account> = LazyLock::new(|| Account(Counters::new(Device::CPU).into()));
 
 thread_local! {
     static CURRENT: RefCell<Option<Account>> = const { RefCell::new(None) };
@@ -27,6 +31,17 @@ pub struct Usage {
     pub peak: usize,
     /// Freed, and kept for reuse. The cache belongs to the device, so every account shows the same figure.
     pub cached: usize,
+    /// The live bytes that no [background](Account::background) work allocated. They do not depend on timing.
+    pub foreground: usize,
+}
+
+/// How a request stands to the budgets of its accounts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Room {
+    Unbounded,
+    WithinBudget,
+    /// A [`Keeper`] has let it pass.
+    Overdrawn,
 }
 
 /// Which requests [`Account::refuse`] turns down. The next request is number 1.
@@ -55,9 +70,12 @@ struct Counters {
     /// The nearest account around this one that has its device.
     parent: Option<Account>,
     device: Device,
-    live: AtomicUsize,
+    is_background: bool,
+    /// Of the foreground, and of the background.
+    live: [AtomicUsize; 2],
     peak: AtomicUsize,
     budget: AtomicUsize,
+    keeper: Post,
     /// Requests are only counted while a refusal is planned, which is while `first_refused` is not 0.
     requests: AtomicU64,
     first_refused: AtomicU64,
@@ -65,27 +83,98 @@ struct Counters {
     lines: Option<Lines>,
 }
 
+impl Counters {
+    fn new(device: Device) -> Self {
+        Self {
+            outer: None,
+            parent: None,
+            device,
+            is_background: false,
+            live: [0.into(), 0.into()],
+            peak: 0.into(),
+            budget: usize::MAX.into(),
+            keeper: Post::default(),
+            requests: 0.into(),
+            first_refused: 0.into(),
+            last_refused: 0.into(),
+            lines: None,
+        }
+    }
+
+    fn inside_current(device: Device) -> Self {
+        let (outer, parent) = (Account::current(), Some(Account::running(device)));
+        Self { is_background: outer.as_ref().is_some_and(Account::is_background), outer, parent, ..Self::new(device) }
+    }
+
+    #[inline]
+    fn live(&self) -> usize {
+        self.live[0].load(Relaxed) + self.live[1].load(Relaxed)
+    }
+
+    /// Adds `bytes` if that stays within `limit`, and otherwise gives what is held. Each side adds before it reads the
+    /// other, so two requests at once cannot both take the last of the room.
+    #[inline]
+    fn add_within(&self, bytes: usize, is_background: bool, limit: usize) -> Result<(), usize> {
+        let (own, other) = (&self.live[usize::from(is_background)], &self.live[usize::from(!is_background)]);
+        let within_limit = |held: usize| held.checked_add(bytes).filter(|&total| total <= limit);
+        let held = own.fetch_update(SeqCst, SeqCst, within_limit).map_err(|_| self.live())?;
+        if other.load(SeqCst) > limit - (held + bytes) {
+            own.fetch_sub(bytes, Relaxed);
+            return Err(self.live());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn add_beyond_budget(&self, bytes: usize, is_background: bool) -> Result<Room> {
+        self.keeper.consult(|keeper| {
+            loop {
+                let (device, budget) = (self.device, self.budget.load(Relaxed));
+                let Err(held) = self.add_within(bytes, is_background, budget) else { return Ok(Room::WithinBudget) };
+                match keeper {
+                    Some(keeper) if keeper.release() => {}
+                    Some(keeper) => {
+                        keeper.overdraw(held.saturating_add(bytes))?;
+                        self.live[usize::from(is_background)].fetch_add(bytes, SeqCst);
+                        return Ok(Room::Overdrawn);
+                    }
+                    None => bail!(
+                        OutOfMemory,
+                        "out of memory on {device}: {bytes} bytes on top of {held} live ones pass the budget of {budget}"
+                    ),
+                }
+            }
+        })
+    }
+}
+
 impl Account {
     /// An empty account. It counts what is allocated within [`Account::run`].
     pub fn new(device: Device) -> Self {
-        Self::inside_current(device, None)
+        Self(Counters::inside_current(device).into())
     }
 
     /// Like [`Account::new`], but it also counts by the line that allocates, which makes allocating a little slower.
     pub fn by_line(device: Device) -> Self {
-        Self::inside_current(device, Some(Lines::new()))
+        Self(Counters { lines: Some(Lines::new()), ..Counters::inside_current(device) }.into())
     }
 
-    fn inside_current(device: Device, lines: Option<Lines>) -> Self {
-        let parent = Self::current_on(device).unwrap_or_else(|| Self::process(device));
-        Self::inside(Self::current(), Some(parent), device, lines)
+    /// A host account for work that runs beside a step, such as loading. What it allocates, on any device, is left out
+    /// of [`Usage::foreground`].
+    pub fn background() -> Self {
+        Self(Counters { is_background: true, ..Counters::inside_current(Device::CPU) }.into())
+    }
+
+    /// The account that this thread's allocations on `device` are charged to.
+    pub fn running(device: Device) -> Self {
+        Self::current_on(device).unwrap_or_else(|| Self::process(device))
     }
 
     /// The account of everything that this process holds on `device`.
     pub fn process(device: Device) -> Self {
         static GPUS: [OnceLock<Account>; MOST_DEVICES] = [const { OnceLock::new() }; MOST_DEVICES];
         if device.is_cuda() {
-            GPUS[device.ordinal()].get_or_init(|| Self::inside(None, None, device, None))
+            GPUS[device.ordinal()].get_or_init(|| Self(Counters::new(device).into()))
         } else {
             &*PROCESS
         }
@@ -97,19 +186,14 @@ impl Account {
         self.0.device
     }
 
-    fn inside(outer: Option<Account>, parent: Option<Account>, device: Device, lines: Option<Lines>) -> Self {
-        Self(Arc::new(Counters {
-            outer,
-            parent,
-            device,
-            live: 0.into(),
-            peak: 0.into(),
-            budget: usize::MAX.into(),
-            requests: 0.into(),
-            first_refused: 0.into(),
-            last_refused: 0.into(),
-            lines,
-        }))
+    /// Whether what `other` counts is counted here too: it is this account, or lies within it.
+    pub fn includes(&self, other: &Account) -> bool {
+        other.lineage().any(|counters| std::ptr::eq(counters, &*self.0))
+    }
+
+    #[inline]
+    pub(super) fn is_background(&self) -> bool {
+        self.0.is_background
     }
 
     /// The account that this thread runs under, if any. A thread of your own joins it by calling [`Account::run`].
@@ -120,7 +204,7 @@ impl Account {
 
     /// The innermost of the running accounts that counts `device`.
     #[inline]
-    fn current_on(device: Device) -> Option<Self> {
+    pub(super) fn current_on(device: Device) -> Option<Self> {
         let mut account = Self::current()?;
         while account.0.device != device {
             account = account.0.outer.clone()?;
@@ -151,7 +235,8 @@ impl Account {
         } else {
             cache::cached_bytes()
         };
-        Usage { live: self.0.live.load(Relaxed), peak: self.0.peak.load(Relaxed), cached }
+        let (live, foreground) = (self.0.live(), self.0.live[0].load(Relaxed));
+        Usage { live, peak: self.0.peak.load(Relaxed), cached, foreground }
     }
 
     /// Replaces the contents of `list` with the lines that allocated the live bytes, if the account was made
@@ -163,12 +248,18 @@ impl Account {
 
     /// Lowers the peak to what is live now.
     pub fn reset_peak(&self) {
-        self.0.peak.store(self.0.live.load(Relaxed), Relaxed);
+        self.0.peak.store(self.0.live(), Relaxed);
     }
 
-    /// Refuses any request that would take the live bytes past `bytes`. `None` lifts the budget.
+    /// Refuses any request that would take the live bytes past `bytes`. The cache gives way to it too. `None` lifts
+    /// the budget.
     pub fn set_budget(&self, bytes: Option<usize>) {
         self.0.budget.store(bytes.unwrap_or(usize::MAX), Relaxed);
+    }
+
+    /// Sets who is asked for room before a request is refused for the budget.
+    pub fn set_keeper(&self, keeper: Option<Arc<dyn Keeper>>) {
+        self.0.keeper.appoint(keeper);
     }
 
     /// Turns chosen requests down, to test how code copes with running out of memory.
@@ -189,110 +280,61 @@ impl Account {
     }
 
     /// Charges this account and those around it, or none of them.
-    fn charge(&self, bytes: usize) -> Result<()> {
-        let Counters { parent, device, live, budget, .. } = &*self.0;
-        let first_refused = self.0.first_refused.load(Relaxed);
+    pub(super) fn charge(&self, bytes: usize, is_background: bool) -> Result<Room> {
+        let counters @ Counters { parent, device, .. } = &*self.0;
+        let first_refused = counters.first_refused.load(Relaxed);
         if first_refused != 0 {
-            let request = self.0.requests.fetch_add(1, Relaxed) + 1;
-            let refused = (first_refused..=self.0.last_refused.load(Relaxed)).contains(&request);
+            let request = counters.requests.fetch_add(1, Relaxed) + 1;
+            let refused = (first_refused..=counters.last_refused.load(Relaxed)).contains(&request);
             ensure!(!refused, OutOfMemory, "out of memory on {device}: {bytes} bytes were refused on purpose");
         }
-        let budget = budget.load(Relaxed);
-        let within_budget = |held: usize| held.checked_add(bytes).filter(|&total| total <= budget);
-        if let Err(held) = live.fetch_update(Relaxed, Relaxed, within_budget) {
-            bail!(
-                OutOfMemory,
-                "out of memory on {device}: {bytes} bytes on top of {held} live ones pass the budget of {budget}"
-            );
-        }
-        parent.as_ref().map_or(Ok(()), |parent| parent.charge(bytes)).inspect_err(|_| {
-            live.fetch_sub(bytes, Relaxed);
+        let budget = counters.budget.load(Relaxed);
+        let room = match counters.add_within(bytes, is_background, budget) {
+            Ok(()) if budget == usize::MAX => Room::Unbounded,
+            Ok(()) => Room::WithinBudget,
+            Err(_) => counters.add_beyond_budget(bytes, is_background)?,
+        };
+        let Some(parent) = parent else { return Ok(room) };
+        parent.charge(bytes, is_background).map(|outer| outer.max(room)).inspect_err(|_| {
+            counters.live[usize::from(is_background)].fetch_sub(bytes, Relaxed);
         })
+    }
+
+    /// Notes that charged bytes have been allocated. It gives their line if an account counts by line.
+    #[inline]
+    pub(super) fn confirm(&self, bytes: usize) -> Option<Line> {
+        let mut line = None;
+        for counters in self.lineage() {
+            if let Some(lines) = &counters.lines {
+                lines.update(line.get_or_insert_with(crate::call::line), |held| held + bytes);
+            }
+            let live = counters.live();
+            if live > counters.peak.load(Relaxed) {
+                counters.peak.fetch_max(live, Relaxed);
+            }
+        }
+        line
+    }
+
+    #[inline]
+    pub(super) fn refund(&self, bytes: usize, is_background: bool, line: Option<Line>) {
+        for counters in self.lineage() {
+            counters.live[usize::from(is_background)].fetch_sub(bytes, Relaxed);
+            if let (Some(line), Some(lines)) = (line, &counters.lines) {
+                lines.update(line, |held| held - bytes);
+            }
+        }
+    }
+
+    /// The most that the cache may hold now, so that it takes resident memory past no budget, and not far past the peak.
+    pub(super) fn room_for_cache(&self) -> usize {
+        let below_budget = |counters: &Counters| counters.budget.load(Relaxed).saturating_sub(counters.live());
+        let below_peak = (PROCESS.0.peak.load(Relaxed) + CACHE_BEYOND_PEAK).saturating_sub(PROCESS.0.live());
+        self.lineage().map(below_budget).fold(below_peak, usize::min)
     }
 
     /// The counters of this account and of those around it.
     fn lineage(&self) -> impl Iterator<Item = &Counters> {
         std::iter::successors(Some(&*self.0), |counters| counters.parent.as_ref().map(|parent| &*parent.0))
-    }
-}
-
-/// Host bytes that count as live until this is dropped.
-///
-/// Use one for large scratch that cannot be a [`Buffer`](super::Buffer), such as a library's own.
-#[derive(Debug)]
-#[must_use = "the bytes are released when the reservation is dropped"]
-pub struct Reservation {
-    /// `None` stands for the host's process account, which saves each tensor a reference count.
-    account: Option<Account>,
-    bytes: usize,
-    /// Set if an account counts the bytes by line.
-    line: Option<Line>,
-}
-
-#[located]
-impl Reservation {
-    /// Charges `bytes` to the current account.
-    pub fn new(bytes: usize) -> Result<Self> {
-        Self::covering(bytes, || Ok(())).map(|(reservation, ())| reservation)
-    }
-
-    /// Charges `bytes`, then calls `allocate`. A failure of either leaves the peak as it was.
-    #[inline]
-    pub(super) fn covering<R>(bytes: usize, allocate: impl FnOnce() -> Result<R>) -> Result<(Self, R)> {
-        Self::covering_in(Account::current_on(Device::CPU), bytes, allocate)
-    }
-
-    /// Like `covering`, for memory of a GPU.
-    pub(crate) fn covering_on<R>(
-        device: Device,
-        bytes: usize,
-        allocate: impl FnOnce() -> Result<R>,
-    ) -> Result<(Self, R)> {
-        Self::covering_in(Account::current_on(device).or_else(|| Some(Account::process(device))), bytes, allocate)
-    }
-
-    #[inline]
-    fn covering_in<R>(
-        account: Option<Account>,
-        bytes: usize,
-        allocate: impl FnOnce() -> Result<R>,
-    ) -> Result<(Self, R)> {
-        if bytes > 0 {
-            account.as_ref().unwrap_or(&PROCESS).charge(bytes)?;
-        }
-        let mut reservation = Self { account, bytes, line: None };
-        let allocation = allocate()?;
-        for counters in reservation.account.as_ref().unwrap_or(&PROCESS).lineage() {
-            if let Some(lines) = &counters.lines {
-                lines.update(reservation.line.get_or_insert_with(call::line), |held| held + bytes);
-            }
-            let live = counters.live.load(Relaxed);
-            if live > counters.peak.load(Relaxed) {
-                counters.peak.fetch_max(live, Relaxed);
-            }
-        }
-        Ok((reservation, allocation))
-    }
-
-    /// The bytes that are charged.
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    #[inline]
-    fn account(&self) -> &Account {
-        self.account.as_ref().unwrap_or(&PROCESS)
-    }
-}
-
-impl Drop for Reservation {
-    #[inline]
-    fn drop(&mut self) {
-        for counters in self.account().lineage() {
-            counters.live.fetch_sub(self.bytes, Relaxed);
-            if let (Some(line), Some(lines)) = (self.line, &counters.lines) {
-                lines.update(line, |held| held - self.bytes);
-            }
-        }
     }
 }

@@ -16,10 +16,11 @@ pub(super) const ALIGNMENT: usize = 64;
 /// Below this size glibc has a quick list for each thread, which it does not use for zeroed memory.
 const TINY: usize = 1024;
 
-/// An allocation of the global allocator, freed on drop.
+/// An allocation of the global allocator or a mapping of a file, freed on drop.
 pub(super) struct Block {
     base: NonNull<u8>,
     layout: Layout,
+    is_on_disk: bool,
 }
 
 // SAFETY: a block is the only owner of its bytes, like a `Box<[u8]>`.
@@ -29,7 +30,7 @@ unsafe impl Sync for Block {}
 
 impl Block {
     /// No allocation.
-    pub(super) const EMPTY: Self = Self { base: NonNull::dangling(), layout: Layout::new::<()>() };
+    pub(super) const EMPTY: Self = Self { base: NonNull::dangling(), layout: Layout::new::<()>(), is_on_disk: false };
 
     /// `size` zero bytes, or `None` if the allocator has none.
     ///
@@ -53,6 +54,34 @@ impl Block {
         Some(block)
     }
 
+    /// `size` zero bytes in a temporary file without a name, which the system can page out.
+    #[cfg(target_os = "linux")]
+    #[cold]
+    pub(super) fn on_disk(size: usize) -> std::io::Result<Self> {
+        use std::io::Error;
+        use std::os::fd::AsRawFd;
+        use std::os::unix::fs::OpenOptionsExt;
+
+        let layout = Layout::from_size_align(size, 1).map_err(Error::other)?;
+        let mut options = std::fs::File::options();
+        let file = options.read(true).write(true).custom_flags(libc::O_TMPFILE).open(std::env::temp_dir())?;
+        // Taking the space now makes a full disk an error here, and not a signal at the first write.
+        // SAFETY: the call takes no pointer.
+        let status = unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, size as libc::off_t) };
+        if status != 0 {
+            return Err(Error::from_raw_os_error(status));
+        }
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the system picks the address, and nothing else can open the file to change it.
+        let base = unsafe { libc::mmap(std::ptr::null_mut(), size, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        let base = NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED).ok_or_else(Error::last_os_error)?;
+        Ok(Self { base, layout, is_on_disk: true })
+    }
+
+    pub(super) fn is_on_disk(&self) -> bool {
+        self.is_on_disk
+    }
+
     /// Takes over the allocation of `values`, whose elements stay where they are.
     pub(super) fn adopt<T: Copy>(values: Vec<T>) -> Self {
         let mut values = ManuallyDrop::new(values);
@@ -65,7 +94,7 @@ impl Block {
         if (1..LARGE).contains(&layout.size()) {
             trim::note_allocated(layout.size());
         }
-        Self { base, layout }
+        Self { base, layout, is_on_disk: false }
     }
 
     pub(super) fn base(&self) -> NonNull<u8> {
@@ -114,6 +143,12 @@ impl Block {
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
+        #[cfg(target_os = "linux")]
+        if self.is_on_disk {
+            // SAFETY: `on_disk` mapped this range, and nothing refers to it any more.
+            unsafe { libc::munmap(self.base.as_ptr().cast(), self.size()) };
+            return;
+        }
         if self.size() > 0 {
             // SAFETY: the global allocator gave `base` for this layout, to `zeroed` or to the adopted vector.
             unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) };

@@ -6,6 +6,7 @@ use std::{fmt, mem, slice};
 
 use bytemuck::{NoUninit, Pod, Zeroable};
 
+use super::account::Room;
 use super::block::{ALIGNMENT, Block};
 use super::{Reservation, cache};
 use crate::cpu::parallel;
@@ -84,6 +85,10 @@ impl<T: Plain> Buffer<T> {
         self.reservation.bytes()
     }
 
+    pub(crate) fn reservation(&self) -> &Reservation {
+        &self.reservation
+    }
+
     /// `clear` zeroes the old bytes of a cached block. It must be set unless `T` is `Pod`.
     #[inline]
     fn allocate(len: usize, clear: bool) -> Result<Self> {
@@ -92,7 +97,8 @@ impl<T: Plain> Buffer<T> {
             bail!(Limit, "the size of {len} elements of {} bytes overflows", size_of::<T>());
         };
         let (slack, alignment) = if bytes >= ALIGNED_FROM { (ALIGNMENT, 1) } else { (0, align_of::<T>()) };
-        let (reservation, (block, is_fresh)) = Reservation::covering(bytes, || obtain(bytes + slack, alignment))?;
+        let (reservation, (block, is_fresh)) =
+            Reservation::covering(bytes, |room| obtain(bytes + slack, alignment, room))?;
         let skipped = if slack > 0 { block.base().addr().get().wrapping_neg() % ALIGNMENT } else { 0 };
         // SAFETY: the block has `slack` bytes to spare, which is no less than `skipped`.
         let start = unsafe { block.base().add(skipped) };
@@ -107,9 +113,19 @@ impl<T: Plain> Buffer<T> {
 
 /// A block of at least `size` bytes, and whether it is fresh and therefore zero.
 #[inline]
-fn obtain(size: usize, alignment: usize) -> Result<(Block, bool)> {
-    if let Some(block) = cache::take(size) {
+fn obtain(size: usize, alignment: usize, room: Room) -> Result<(Block, bool)> {
+    // What a block wastes is resident but not counted, so a budget allows next to none.
+    if let Some(block) = cache::take(size, if room == Room::Unbounded { size / 8 } else { size / 256 }) {
         return Ok((block, false));
+    }
+    #[cfg(target_os = "linux")]
+    if room == Room::Overdrawn && size >= super::block::LARGE {
+        return Block::on_disk(size).map(|block| (block, true)).or_else(|error| {
+            bail!(
+                OutOfMemory,
+                "out of memory on cpu: {size} bytes pass the budget, and no file could hold them: {error}"
+            )
+        });
     }
     let retry = || {
         cache::empty_cache();

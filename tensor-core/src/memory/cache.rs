@@ -58,14 +58,18 @@ pub(super) fn cached_bytes() -> usize {
     Cache::lock().bytes
 }
 
-/// The most recently freed block that holds `size` bytes and wastes at most an eighth more.
+pub(super) fn shrink_to(bytes: usize) {
+    Cache::lock().shrink_to(bytes);
+}
+
+/// The most recently freed block that holds `size` bytes and at most `waste` more.
 #[inline]
-pub(super) fn take(size: usize) -> Option<Block> {
+pub(super) fn take(size: usize, waste: usize) -> Option<Block> {
     if size < LARGE {
         return None;
     }
     let mut cache = Cache::lock();
-    let index = cache.blocks.iter().rposition(|block| (size..=size + size / 8).contains(&block.size()))?;
+    let index = cache.blocks.iter().rposition(|block| (size..=size + waste).contains(&block.size()))?;
     let block = cache.blocks.remove(index)?;
     cache.bytes -= block.size();
     Some(block)
@@ -73,7 +77,7 @@ pub(super) fn take(size: usize) -> Option<Block> {
 
 /// Keeps `block` in place of the oldest ones, or frees it.
 pub(super) fn offer(block: Block) {
-    if block.size() < LARGE {
+    if block.size() < LARGE || block.is_on_disk() {
         return;
     }
     let mut cache = Cache::lock();

@@ -12,12 +12,16 @@ mod block;
 #[allow(unsafe_code)]
 mod buffer;
 mod cache;
+mod keeper;
 mod lines;
+mod reservation;
 mod trim;
 
-pub use account::{Account, Refusal, Reservation, Usage};
+pub use account::{Account, Refusal, Usage};
 pub use buffer::{Buffer, Plain};
 pub use cache::{cache_limit, empty_cache, set_cache_limit};
+pub use keeper::Keeper;
+pub use reservation::Reservation;
 
 /// The bytes in a mebibyte.
 pub const MIB: usize = 1 << 20;

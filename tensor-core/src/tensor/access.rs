@@ -113,7 +113,7 @@ impl Tensor {
         Ok(())
     }
 
-    fn copy_as(&self, layout: Layout) -> Result<Tensor> {
+    pub(super) fn copy_as(&self, layout: Layout) -> Result<Tensor> {
         if self.is_cuda() {
             return kernels::copy_as(self, layout);
         }
@@ -147,6 +147,9 @@ impl Tensor {
 
     #[cold]
     fn wrong_storage(&self, wanted: DType) -> Error {
+        if self.is_placeholder() {
+            return Self::lacks_elements();
+        }
         if self.dtype() == wanted {
             return self.device().lacks_kernel();
         }
@@ -156,7 +159,7 @@ impl Tensor {
     /// The whole storage of a tensor that is not shared.
     #[inline(always)]
     pub(crate) fn storage_mut<T: Element>(&mut self) -> Result<&mut [T]> {
-        if self.dtype() != T::DTYPE || self.is_cuda() {
+        if self.dtype() != T::DTYPE || self.is_cuda() || self.is_placeholder() {
             return Err(self.wrong_storage(T::DTYPE));
         }
         Ok(self.whole_mut().and_then(T::host_mut).expect("callers make the storage unique first"))

@@ -4,16 +4,20 @@ mod access;
 mod create;
 mod display;
 mod ndarray;
+mod placeholder;
 mod serde;
 mod storage;
 
+use std::sync::OnceLock;
+
+pub use placeholder::Tag;
 use storage::Storage;
 pub(crate) use storage::Stored;
 // Without weak counts, finding that a tensor is not shared is a load and no locked instruction.
 use triomphe::Arc;
 
 use crate::cuda::DeviceStorage;
-use crate::memory::Buffer;
+use crate::memory::{Account, Buffer, Reservation};
 use crate::shape::Layout;
 use crate::{Axis, DType, Device, Element, Result, Shape, ensure, located};
 
@@ -39,9 +43,16 @@ struct Header {
 
 enum Source {
     /// The layout is the dense one that the storage was made for.
-    Own(Storage),
+    Own(Storage, OnceLock<Tag>),
     /// A view of a tensor that owns its storage.
     View(Tensor),
+}
+
+impl Source {
+    #[inline(always)]
+    fn own(storage: Storage) -> Self {
+        Self::Own(storage, OnceLock::new())
+    }
 }
 
 /// The identity of a storage, for as long as it lives.
@@ -127,6 +138,11 @@ impl Tensor {
         self.whole().bytes()
     }
 
+    /// The account that the storage is charged to, unless it takes no memory.
+    pub fn account(&self) -> Option<&Account> {
+        self.whole().reservation().map(Reservation::account)
+    }
+
     /// An error unless `other` has this tensor's dtype and device, as the inputs of most ops must.
     #[inline]
     #[track_caller]
@@ -148,13 +164,13 @@ impl Tensor {
     /// `layout` must cover `buffer` exactly.
     #[inline(always)]
     pub(crate) fn from_parts<T: Element>(buffer: Buffer<T>, layout: Layout) -> Self {
-        Self::new(Source::Own(T::wrap(buffer)), layout, T::DTYPE, Device::CPU)
+        Self::new(Source::own(T::wrap(buffer)), layout, T::DTYPE, Device::CPU)
     }
 
     /// A tensor in the shape of this contiguous one. Copying its layout is quicker than working one out.
     #[inline(always)]
     pub(crate) fn with_elements<T: Element>(&self, buffer: Buffer<T>) -> Self {
-        let (layout, source) = (Layout { offset: 0, ..self.layout().clone() }, Source::Own(T::wrap(buffer)));
+        let (layout, source) = (Layout { offset: 0, ..self.layout().clone() }, Source::own(T::wrap(buffer)));
         Self(Arc::new(Header { layout, source, dtype: T::DTYPE, ..*self.0 }))
     }
 
@@ -167,7 +183,7 @@ impl Tensor {
     /// `layout` must cover `storage` exactly.
     pub(crate) fn from_device_storage(storage: DeviceStorage, layout: Layout) -> Self {
         let (dtype, device) = (storage.dtype, storage.device);
-        Self::new(Source::Own(Storage::Cuda(storage)), layout, dtype, device)
+        Self::new(Source::own(Storage::Cuda(storage)), layout, dtype, device)
     }
 
     #[inline]
@@ -195,19 +211,21 @@ impl Tensor {
     #[inline]
     fn whole(&self) -> &Storage {
         match &self.owner().0.source {
-            Source::Own(storage) => storage,
+            Source::Own(storage, _) => storage,
             Source::View(_) => unreachable!("a view points at the owner"),
         }
     }
 
-    /// `None` if the storage is shared.
+    /// `None` if the storage is shared. The caller may write, so the tag goes.
     #[inline]
     fn whole_mut(&mut self) -> Option<&mut Storage> {
         let source = match &mut Arc::get_mut(&mut self.0)?.source {
             Source::View(owner) => &mut Arc::get_mut(&mut owner.0)?.source,
             own => own,
         };
-        if let Source::Own(storage) = source { Some(storage) } else { None }
+        let Source::Own(storage, tag) = source else { return None };
+        tag.take();
+        Some(storage)
     }
 
     /// Whether a result of type `U` and of this shape may be written over the whole storage.
@@ -219,11 +237,12 @@ impl Tensor {
     /// [`Tensor::can_become`] for a dtype that is known at run time.
     #[inline(always)]
     pub(crate) fn can_hold(&self, dtype: DType) -> bool {
-        let covers_all = || matches!(self.0.source, Source::Own(_)) || self.is_view_of_all();
+        let covers_all = || matches!(self.0.source, Source::Own(..)) || self.is_view_of_all();
         self.dtype() == dtype && !self.is_shared() && covers_all()
     }
 
-    fn is_view_of_all(&self) -> bool {
+    /// Whether this has each element of its storage exactly once.
+    pub fn is_view_of_all(&self) -> bool {
         self.len() == self.whole().len() && self.layout().is_dense()
     }
 }

@@ -1,7 +1,7 @@
 //! The memory behind tensors. Each dtype on the host is a variant, and so is a GPU.
 
 use crate::cuda::DeviceStorage;
-use crate::memory::{Buffer, Plain};
+use crate::memory::{Buffer, Plain, Reservation};
 
 /// Ties an element type to its variant of [`Storage`]. It is not exported, which seals
 /// [`Element`](crate::Element).
@@ -25,6 +25,8 @@ macro_rules! storage {
             )+
             /// Any dtype on a GPU.
             Cuda(DeviceStorage),
+            /// A placeholder for this many elements.
+            Absent(usize),
         }
 
         impl Storage {
@@ -41,6 +43,7 @@ macro_rules! storage {
                 match self {
                     $(Self::$dtype(buffer) => buffer.len(),)+
                     Self::Cuda(storage) => storage.len,
+                    Self::Absent(len) => *len,
                 }
             }
 
@@ -49,6 +52,15 @@ macro_rules! storage {
                 match self {
                     $(Self::$dtype(buffer) => buffer.bytes(),)+
                     Self::Cuda(storage) => storage.bytes(),
+                    Self::Absent(_) => 0,
+                }
+            }
+
+            pub(crate) fn reservation(&self) -> Option<&Reservation> {
+                match self {
+                    $(Self::$dtype(buffer) => Some(buffer.reservation()),)+
+                    Self::Cuda(storage) => storage.reservation(),
+                    Self::Absent(_) => None,
                 }
             }
         }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use harness::protocol::{Message, Request, Timing};
 use serde::Serialize;
+use tensor_core::memory::MIB;
 use tensor_core::{Context, Result, bail, ensure};
 
 use crate::targets::{Scope, Target};
@@ -33,6 +34,9 @@ pub(crate) struct Options {
     /// No further turn starts once a workload has had 45 seconds.
     #[arg(long, default_value = "1", value_name = "N")]
     rounds: NonZeroUsize,
+    /// Make the steps fit in this many mebibytes. It exits with 1 if they cannot.
+    #[arg(long, value_name = "MIB")]
+    budget: Option<u32>,
     #[command(flatten)]
     scope: Scope,
 }
@@ -62,7 +66,7 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     for (index, (target, name)) in workloads.iter().enumerate() {
         terminal.progress(index, name, 0, 1);
         let round = || -> Result<Row> {
-            let own = measure(target, name, &options.scope, &terminal).context(name)?;
+            let own = measure(target, name, options.budget, &options.scope, &terminal).context(name)?;
             Ok(Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) })
         };
         let start = Instant::now();
@@ -88,17 +92,18 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     Ok(rows.len() == workloads.len())
 }
 
-fn measure(target: &Target, name: &str, scope: &Scope, terminal: &Terminal) -> Result<Timing> {
-    let mut timing = None;
-    target.ask(&Request::Run { name: name.to_owned(), steps: None, device: scope.device.clone() }, |message| {
-        match message {
+fn measure(target: &Target, name: &str, budget: Option<u32>, scope: &Scope, terminal: &Terminal) -> Result<Timing> {
+    let (mut timing, budget) = (None, budget.map(|mebibytes| (mebibytes as usize).saturating_mul(MIB)));
+    target.ask(
+        &Request::Run { name: name.to_owned(), steps: None, budget, device: scope.device.clone() },
+        |message| match message {
             Message::Shrunk(shrinkage) => {
                 terminal.notice(format_args!("{name} is shrunk for the stand-in: {shrinkage}."))
             }
             Message::Timing(result) => timing = Some(result),
             _ => {}
-        }
-    })?;
+        },
+    )?;
     let Some(timing) = timing else { bail!(Check, "it gave no result") };
     Ok(timing)
 }

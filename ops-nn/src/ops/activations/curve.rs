@@ -1,16 +1,19 @@
 //! The two ops that every elementwise activation shares: its value, and its gradient.
 
-use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Saved, Var, apply};
+use autograd::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Saved, Tiling, Var, apply};
 use tensor_core::{Float, Result, Tensor, with_float};
+
+use super::signs::{Rectifier, Signs};
 
 /// An elementwise function. It saves one tensor, its input or its output, which is called s here.
 pub(super) trait Curve: Saved + Copy {
     const NAME: &'static str;
 
-    /// Whether s is the output. That costs nothing if the next layer saves it too, and lets the input be overwritten.
-    /// But an output that has rounded to its limit no longer tells the slope, so no function that saturates does it.
-    fn saves_output(self) -> bool {
-        false
+    /// Set if the output's sign tells the slope. Then s is the output, which costs nothing if the next layer saves it
+    /// too, and lets the input be overwritten. A function that saturates must save its input, since an output that has
+    /// rounded to its limit no longer tells the slope.
+    fn rectifier(self) -> Option<Rectifier> {
+        None
     }
 
     fn value<T: Float>(self, x: T) -> T;
@@ -55,27 +58,50 @@ pub(super) fn activate(curve: impl Curve, x: Var<'_>) -> Result<Var<'_>> {
 
 struct Value<C>(C);
 
+#[derive(Clone, Saved)]
+enum Slopes {
+    Input(Option<Tensor>),
+    Output(Tensor),
+    /// For an output that is not kept. Computing it again here would hold a third tensor beside the two gradients.
+    Signs(Signs),
+}
+
 impl<C: Curve> AnyOrderOp for Value<C> {
     const NAME: &'static str = C::NAME;
     type In = One;
     type Out = One;
-    type Saved = (C, Option<Tensor>);
+    type Saved = (C, Slopes);
 
     fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let Self(curve) = self;
-        let input = (cx.needs(0) && !curve.saves_output()).then(|| x.clone());
-        let y = with_float!(x.dtype(), T => if x.is_cuda() {
-            curve.cuda_value(x)
-        } else {
-            Tensor::elementwise([x], #[inline(always)] move |[x]: [T; 1]| curve.value(x))
+        let input = (cx.needs(0) && curve.rectifier().is_none()).then(|| x.clone());
+        let y = cx.recomputable(x, move |x| {
+            with_float!(x.dtype(), T => if x.is_cuda() {
+                curve.cuda_value(x)
+            } else {
+                Tensor::elementwise([x], #[inline(always)] move |[x]: [T; 1]| curve.value(x))
+            })
         })?;
-        let saved = input.or_else(|| cx.needs(0).then(|| y.clone()));
-        Ok((y, (curve, saved)))
+        let slopes = match curve.rectifier().filter(|_| cx.needs(0)) {
+            Some(rectifier) if cx.is_recomputable(&y) => Slopes::Signs(Signs::of(&y, rectifier)?),
+            Some(_) => Slopes::Output(y.clone()),
+            None => Slopes::Input(input),
+        };
+        Ok((y, (curve, slopes)))
     }
 
-    fn backward<'t>((curve, saved): Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
-        let s = if curve.saves_output() { cx.output(0, saved)? } else { cx.input(0, saved)? };
-        apply(Gradient(curve), [dy, s])
+    fn backward<'t>((curve, slopes): Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        match slopes {
+            Slopes::Input(x) => apply(Gradient(curve), [dy, cx.input(0, x)?]),
+            Slopes::Output(y) => apply(Gradient(curve), [dy, cx.output(0, y)?]),
+            Slopes::Signs(signs) => apply(signs, dy),
+        }
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let Self(curve) = *self;
+        let keeps = if curve.rectifier().is_some() { Keeps::Output } else { Keeps::Inputs };
+        Ok(Some(Tiling::pointwise(inputs, move |_| Ok(Self(curve)))?.keeping(keeps).recomputable()))
     }
 }
 

@@ -4,6 +4,7 @@
 mod curve;
 mod gelu;
 mod rectifiers;
+mod signs;
 mod smooth;
 mod softmax;
 

@@ -5,6 +5,7 @@ use tensor_core::cpu::math;
 use tensor_core::{Float, Result, ensure, located};
 
 use super::curve::{Curve, activate, cuda_formulas};
+use super::signs::Rectifier;
 
 /// max(x, 0). Its slope at 0 is 0, and NaN stays NaN.
 #[located]
@@ -32,8 +33,8 @@ struct Relu;
 impl Curve for Relu {
     const NAME: &str = "relu";
 
-    fn saves_output(self) -> bool {
-        true
+    fn rectifier(self) -> Option<Rectifier> {
+        Some(Rectifier { leak: None })
     }
 
     #[inline(always)]
@@ -60,8 +61,8 @@ impl Curve for LeakyRelu {
     const NAME: &str = "leaky_relu";
 
     /// A negative slope would hide the input's sign.
-    fn saves_output(self) -> bool {
-        self.0 >= 0.0
+    fn rectifier(self) -> Option<Rectifier> {
+        (self.0 >= 0.0).then_some(Rectifier { leak: Some(self.0) })
     }
 
     #[inline(always)]

@@ -1,11 +1,12 @@
 //! Dropout without a stored mask: the backward pass draws the same numbers again.
 
-use std::fmt;
+use std::ops::Range;
+use std::{fmt, iter, mem};
 
-use autograd::{AnyOrderOp, Backward, Forward, Layer, Module, One, Saved, Var, apply};
+use autograd::{AnyOrderOp, Backward, Forward, Keeps, Layer, Module, One, Region, Saved, Tiling, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::cuda::{self, Grid};
-use tensor_core::{Float, RandomStream, Result, Tensor, ensure, located, with_float, with_simd};
+use tensor_core::{Float, RandomStream, Result, Shape, Tensor, ensure, located, with_float, with_simd};
 
 use crate::ops::launch::in_place;
 
@@ -53,7 +54,7 @@ impl Layer for Dropout {
         if !x.tape().is_training() || self.probability == 0.0 {
             return Ok(x);
         }
-        apply(Mask { dropout: *self, random: x.tape().random() }, x)
+        apply(Mask { dropout: *self, random: x.tape().random(), tile: None }, x)
     }
 
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -67,6 +68,9 @@ struct Mask {
     #[saved(skip)]
     dropout: Dropout,
     random: RandomStream,
+    /// The shape of the whole input and the part of it that this is, which gets that part of the mask.
+    #[saved(skip)]
+    tile: Option<(Shape, Region)>,
 }
 
 impl AnyOrderOp for Mask {
@@ -75,38 +79,96 @@ impl AnyOrderOp for Mask {
     type Out = One;
     type Saved = Self;
 
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
-        let y = if self.dropout.drops_channels {
-            let mut shape = x.shape().clone();
-            shape[2..].fill(1);
-            let factors = self.multiply(Tensor::full_on(shape, 1.0, x.dtype(), x.device())?);
-            x * factors
-        } else {
-            self.multiply(x)
-        };
-        Ok((y?, self))
+    fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self)> {
+        let mask = self.clone();
+        Ok((cx.recomputable(x, move |x| mask.apply_to(x))?, self))
     }
 
     fn backward<'t>(mask: Self, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         apply(mask, dy)
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (mask, whole) = (self.clone(), inputs[0].shape().clone());
+        let op = move |region: &Region| Ok(Self { tile: Some((whole.clone(), region.clone())), ..mask.clone() });
+        Ok(Some(Tiling::pointwise(inputs, op)?.keeping(Keeps::Nothing).recomputable()))
+    }
+}
+
+/// Where the elements of a tile lie in the whole input: in runs of one length, in row-major order.
+struct Runs {
+    starts: Tensor,
+    length: usize,
+}
+
+impl Runs {
+    fn of(whole: &Shape, region: &Region) -> Result<Self> {
+        let last_cut = (0..whole.len()).rfind(|&axis| region[axis].len() < whole[axis]).unwrap_or(0);
+        let (shape, (outer, inner)) = (region.shape(), region.split_at(last_cut));
+        let stride = |axis: usize| whole[axis + 1..].iter().product::<usize>();
+        let start = |mut run: usize| {
+            let along = |(axis, range): (usize, &Range<usize>)| {
+                let index = range.start + run % range.len();
+                run /= range.len();
+                index * stride(axis)
+            };
+            let first = inner.first().map_or(0, |range| range.start * stride(last_cut));
+            (first + outer.iter().enumerate().rev().map(along).sum::<usize>()) as i64
+        };
+        let starts = Tensor::from_fn([shape[..last_cut].iter().product::<usize>()], start)?;
+        Ok(Self { starts, length: shape[last_cut..].iter().product() })
+    }
 }
 
 impl Mask {
-    fn multiply(&self, mut x: Tensor) -> Result<Tensor> {
+    fn apply_to(&self, x: Tensor) -> Result<Tensor> {
+        if !self.dropout.drops_channels {
+            return self.multiply(x, self.tile.as_ref().map(|(whole, region)| Runs::of(whole, region)).transpose()?);
+        }
+        let mut shape = self.tile.as_ref().map_or(x.shape(), |(whole, _)| whole).clone();
+        shape[2..].fill(1);
+        let factors = self.multiply(Tensor::full_on(shape, 1.0, x.dtype(), x.device())?, None)?;
+        x * self.tile.as_ref().map_or(Ok(factors.clone()), |(_, region)| region.of(&factors))
+    }
+
+    fn multiply(&self, mut x: Tensor, runs: Option<Runs>) -> Result<Tensor> {
         const JOB: usize = parallel::GRAIN / 4;
         if x.is_cuda() {
-            let (kernel, count, (threshold, scale)) =
-                (DROPOUT.kernel("multiply", &x)?, x.len(), self.threshold_and_scale());
-            let ((mut y, x), grid) = (in_place(x)?, Grid::cover(count.div_ceil(4).next_multiple_of(LANES)));
-            return kernel.launch(grid, (&mut y, x.as_ref(), count, &self.random, threshold, scale)).map(|()| y);
+            return self.multiply_on_gpu(x, runs);
         }
+        let (starts, length) = match &runs {
+            Some(runs) => (runs.starts.as_slice::<i64>()?, runs.length),
+            None => (&[0][..], x.len()),
+        };
         with_float!(x.dtype(), T => {
-            parallel::for_each(x.as_slice_mut::<T>()?.chunks_mut(JOB).enumerate(), |(job, values)| {
-                with_simd!(_ => self.multiply_from(job * JOB / 4, values));
+            parallel::for_each(x.as_slice_mut::<T>()?.chunks_mut(JOB).enumerate(), |(job, mut values)| {
+                let mut index = job * JOB;
+                while let Some(piece) = values.split_off_mut(..values.len().min(length - index % length)) && !piece.is_empty() {
+                    with_simd!(_ => self.multiply_from(starts[index / length] as usize + index % length, piece));
+                    index += piece.len();
+                }
             });
             Ok(x)
         })
+    }
+
+    fn multiply_on_gpu(&self, x: Tensor, runs: Option<Runs>) -> Result<Tensor> {
+        let (count, (threshold, scale), (mut y, x)) = (x.len(), self.threshold_and_scale(), in_place(x)?);
+        match runs {
+            None => {
+                let (kernel, grid) =
+                    (DROPOUT.kernel("multiply", &y)?, Grid::cover(count.div_ceil(4).next_multiple_of(LANES)));
+                kernel.launch(grid, (&mut y, x.as_ref(), count, &self.random, threshold, scale))
+            }
+            Some(Runs { starts, length }) => {
+                let (kernel, starts) = (DROPOUT.kernel("multiply_runs", &y)?, starts.to_device(y.device())?);
+                kernel.launch(
+                    Grid::cover(count),
+                    (&mut y, x.as_ref(), count, &self.random, threshold, scale, &starts, length),
+                )
+            }
+        }?;
+        Ok(y)
     }
 
     /// An element stays if its random word is at least the threshold.
@@ -115,18 +177,20 @@ impl Mask {
         ((probability * 2f64.powi(32)) as u32, if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 })
     }
 
+    /// `first` is the index of the first of `values` in the whole input.
     #[inline(always)]
-    fn multiply_from<T: Float>(&self, first_block: usize, values: &mut [T]) {
+    fn multiply_from<T: Float>(&self, first: usize, values: &mut [T]) {
         let (threshold, scale) = self.threshold_and_scale();
-        let scale = T::from_f64(scale);
-        let mut words = [[0; LANES]; 4];
-        for (values, first) in values.chunks_mut(4 * LANES).zip((first_block..).step_by(LANES)) {
+        let (scale, mut words, mut skipped) = (T::from_f64(scale), [[0; LANES]; 4], first % (4 * LANES));
+        let (head, rest) = values.split_at_mut(values.len().min(4 * LANES - skipped));
+        let groups = iter::once(head).chain(rest.chunks_mut(4 * LANES));
+        for (values, first) in groups.zip(((first - skipped) / 4..).step_by(LANES)) {
             #[expect(clippy::needless_range_loop, reason = "the lane indexes the inner arrays")]
             for lane in 0..LANES {
                 [words[0][lane], words[1][lane], words[2][lane], words[3][lane]] =
                     self.random.block((first + lane) as u64);
             }
-            for (value, &word) in values.iter_mut().zip(words.as_flattened()) {
+            for (value, &word) in values.iter_mut().zip(&words.as_flattened()[mem::take(&mut skipped)..]) {
                 *value *= if word >= threshold { scale } else { T::zero() };
             }
         }

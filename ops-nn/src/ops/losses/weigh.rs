@@ -1,6 +1,6 @@
 //! A product in which a weight of 0 leaves its term out, whatever that holds.
 
-use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Var, apply};
+use autograd::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Operand, Tiling, Var, apply};
 use tensor_core::{Result, Tensor, cuda, with_float};
 
 cuda::formula! {
@@ -36,5 +36,9 @@ impl AnyOrderOp for Weigh {
         let by_weights = cx.needs(1).then(|| cx.unbroadcast(1, weigh(cx.input(0, terms)?, &dy)?)).transpose()?;
         let by_terms = cx.needs(0).then(|| cx.unbroadcast(0, weigh(dy, cx.input(1, weights))?)).transpose()?;
         Ok([by_terms, by_weights])
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Inputs)))
     }
 }

@@ -4,7 +4,9 @@
 
 mod cpu;
 mod cuda;
+mod kernels;
 mod layers;
+mod moments;
 mod normalize;
 mod running;
 mod saved;

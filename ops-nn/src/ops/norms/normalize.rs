@@ -3,14 +3,19 @@
 //! With g = dy·weight and ⟨·⟩ the mean over the elements that share their moments,
 //! dx = (g − ⟨g⟩ − x̂·⟨g·x̂⟩)/σ. If the moments are given, they are constants and dx = g/σ.
 
-use autograd::{Backward, Fixed, Forward, Many, Op, Param, Var, apply};
+use std::sync::{Arc, OnceLock};
+
+use autograd::{Backward, Fixed, Forward, Keeps, Many, Op, Param, Region, Tiling, Var, apply};
 use tensor_core::{DType, Keep, Result, Tensor, ensure, with_float};
 
 use super::cpu::{channels, rows};
 use super::cuda;
+use super::kernels::normalize;
+use super::moments::Moments;
 use super::saved::NormalizeSaved;
 use super::scope::Scope;
 
+#[derive(Clone)]
 pub(super) struct Normalize {
     pub scope: Scope,
     pub epsilon: f64,
@@ -28,6 +33,31 @@ impl Normalize {
         }
         let [y, moments] = apply(self, [x].into_iter().chain(weight).chain(bias).collect())?;
         Ok((y, moments.value().clone()))
+    }
+
+    /// Normalises a tile by the moments of the whole, which are the last of `inputs`.
+    ///
+    /// The kernels take given moments μ₀ and σ₀ as constants. So the gradient by the moments goes through the params:
+    /// w·(x − μ)/σ + b = w·(σ₀/σ)·(x − μ₀)/σ₀ + b + w·(μ₀ − μ)/σ, which has the same value at μ = μ₀ and σ = σ₀.
+    fn run_on_tile<'t>(&self, sets: &Moments, mut inputs: Vec<Var<'t>>, region: &Region) -> Result<Var<'t>> {
+        let (x, moments) = (inputs.remove(0), sets.by_channel(inputs.remove(inputs.len() - 1), region)?);
+        let (shape, dtype, samples) = (x.shape().clone(), x.dtype(), moments.length(0)? / x.length(1)?);
+        let mut affine = inputs.into_iter().map(|param| if samples == 1 { Ok(param) } else { param.repeat([samples]) });
+        let mut next = |absent: f64| {
+            let fill = || Ok(x.tape().input(Tensor::full_on([moments.length(0)?], absent, dtype, x.device())?));
+            affine.next().unwrap_or_else(fill)
+        };
+        let (mut weight, mut bias, given) = (next(1.0)?, next(0.0)?, Some(moments.value().clone()));
+        if moments.wants_gradient() {
+            let (mean, sigma) = (moments.clone().select(1, 0)?, (moments.select(1, 1)? + self.epsilon)?.sqrt()?);
+            let shift = ((mean.clone().stop_gradient() - mean)? / &sigma)?.to_dtype(dtype)?;
+            bias = (bias + &weight * shift)?;
+            weight = (weight * (sigma.clone().stop_gradient() / sigma)?.to_dtype(dtype))?;
+        }
+        let norm = Self { scope: Scope::Batch, epsilon: self.epsilon, given };
+        let x = if samples == 1 { x } else { x.reshape(sets.with_own_channels(&shape))? };
+        let [y, _] = apply(norm, vec![x, weight, bias])?;
+        if samples == 1 { Ok(y) } else { y.reshape(shape) }
     }
 }
 
@@ -55,18 +85,15 @@ impl Op for Normalize {
         }
         let are_moments_given = given.is_some();
         let saved_x = (cx.needs(1) || (cx.needs(0) && !are_moments_given)).then(|| x.clone());
-        let affine = [inputs.first(), inputs.get(1)];
-        let device = x.device();
-        let none = || Tensor::zeros_on([0, 2], DType::F64, device);
-        let (y, moments) = match scope {
-            _ if x.is_empty() => (x, none()?),
-            Scope::Trailing(_) if x.is_cuda() => cuda::rows::forward(x, scope, affine, epsilon)?,
-            _ if x.is_cuda() => cuda::channels::forward(x, scope, affine, given, epsilon)?,
-            Scope::Trailing(_) => {
-                (with_float!(x.dtype(), T => rows::forward::<T>(x, scope, affine, epsilon))?, none()?)
-            }
-            _ => with_float!(x.dtype(), T => channels::forward::<T>(x, scope, affine, given, epsilon))?,
-        };
+        // The first call measures the moments, and any later one is given them.
+        let (moments, affine) = (Arc::new(given.map_or_else(OnceLock::new, OnceLock::from)), inputs.clone());
+        let known = Arc::clone(&moments);
+        let y = cx.recomputable(x, move |x| {
+            let (y, moments) = normalize(x, scope, [affine.first(), affine.get(1)], known.get().cloned(), epsilon)?;
+            _ = known.set(moments);
+            Ok(y)
+        })?;
+        let moments = moments.get().expect("the first call has run").clone();
         let weight = inputs.into_iter().next().filter(|_| cx.needs(0));
         let saved = NormalizeSaved {
             scope,
@@ -151,5 +178,22 @@ impl Op for Normalize {
             gradient.map(|gradient| gradient.reshape(cx.input_shape(input)?)).transpose()
         };
         gradients.into_iter().enumerate().map(reshaped).collect()
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (norm, x) = (self.clone(), &inputs[0]);
+        let (shape, params): (_, Vec<_>) =
+            (x.shape(), inputs[1..].iter().map(|param| Region::whole(param.shape())).collect());
+        let whole_axes = if let Scope::Trailing(axes) = norm.scope { shape.len() - axes..shape.len() } else { 1..2 };
+        let reach = move |region: &mut Region| [region.clone()].into_iter().chain(params.clone()).collect();
+        let tiling = if norm.given.is_some() || matches!(norm.scope, Scope::Trailing(_)) {
+            Tiling::local(shape, reach, move |inputs, _| apply(norm.clone(), inputs).map(|[y, _]| y))
+        } else {
+            let moments = Moments::new(norm.scope, x);
+            let statistic = moments.clone();
+            Tiling::local(shape, reach, move |inputs, region| norm.run_on_tile(&moments, inputs, region))
+                .with_statistic(statistic)
+        };
+        Ok(Some(tiling.whole_along(whole_axes).keeping(Keeps::Inputs).recomputable()))
     }
 }

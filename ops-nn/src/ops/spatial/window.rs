@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use autograd::Region;
 use tensor_core::{Result, ensure};
 
 /// Kernels see every input as a volume, whose missing axes come first and have length 1.
@@ -49,6 +50,20 @@ pub(super) fn as_volume(values: &[usize], missing: usize) -> [usize; AXES] {
     let mut all = [missing; AXES];
     all[AXES - values.len()..].copy_from_slice(values);
     all
+}
+
+/// The windows of a tile, and the region that it reads. `cut` is [`Window::giving`] or [`Window::reading`].
+pub(super) fn windows_of_tile(
+    mut windows: [Window; AXES],
+    region: &Region,
+    channels: usize,
+    cut: fn(&Window, &Range<usize>) -> (Window, Range<usize>),
+) -> ([Window; AXES], Region) {
+    let mut source = region.with(1, 0..channels);
+    for (window, range) in windows.iter_mut().rev().zip(source[2..].iter_mut().rev()) {
+        (*window, *range) = cut(window, range);
+    }
+    (windows, source)
 }
 
 impl From<usize> for Sides {
@@ -142,6 +157,22 @@ impl Window {
             let distance = cell - output * self.stride;
             distance.is_multiple_of(self.dilation).then(|| (output, distance / self.dilation))
         })
+    }
+
+    /// The window that gives only these outputs, and the inputs that it reads. It may have less padding in front.
+    pub(super) fn giving(&self, outputs: &Range<usize>) -> (Self, Range<usize>) {
+        let start = (outputs.start * self.stride).saturating_sub(self.padding);
+        let end = ((outputs.end - 1) * self.stride + self.span()).saturating_sub(self.padding).min(self.input);
+        let padding = self.padding + start - outputs.start * self.stride;
+        (Self { input: end - start, output: outputs.len(), padding, ..*self }, start..end)
+    }
+
+    /// The window of only these inputs, and the outputs that read them.
+    pub(super) fn reading(&self, inputs: &Range<usize>) -> (Self, Range<usize>) {
+        let (first, last) = (inputs.start + self.padding, inputs.end - 1 + self.padding);
+        let end = self.output.min(last / self.stride + 1);
+        let start = (first + 1).saturating_sub(self.span()).div_ceil(self.stride).min(first / self.stride).min(end - 1);
+        (Self { input: inputs.len(), output: end - start, padding: first - start * self.stride, ..*self }, start..end)
     }
 
     /// How far the window can slide in the padded input and `overhang` past it, or an error if it does not fit.

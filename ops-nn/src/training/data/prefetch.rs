@@ -1,13 +1,14 @@
 //! Loading ahead of the loop.
 
-use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::mpsc::sync_channel;
 use std::thread::{self, JoinHandle};
+use std::{fmt, iter};
 
+use autograd::Forecast;
 use autograd::check::LeakCheck;
 use tensor_core::memory::Account;
-use tensor_core::{Context, Result, ensure, located};
+use tensor_core::{Context, Device, Result, ensure, located};
 
 const MOST_AHEAD: usize = 1024;
 
@@ -38,13 +39,20 @@ where
         return Ok(Prefetch { items: Some(Box::new(items)), worker: None });
     }
     // The thread holds one more item while it waits for room.
-    let ((sender, receiver), account) = (sync_channel(ahead - 1), Account::current());
-    let mut load = move || _ = items.try_for_each(|item| sender.send(item));
-    let worker = thread::Builder::new().name("prefetch".to_owned()).spawn(move || match account {
-        Some(account) => account.run(load),
-        None => load(),
+    let ((sender, receiver), account, forecast) = (sync_channel(ahead - 1), Account::background(), Forecast::new());
+    let mut load_next = move || {
+        let own = Account::new(Device::CPU);
+        own.run(|| items.next()).map(|item| (item, own.usage().live))
+    };
+    let load = move || _ = iter::from_fn(&mut load_next).try_for_each(|item| sender.send(item));
+    let worker = thread::Builder::new().name("prefetch".to_owned()).spawn(move || account.run(load));
+    // How far the thread has come depends on timing, so a budget counts it at its fullest: the item that is handed
+    // over, those that wait, and as much again as one of them for loading.
+    let items = receiver.into_iter().map(move |(item, bytes): (_, usize)| {
+        forecast.set_loaded(bytes.saturating_mul(ahead + 2));
+        item
     });
-    Ok(Prefetch { items: Some(Box::new(receiver.into_iter())), worker: Some(worker.context("prefetch")?) })
+    Ok(Prefetch { items: Some(Box::new(items)), worker: Some(worker.context("prefetch")?) })
 }
 
 impl<T> Prefetch<T> {

@@ -27,7 +27,7 @@ impl Adagrad {
     /// Trains the params of `module`, which may be a tuple of modules.
     pub fn new(module: impl Module, rate: f64) -> Self {
         let rule = AdagradRule { rate_decay: 0.0, initial_sum: 0.0, epsilon: 1e-10 };
-        Self { rule, descent: Descent::new(&module, rate) }
+        Self { descent: Descent::new(&module, &rule, rate), rule }
     }
 
     /// Divides the rate by 1 + `rate_decay` times the number of earlier steps.

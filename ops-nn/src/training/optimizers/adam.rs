@@ -39,7 +39,7 @@ macro_rules! adam {
             /// Trains the params of `module`, which may be a tuple of modules.
             pub fn new(module: impl Module, rate: f64) -> Self {
                 let rule = AdamRule { betas: [0.9, 0.999], epsilon: 1e-8, is_decoupled: $is_decoupled };
-                Self { rule, descent: Descent::new(&module, rate) }.weight_decay($weight_decay)
+                Self { descent: Descent::new(&module, &rule, rate), rule }.weight_decay($weight_decay)
             }
 
             /// Sets how much of the two averages each step keeps. The defaults are 0.9 and 0.999.

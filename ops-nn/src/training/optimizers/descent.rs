@@ -34,8 +34,9 @@ struct Update<'a> {
 }
 
 impl Descent {
-    pub(super) fn new(module: &dyn Module, rate: f64) -> Self {
+    pub(super) fn new(module: &dyn Module, rule: &impl Rule, rate: f64) -> Self {
         let mut roster = Roster::default();
+        roster.forecast.set_missing_moments(rule.moments().len());
         roster.add(module, ParamGroup::new());
         Self { rate, weight_decay: 0.0, roster }
     }
@@ -59,6 +60,7 @@ impl Descent {
                 update.moments = kept;
             }
         }
+        self.roster.forecast.set_missing_moments(0);
         let outcome = apply(rule, &mut updates);
         for (param, update) in params.iter().zip(updates) {
             let member = self.roster.member(param)?;

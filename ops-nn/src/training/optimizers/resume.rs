@@ -67,6 +67,8 @@ impl Descent {
         }
         reader.finish()?;
         self.rate = rate;
+        let has_stepped = progress.iter().any(|&(steps, _)| steps > 0);
+        self.roster.forecast.set_missing_moments(if has_stepped { 0 } else { rule.moments().len() });
         for (member, progress) in self.roster.members.values_mut().zip(progress) {
             (member.steps, member.moments) = progress;
         }

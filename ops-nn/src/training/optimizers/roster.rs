@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use autograd::{Module, Param, ParamId, WeakParam};
+use autograd::{Forecast, Module, Param, ParamId, WeakParam};
 use tensor_core::{Error, ErrorKind, Result, Tensor};
 
 /// Options for some of an optimiser's params.
@@ -63,6 +63,7 @@ pub(super) struct Member {
 #[derive(Debug, Default)]
 pub(super) struct Roster {
     pub members: BTreeMap<ParamId, Member>,
+    pub forecast: Forecast,
     /// The members' names, each with the last number that a later namesake got.
     names: HashMap<String, usize>,
 }
@@ -80,6 +81,7 @@ impl Roster {
                     unique = format!("{name}#{repeats}");
                 }
                 self.names.insert(unique.clone(), 1);
+                self.forecast.add_param(&param);
                 Member { param: param.downgrade(), name: unique, group, steps: 0, moments: Vec::new() }
             };
             self.members.entry(param.id()).or_insert_with(enrol).group = group;

@@ -28,12 +28,17 @@ first_order!(Sgd, "sgd");
 impl Sgd {
     /// Trains the params of `module`, which may be a tuple of modules, without momentum or weight decay.
     pub fn new(module: impl Module, rate: f64) -> Self {
-        Self { rule: SgdRule::default(), descent: Descent::new(&module, rate) }
+        let rule = SgdRule::default();
+        Self { descent: Descent::new(&module, &rule, rate), rule }
     }
 
     /// Sets the momentum.
     pub fn momentum(mut self, momentum: f64) -> Self {
         self.rule.momentum = momentum;
+        let roster = &self.descent.roster;
+        if roster.members.values().all(|member| member.steps == 0) {
+            roster.forecast.set_missing_moments(self.rule.moments().len());
+        }
         self
     }
 

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 use std::thread;
 
+use autograd::Share;
 use bytemuck::Pod;
 use tensor_core::call::{self, Call};
 use tensor_core::cpu::parallel;
@@ -18,7 +19,7 @@ const MOST_RANKS: usize = 1024;
 /// Runs `work` on `count` threads, from 1 to 1024, as one rank each, and gives their results in order.
 ///
 /// Each rank must build a model of its own. The ranks divide the kernels' threads between them, and their tensors are
-/// charged to the caller's account.
+/// charged to the caller's account. They also divide what is left of a [`Budget`](autograd::Budget).
 ///
 /// If a rank returns an error or panics, the others get an error from their next call on their [`Rank`]. The first
 /// error, or the panic, then reaches the caller.
@@ -26,11 +27,11 @@ const MOST_RANKS: usize = 1024;
 pub fn threads<R: Send>(count: usize, work: impl Fn(&Rank) -> Result<R> + Sync) -> Result<Vec<R>> {
     ensure!((1..=MOST_RANKS).contains(&count), Argument, "threads: there may be 1 to {MOST_RANKS} ranks, got {count}");
     let (room, account, share) = (Arc::new(Room::new(count)), Account::current(), parallel::threads() / count);
-    let line = call::line();
+    let (line, memory) = (call::line(), Share::among(count));
     let run = |index: usize| {
         let _call = Call::resume(line);
         let rank = Rank::new(index, count, true, Box::new(Seat { index, room: Arc::clone(&room) }));
-        let work = || parallel::with_threads(share, || rank.run(&work));
+        let work = || parallel::with_threads(share, || memory.run(|| rank.run(&work)));
         let outcome = catch_unwind(AssertUnwindSafe(|| account.as_ref().map_or_else(work, |own| own.run(work))));
         if !matches!(outcome, Ok(Ok(_))) {
             room.abandon(index);

@@ -86,6 +86,7 @@ pub fn gemm(out: &mut Tensor, a: &Tensor, b: &Tensor, store: Store) -> Result<()
             return if adds { Ok(()) } else { out.slice_assign([], 0.0) };
         }
         out.make_unique()?;
+        out.forget_tag();
         let narrow = |side: usize| i32::try_from(side).or_else(|_| bail!(Limit, "{side} is too long for cuBLAS"));
         let mut copies = Vec::new();
         // cuBLAS reads row-major matrices as their transposes, and (a·b)ᵀ = bᵀ·aᵀ.

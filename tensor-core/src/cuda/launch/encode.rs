@@ -55,6 +55,7 @@ impl Encoder {
                     _ => tensor.make_unique()?,
                 }
                 tensor.device_storage()?.set_largest_index(u64::MAX);
+                tensor.forget_tag();
                 self.write_tensor(kind, tensor)?;
             }
             (Kind::Number(Number::Element(DType::Bool)), Value::Bool(flag)) => self.write(flag),

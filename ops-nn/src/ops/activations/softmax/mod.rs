@@ -8,7 +8,7 @@ mod formulas;
 mod passes;
 mod rows;
 
-use autograd::{Backward, Forward, One, Op, Var, apply};
+use autograd::{Backward, Forward, Keeps, One, Op, Tiling, Var, apply};
 use tensor_core::{Axis, Context, Keep, Result, Tensor, located, with_float};
 
 /// eˣ over its sum along `axis`.
@@ -69,5 +69,10 @@ impl<const IS_LOG: bool> Op for Softmax<IS_LOG> {
         let lesser = (direct - probabilities * total)?.masked_fill(&is_dominant, 0.0)?;
         let others = lesser.clone().sum_over(Keep(axis))?;
         (-others)?.keep_where(&is_dominant, lesser)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let Self(axis) = *self;
+        Ok(Some(Tiling::pointwise(inputs, move |_| Ok(Self(axis)))?.whole_along(axis..axis + 1).keeping(Keeps::Output)))
     }
 }

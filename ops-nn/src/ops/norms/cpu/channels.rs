@@ -79,6 +79,11 @@ fn means_and_scales(moments: &Tensor, epsilon: f64) -> Result<Buffer<[f64; 2]>> 
     Ok(result)
 }
 
+pub(in crate::ops::norms) fn measure<T: Float>(x: Tensor, scope: Scope) -> Result<Tensor> {
+    let plan = Plan::new(&x, scope);
+    plan.measure::<T>(plan.arrange(x)?.as_slice()?)
+}
+
 /// Gives y, in the order of x's elements, and the moments.
 pub(in crate::ops::norms) fn forward<T: Float>(
     x: Tensor,

@@ -9,9 +9,10 @@ mod cuda;
 mod geometry;
 mod layer;
 
-use autograd::{AnyOrderOp, Backward, Forward, Many, One, Saved, Var, apply};
+use autograd::{AnyOrderOp, Backward, Forward, Keeps, Many, One, Region, Saved, Tiling, Var, apply};
 use tensor_core::{Context, Result, Tensor, ensure, located};
 
+use super::window::{Window, windows_of_tile};
 pub use geometry::ConvOptions;
 use geometry::{Geometry, Role};
 pub use layer::Conv;
@@ -110,5 +111,32 @@ impl AnyOrderOp for Convolve {
             gradients[2] = Some(cotangent.sum_over(&all_but_channels[..])?);
         }
         Ok(gradients)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let Self { geometry, result } = *self;
+        let cut = match result {
+            Role::Output => Window::giving,
+            Role::Input => Window::reading,
+            Role::Weight => return Ok(None),
+        };
+        let (shape, channels) = (geometry.shape(result)?, inputs[0].shape()[1]);
+        let params: Vec<Region> = inputs[1..].iter().map(|param| Region::whole(param.shape())).collect();
+        let reach = move |region: &mut Region| {
+            // An output that reads only padding is computed together with one that reads the input.
+            for (window, range) in geometry.windows.iter().rev().zip(region[2..].iter_mut().rev()) {
+                if result == Role::Output && window.padding >= window.span() {
+                    *range = 0..window.output;
+                }
+            }
+            [windows_of_tile(geometry.windows, region, channels, cut).1].into_iter().chain(params.clone()).collect()
+        };
+        let op = move |region: &Region| {
+            let mut geometry = geometry;
+            (geometry.samples, geometry.windows) =
+                (region[0].len(), windows_of_tile(geometry.windows, region, channels, cut).0);
+            Ok(Self { geometry, result })
+        };
+        Ok(Some(Tiling::by_op(shape, reach, op).whole_along(1..2).keeping(Keeps::Inputs)))
     }
 }

@@ -3,6 +3,7 @@
 use tensor_core::cuda::{self, ByValue, Grid, Program, Strided};
 use tensor_core::{DType, Result, Shape, Tensor};
 
+use super::Part;
 use crate::ops::spatial::rows::{Rows, is_channels_last};
 use crate::ops::spatial::window::{self, AXES, WINDOW_TEXT, Window};
 
@@ -18,14 +19,23 @@ pub(in crate::ops::spatial) const fn texts(blend: &'static str) -> [&'static str
     [WINDOW_TEXT, include_str!("blend.cu"), blend, include_str!("kernels.cu")]
 }
 
-pub(super) fn run(rule: CudaRule, is_adjoint: bool, x: &Tensor, shape: &Shape) -> Result<Tensor> {
-    let (CudaRule { program, windows, mode }, words) = (&rule, window::words(&rule.windows)?);
-    let longest = windows.iter().fold(0, |longest, window| longest.max(window.input).max(window.output));
+pub(super) fn run(
+    rule: CudaRule,
+    [from, to]: [Part; 2],
+    is_adjoint: bool,
+    x: &Tensor,
+    shape: &Shape,
+) -> Result<Tensor> {
+    let (CudaRule { program, mode, .. }, words) = (&rule, window::words(&rule.windows)?);
+    let longest = from.sides.into_iter().chain(to.sides).max().unwrap_or(1);
+    let parts: [[i32; 3]; AXES] =
+        std::array::from_fn(|axis| [from.starts[axis], to.starts[axis], to.sides[axis]].map(|number| number as i32));
     // An entry is four `i32` and two weights.
     let mut table = cuda::dirty([AXES * longest, 16 + 2 * x.dtype().size()], DType::U8, x.device())?;
-    program
-        .kernel("tabulate", x)?
-        .launch(Grid::cover(AXES * longest), (&mut table, ByValue(&words[..]), *mode, longest))?;
+    program.kernel("tabulate", x)?.launch(
+        Grid::cover(AXES * longest),
+        (&mut table, ByValue(&words[..]), ByValue(parts.as_flattened()), *mode, longest),
+    )?;
 
     let [from, to] = [x.shape(), shape].map(|shape| Rows::new(shape, is_channels_last(x)));
     let (x, mut y, count) = (from.arrange(x)?, to.dirty_like(x)?, to.len());

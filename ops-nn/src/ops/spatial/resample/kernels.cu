@@ -6,21 +6,36 @@ struct Entry {
     T weights[2];
 };
 
-extern "C" __global__ void tabulate(Entry* table, const Windows windows, i32 mode, i32 longest) {
+// The part of an axis that a tile has.
+struct Part {
+    i32 first_input, first_output, outputs;
+};
+
+struct Parts {
+    Part along[3];
+};
+
+extern "C" __global__ void tabulate(Entry* table, const Windows windows, const Parts parts, i32 mode, i32 longest) {
     if (thread_index() >= 3 * i64(longest)) return;
     i32 axis = i32(thread_index() / longest), place = i32(thread_index() % longest);
     Window window = axis == 0 ? windows.along[0] : axis == 1 ? windows.along[1] : windows.along[2];
+    Part part = axis == 0 ? parts.along[0] : axis == 1 ? parts.along[1] : parts.along[2];
+    auto blend_of = [&](i32 output) {
+        Blend own = blend(window, mode, part.first_output + output);
+        own.start -= part.first_input, own.end -= part.first_input;
+        return own;
+    };
     // The first output whose blend starts, or ends, beyond this place. All later ones do too.
     auto first_beyond = [&](i32 Blend::* edge) {
-        i32 low = 0, high = window.output;
+        i32 low = 0, high = part.outputs;
         while (low < high) {
             i32 middle = (low + high) / 2;
-            if (blend(window, mode, middle).*edge > place) high = middle;
+            if (blend_of(middle).*edge > place) high = middle;
             else low = middle + 1;
         }
         return low;
     };
-    Blend own = blend(window, mode, smaller(place, window.output - 1));
+    Blend own = blend_of(smaller(place, part.outputs - 1));
     table[thread_index()] = {own.start,
                              own.end,
                              first_beyond(&Blend::end),

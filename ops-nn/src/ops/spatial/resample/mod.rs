@@ -7,7 +7,7 @@ mod cuda;
 
 use std::ops::Range;
 
-use autograd::{AnyOrderOp, Backward, Forward, One, Saved, Var, apply};
+use autograd::{AnyOrderOp, Backward, Forward, Keeps, One, Region, Saved, Tiling, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Shape, Tensor, with_float, with_simd};
@@ -44,7 +44,22 @@ pub(super) struct Resample<R> {
     rule: R,
     /// The sides of the rule's input and output.
     sides: [[usize; AXES]; 2],
+    /// The part of the input and of the output that this op is about. It is less than all for a tile.
+    parts: [Part; 2],
     is_adjoint: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Part {
+    starts: [usize; AXES],
+    sides: [usize; AXES],
+}
+
+impl Part {
+    fn of(region: &Region) -> Self {
+        let starts: Vec<usize> = region[2..].iter().map(|range| range.start).collect();
+        Self { starts: as_volume(&starts, 0), sides: as_volume(&region.shape()[2..], 1) }
+    }
 }
 
 impl<R: Rule> Saved for Resample<R> {
@@ -53,7 +68,42 @@ impl<R: Rule> Saved for Resample<R> {
 
 /// Gives the batch `x`, whose sides are not 0, the sides `outputs`.
 pub(super) fn resample<R: Rule>(x: Var<'_>, rule: R, outputs: [usize; AXES]) -> Result<Var<'_>> {
-    apply(Resample { rule, sides: [as_volume(&x.shape()[2..], 1), outputs], is_adjoint: false }, x)
+    let sides = [as_volume(&x.shape()[2..], 1), outputs];
+    apply(Resample { rule, sides, parts: sides.map(|sides| Part { starts: [0; AXES], sides }), is_adjoint: false }, x)
+}
+
+impl<R: Rule> Resample<R> {
+    fn blend(&self, axis: usize, output: usize) -> Blend {
+        self.rule.blend(axis, self.sides.map(|sides| sides[axis]), output)
+    }
+
+    /// The region of the input that a region of the output reads.
+    fn source(&self, region: &Region) -> Region {
+        let mut source = region.clone();
+        for (axis, range) in (0..AXES).rev().zip(source[2..].iter_mut().rev()) {
+            *range = self.blend(axis, range.start).inputs.start..self.blend(axis, range.end - 1).inputs.end;
+        }
+        source
+    }
+
+    fn apply_to(&self, x: &Tensor) -> Result<Tensor> {
+        let ([from, to], sides) = (self.parts, self.parts[usize::from(!self.is_adjoint)].sides);
+        let shape = batch_shape([x.shape()[0], x.shape()[1]], sides, x.rank() - 2)?;
+        let table = |axis: usize| {
+            Table::new([from.sides[axis], to.sides[axis]], self.is_adjoint, &|output| {
+                let Blend { inputs, weights } = self.blend(axis, to.starts[axis] + output);
+                Blend { inputs: inputs.start - from.starts[axis]..inputs.end - from.starts[axis], weights }
+            })
+        };
+        with_float!(x.dtype(), T => match x.is_empty() {
+            true => Tensor::zeros_on(shape, x.dtype(), x.device()),
+            false if x.is_cuda() => cuda::run(self.rule.for_cuda(self.sides), self.parts, self.is_adjoint, x, &shape),
+            false => match [table(0)?, table(1)?, table(2)?] {
+                tables if has_long_sums(&tables) => run::<T, f64>(x, &shape, &tables),
+                tables => run::<T, T>(x, &shape, &tables),
+            },
+        })
+    }
 }
 
 impl<R: Rule> AnyOrderOp for Resample<R> {
@@ -62,25 +112,23 @@ impl<R: Rule> AnyOrderOp for Resample<R> {
     type Out = One;
     type Saved = Self;
 
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
-        let shape = batch_shape([x.shape()[0], x.shape()[1]], self.sides[usize::from(!self.is_adjoint)], x.rank() - 2)?;
-        let table = |axis: usize| {
-            let lengths = self.sides.map(|sides| sides[axis]);
-            Table::new(lengths, self.is_adjoint, &|output| self.rule.blend(axis, lengths, output))
-        };
-        let y = with_float!(x.dtype(), T => match x.is_empty() {
-            true => Tensor::zeros_on(shape, x.dtype(), x.device()),
-            false if x.is_cuda() => cuda::run(self.rule.for_cuda(self.sides), self.is_adjoint, &x, &shape),
-            false => match [table(0)?, table(1)?, table(2)?] {
-                tables if has_long_sums(&tables) => run::<T, f64>(&x, &shape, &tables),
-                tables => run::<T, T>(&x, &shape, &tables),
-            },
-        })?;
-        Ok((y, self))
+    /// The input is held while it is read anyway, so it is offered as shared: an upsampled output is then not kept.
+    fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self)> {
+        Ok((cx.recomputable(x.clone(), move |x| self.apply_to(&x))?, self))
     }
 
     fn backward<'t>(op: Self, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         apply(Self { is_adjoint: !op.is_adjoint, ..op }, dy)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (op, input) = (*self, inputs[0].shape());
+        let shape = batch_shape([input[0], input[1]], self.sides[1], input.len() - 2)?;
+        let grows = shape.element_count()? > inputs[0].len();
+        let tile = move |region: &Region| Ok(Self { parts: [Part::of(&op.source(region)), Part::of(region)], ..op });
+        let tiling =
+            Tiling::by_op(shape, move |region| vec![op.source(region)], tile).whole_along(1..2).keeping(Keeps::Nothing);
+        Ok((!self.is_adjoint).then(|| if grows { tiling.recomputable() } else { tiling }))
     }
 }
 

@@ -4,11 +4,12 @@ mod cpu;
 mod cuda;
 mod plan;
 
-use autograd::{AnyOrderOp, Backward, Forward, Layer, Module, One, Var, apply};
+use autograd::{AnyOrderOp, Backward, Forward, Keeps, Layer, Module, One, Region, Tiling, Var, apply};
 use tensor_core::{Context, DType, Result, Tensor, located, with_float};
 
 use super::options::Pooling;
-use crate::ops::spatial::window::Sides;
+use crate::ops::spatial::images::batch_shape;
+use crate::ops::spatial::window::{Sides, Window, windows_of_tile};
 use plan::{Plan, Route};
 
 /// The maximum of each window, on one to three spatial axes: PyTorch's `MaxPool1d` to `MaxPool3d`.
@@ -81,5 +82,21 @@ impl AnyOrderOp for Route {
 
     fn backward<'t>(route: Self, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         apply(Self { spreads: !route.spreads, ..route }, dy)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (windows, input) = (self.plan.windows, inputs[0].shape());
+        let shape = batch_shape([input[0], input[1]], windows.map(|window| window.output), input.len() - 2)?;
+        let channels = input[1];
+        let cut = move |region: &Region| windows_of_tile(windows, region, channels, Window::giving);
+        let tiling = Tiling::local(
+            shape,
+            move |region| vec![cut(region).1],
+            move |mut inputs, region| {
+                let (x, windows) = (inputs.remove(0), cut(region).0);
+                apply(Self { plan: Plan::new(x.value(), windows)?, winners: None, spreads: false }, x)
+            },
+        );
+        Ok(self.winners.is_none().then(|| tiling.whole_along(1..2).keeping(Keeps::Nothing)))
     }
 }
