@@ -78,17 +78,37 @@ fn the_child_of_a_fork_has_threads_of_its_own() {
     assert_eq!(status, 0);
 }
 
+#[cfg(target_os = "linux")]
+fn resident() -> Result<usize> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let kilobytes = status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next());
+    Ok(kilobytes.unwrap().parse::<usize>().unwrap() << 10)
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_cache_gives_way_to_a_budget() -> Result<()> {
+    use tensor_core::memory::{self, Account, MIB};
+
+    let (_alone, account) = (alone(), Account::new(tensor_core::Device::CPU));
+    memory::empty_cache();
+    let before = resident()?;
+    account.set_budget(Some(64 * MIB));
+    account.run(|| {
+        (1..40).try_for_each(|size| {
+            let _tensor = Tensor::ones([size * MIB], DType::U8)?;
+            assert!(resident()? < before + 68 * MIB, "{} MiB are resident", (resident()? - before) / MIB);
+            Ok(())
+        })
+    })
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 fn small_tensors_give_their_pages_back() -> Result<()> {
     use tensor_core::memory::{self, MIB};
 
     let _alone = alone();
-    let resident = || -> Result<usize> {
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let kilobytes = status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next());
-        Ok(kilobytes.unwrap().parse::<usize>().unwrap() << 10)
-    };
     // 128 MiB, below a tensor that stays and so keeps the heap from shrinking by itself.
     let spike = || -> Result<Tensor> {
         let tensors = (0..8193).map(|_| Tensor::ones([4096], DType::F32));

@@ -1,5 +1,6 @@
 //! Tests of the public API.
 
+mod budget;
 mod checkers;
 mod cuda;
 mod custom_ops;

@@ -2,14 +2,17 @@
 
 mod activations;
 mod attention;
+mod budget;
 mod cuda;
 mod data;
 mod init;
 mod layers;
+mod lean;
 mod lines;
 mod losses;
 mod masked;
 mod metrics;
+mod networks;
 mod norms;
 mod optimizers;
 mod parallel;

@@ -329,7 +329,7 @@ impl Account {
     /// The most that the cache may hold now, so that it takes resident memory past no budget, and not far past the peak.
     pub(super) fn room_for_cache(&self) -> usize {
         let below_budget = |counters: &Counters| counters.budget.load(Relaxed).saturating_sub(counters.live());
-        let below_peak = (PROCESS.0.peak.load(Relaxed) + CACHE_BEYOND_PEAK).saturating_sub(PROCESS.0.live());
+        let below_peak = PROCESS.0.peak.load(Relaxed).saturating_sub(PROCESS.0.live()) + CACHE_BEYOND_PEAK;
         self.lineage().map(below_budget).fold(below_peak, usize::min)
     }
 

@@ -8,7 +8,8 @@ use bytemuck::{NoUninit, Pod, Zeroable};
 
 use super::account::Room;
 use super::block::{ALIGNMENT, Block};
-use super::{Reservation, cache};
+use super::cache;
+use super::reservation::{Reservation, make_way_for};
 use crate::cpu::parallel;
 use crate::{Result, bail, located};
 
@@ -118,6 +119,7 @@ fn obtain(size: usize, alignment: usize, room: Room) -> Result<(Block, bool)> {
     if let Some(block) = cache::take(size, if room == Room::Unbounded { size / 8 } else { size / 256 }) {
         return Ok((block, false));
     }
+    make_way_for(size);
     #[cfg(target_os = "linux")]
     if room == Room::Overdrawn && size >= super::block::LARGE {
         return Block::on_disk(size).map(|block| (block, true)).or_else(|error| {

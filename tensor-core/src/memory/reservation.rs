@@ -24,7 +24,9 @@ pub struct Reservation {
 impl Reservation {
     /// Charges `bytes` to the current account.
     pub fn new(bytes: usize) -> Result<Self> {
-        Self::covering(bytes, |_| Ok(())).map(|(reservation, ())| reservation)
+        let (reservation, ()) = Self::covering(bytes, |_| Ok(()))?;
+        make_way_for(bytes);
+        Ok(reservation)
     }
 
     /// Charges `bytes`, then calls `allocate`. A failure of either leaves the peak as it was.
@@ -32,12 +34,7 @@ impl Reservation {
     pub(super) fn covering<R>(bytes: usize, allocate: impl FnOnce(Room) -> Result<R>) -> Result<(Self, R)> {
         let account = Account::current_on(Device::CPU);
         let is_background = account.as_ref().is_some_and(Account::is_background);
-        let (reservation, allocation) = Self::covering_in(account, is_background, bytes, allocate)?;
-        // Fresh pages are not resident until they are written, so the cache gives way in time.
-        if bytes >= LARGE {
-            cache::shrink_to(reservation.account().room_for_cache());
-        }
-        Ok((reservation, allocation))
+        Self::covering_in(account, is_background, bytes, allocate)
     }
 
     /// Like `covering`, for memory of a GPU.
@@ -75,6 +72,14 @@ impl Reservation {
     #[inline]
     pub(crate) fn account(&self) -> &Account {
         self.account.as_ref().unwrap_or(&PROCESS)
+    }
+}
+
+/// Shrinks the cache for `bytes` that have been charged, and that will not come from it.
+#[inline]
+pub(super) fn make_way_for(bytes: usize) {
+    if bytes >= LARGE {
+        cache::shrink_to(Account::running(Device::CPU).room_for_cache());
     }
 }
 

@@ -1,6 +1,8 @@
+use std::sync::{Arc, Mutex};
+
 use tensor_core::cpu::parallel;
-use tensor_core::memory::{self, Account, Buffer, MIB, Refusal, Reservation};
-use tensor_core::{DType, Device, ErrorKind, Result, Tensor};
+use tensor_core::memory::{self, Account, Buffer, Keeper, MIB, Refusal, Reservation};
+use tensor_core::{DType, Device, ErrorKind, Result, Tensor, ensure};
 
 fn bytes(count: usize) -> Result<Tensor> {
     Tensor::zeros([count], DType::U8)
@@ -64,6 +66,58 @@ fn a_passed_budget_is_an_error_that_leaves_no_trace() {
         assert_eq!((live_and_peak(&inner), live_and_peak(&outer)), ((600, 600), (600, 600)));
         assert!(bytes(400).is_ok());
     });
+}
+
+/// Gives up its tensors one by one, and then allows up to 3 MiB.
+struct Spares(Mutex<Vec<Tensor>>);
+
+impl Keeper for Spares {
+    fn release(&self) -> bool {
+        self.0.lock().unwrap().pop().is_some()
+    }
+
+    fn overdraw(&self, needed: usize) -> Result<()> {
+        ensure!(needed <= 3 * MIB, OutOfMemory, "{needed} bytes are too many");
+        Ok(())
+    }
+}
+
+#[test]
+fn a_keeper_frees_no_more_than_a_request_needs_and_then_decides() -> Result<()> {
+    let account = Account::new(Device::CPU);
+    account.run(|| {
+        let spares = Arc::new(Spares(Mutex::new((0..4).map(|_| bytes(MIB / 4)).collect::<Result<_>>()?)));
+        account.set_budget(Some(MIB));
+        account.set_keeper(Some(spares.clone()));
+        let _first = bytes(MIB / 2)?;
+        assert_eq!((spares.0.lock().unwrap().len(), account.usage().peak), (2, MIB));
+        let mut beyond = Buffer::<u8>::zeroed(2 * MIB)?;
+        beyond[MIB] = 1;
+        assert_eq!((beyond.iter().sum::<u8>(), account.usage().live), (1, 5 * MIB / 2));
+        assert!(bytes(MIB).unwrap_err().to_string().contains("too many"));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_placeholder_takes_no_memory_and_is_refilled_as_the_same_view() -> Result<()> {
+    let whole = Tensor::from_vec((0..6).map(f64::from).collect(), [2, 3])?;
+    let view = whole.transpose(0, 1)?.narrow(0, 1..)?;
+    let absent = view.to_placeholder();
+    assert!(absent.storage_bytes() == 0 && absent.to_vec::<f64>().is_err() && absent.sum().is_err());
+    let in_other_order = whole.transpose(0, 1)?.copy()?.transpose(0, 1)?;
+    assert_eq!(absent.refill(&whole.to_placeholder(), in_other_order)?.to_vec::<f64>()?, [1.0, 4.0, 2.0, 5.0]);
+    Ok(())
+}
+
+#[test]
+fn a_tag_is_seen_by_views_and_ends_with_a_write() -> Result<()> {
+    let mut x = bytes(4)?;
+    x.set_tag(Arc::new(7u8));
+    assert_eq!(x.narrow(0, 1..)?.tag::<u8>(), Some(&7));
+    x.as_slice_mut::<u8>()?[0] = 1;
+    assert_eq!(x.tag::<u8>(), None);
+    Ok(())
 }
 
 #[test]

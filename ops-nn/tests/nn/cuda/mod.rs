@@ -1,5 +1,6 @@
 //! Every kernel against the CPU. These tests are skipped where there is no device.
 
+mod budget;
 mod pointwise;
 mod spatial;
 mod statistics;
