@@ -6,7 +6,6 @@ mod dct;
 mod family;
 mod fused;
 mod general;
-mod prefetch;
 mod sample;
 mod wavelet;
 

@@ -18,7 +18,7 @@ static FORECASTS: Mutex<Vec<Weak<Mutex<Needs>>>> = Mutex::new(Vec::new());
 #[derive(Debug)]
 pub struct Forecast(Arc<Mutex<Needs>>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Needs {
     params: Vec<WeakParam>,
     moments: usize,
@@ -78,7 +78,8 @@ impl Expected {
         let forecasts: Vec<_> = lock(&FORECASTS).iter().filter_map(Weak::upgrade).collect();
         let (mut expected, mut seen) = (Self::default(), HashSet::new());
         for forecast in forecasts {
-            let needs = lock(&forecast);
+            // An optimiser updates its forecast while it holds its params, so no param is read under this lock.
+            let needs = lock(&forecast).clone();
             expected.loaded +=
                 needs.loaded.iter().filter(|(own, _)| account.includes(own)).map(|(_, bytes)| bytes).sum::<usize>();
             for param in needs.params.iter().filter_map(WeakParam::upgrade).filter(Param::is_trainable) {

@@ -153,7 +153,8 @@ impl Keeper for Allotment {
         }
         let mut state = self.lock();
         let needed = needed.saturating_add(state.set_aside);
-        let overdraft = Overdraft { needed, line: call::line(), block: state.running.clone() };
+        let line = state.running.as_ref().map_or_else(call::line, |block| block.line);
+        let overdraft = Overdraft { needed, line, block: state.running.clone() };
         if state.open_steps == 0 || needed > self.bytes.saturating_mul(CEILING).max(LEAST_CEILING) {
             return Err(overdraft.refusal(self));
         }

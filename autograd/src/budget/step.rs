@@ -13,6 +13,9 @@ use super::keeper::Allotment;
 use super::shortfall::Holdings;
 use crate::{Report, Tape, Var, warn};
 
+/// What one thread's kernel may take beside its operands.
+const SCRATCH: usize = 4 * MIB;
+
 /// Whether a tape follows a budget.
 pub(crate) enum Membership {
     /// It joins the one in force at its first param, watched value or block.
@@ -133,7 +136,7 @@ impl Step {
             held = held.saturating_add(tape.graph.borrow().bytes_in_use(inputs.iter().filter_map(Var::link)));
             held = held.saturating_add(self.gradients.saturating_sub(tape.state.gradient_bytes()));
         }
-        let for_scratch = (8 * MIB).min(self.budget.bytes / 2) + self.budget.bytes / 32;
+        let for_scratch = SCRATCH + self.budget.bytes / 32;
         self.budget.bytes.saturating_sub(held.saturating_add(for_scratch))
     }
 }

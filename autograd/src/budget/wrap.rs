@@ -19,7 +19,7 @@ use crate::{Layer, Module, Var};
 /// whose elements cannot be read. So it must pass its errors on, have no side effects, and reach params, buffers and
 /// random numbers through the tape. The closure cannot capture a `Var`: pass each as an input.
 ///
-/// Of blocks within blocks, the innermost count.
+/// Of blocks within blocks, the innermost count. Within a checkpoint or a reversible layer, none does.
 #[located]
 pub fn budgeted<'t, const N: usize, F>(inputs: [Var<'t>; N], function: F) -> Result<Var<'t>>
 where

@@ -1,14 +1,10 @@
 //! The largest and the smallest elements along axes: with ties sharing the gradient, or with the first taking it.
 
-use tensor_core::{Axes, Axis, Context, DType, Device, Keep, Reduction, Result, Tensor, cuda, located, with_float};
+use tensor_core::{Axes, Axis, Context, DType, Device, Keep, Reduction, Result, Tensor, located};
 
+use super::winners::{Winners, award, winners};
 use super::within_tiles::{FEWEST_TO_FOLD, reducing_within_tiles};
 use crate::{AnyOrderOp, Backward, Fixed, Fold, Forward, One, Region, Saved, Tiling, Var, apply};
-
-cuda::formula! {
-    static WINNERS: cuda::FLOATS = |x, best| "x == best || x != x ? T(1) : T(0)";
-    static AWARD: cuda::FLOATS = |winners, share| "winners == 0 ? T(0) : share";
-}
 
 #[located]
 impl Var<'_> {
@@ -25,31 +21,12 @@ impl Var<'_> {
     }
 }
 
-/// 1 where `x` is the best or NaN, and 0 elsewhere. It is written over `x` if it can be.
-fn winners(x: Tensor, best: Tensor) -> Result<Tensor> {
-    with_float!(x.dtype(), T => if x.is_cuda() {
-        WINNERS.apply([x, best], [])
-    } else {
-        Tensor::elementwise([x, best], |[x, best]: [T; 2]| -> T { if x == best || x.is_nan() { 1.0 } else { 0.0 } })
-    })
-}
-
-/// The share for the winners, and 0 elsewhere. It is written over `winners` if it can be.
-fn award(winners: Tensor, share: Tensor) -> Result<Tensor> {
-    with_float!(share.dtype(), T => if share.is_cuda() {
-        AWARD.apply([winners, share], [])
-    } else {
-        Tensor::elementwise([winners, share], |[winner, share]: [T; 2]| if winner == 0.0 { 0.0 } else { share })
-    })
-}
-
 pub(super) struct Extreme<const LARGEST: bool>(pub Reduction);
 
 #[derive(Clone, Saved)]
 pub(super) struct ExtremeSaved {
     axes: Reduction,
-    x: Tensor,
-    y: Tensor,
+    winners: Winners,
 }
 
 impl<const LARGEST: bool> Extreme<LARGEST> {
@@ -62,17 +39,17 @@ impl<const LARGEST: bool> AnyOrderOp for Extreme<LARGEST> {
     const NAME: &'static str = if LARGEST { "max" } else { "min" };
     type In = One;
     type Out = One;
-    type Saved = ExtremeSaved;
+    type Saved = Option<ExtremeSaved>;
 
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, ExtremeSaved)> {
-        let y = Self::of(&x, &self.0)?;
-        Ok((y.clone(), ExtremeSaved { axes: self.0, x, y }))
+    fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Option<ExtremeSaved>)> {
+        let (y, axes) = (Self::of(&x, &self.0)?, self.0);
+        let winners = cx.needs(0).then(|| Winners::of(x, y.reshape(axes.kept_shape())?)).transpose()?;
+        Ok((y, winners.map(|winners| ExtremeSaved { axes, winners })))
     }
 
-    fn backward<'t>(ExtremeSaved { axes, x, y }: ExtremeSaved, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
-        let winners = winners(x, y.reshape(axes.kept_shape())?)?;
-        let share = (dy.reshape(axes.kept_shape())? / winners.sum_over(Keep(&axes))?)?;
-        apply(Award(winners), share)
+    fn backward<'t>(saved: Option<ExtremeSaved>, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
+        let ExtremeSaved { axes, winners } = cx.saved(saved)?;
+        winners.share_out(dy.reshape(axes.kept_shape())?, &axes)
     }
 
     fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
@@ -81,25 +58,6 @@ impl<const LARGEST: bool> AnyOrderOp for Extreme<LARGEST> {
         } else {
             Tiling::fold(BestOfTiles(Contest::<LARGEST>::new(self.0.clone(), &inputs[0])))
         }))
-    }
-}
-
-/// [`award`] as an op of the share, which is its own adjoint.
-struct Award(Tensor);
-
-impl AnyOrderOp for Award {
-    const NAME: &str = "award";
-    type In = One;
-    type Out = One;
-    type Saved = Option<Tensor>;
-
-    fn forward(self, share: Tensor, cx: &mut Forward) -> Result<(Tensor, Option<Tensor>)> {
-        let saved = cx.needs(0).then(|| self.0.clone());
-        Ok((award(self.0, share)?, saved))
-    }
-
-    fn backward<'t>(winners: Option<Tensor>, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<Var<'t>> {
-        cx.unbroadcast(0, apply(Self(cx.saved(winners)?), dy)?)
     }
 }
 
@@ -204,6 +162,10 @@ impl<const LARGEST: bool> Fold for BestOfTiles<LARGEST> {
         let best = Extreme::<LARGEST>::of(&tile, Keep(&self.0.axes))?;
         let share = award(winners(kept.unwrap_or(&best).clone(), region.of(&totals[0])?)?, share)?;
         award(winners(tile, best)?, share)
+    }
+
+    fn kept_bytes(&self, region: &Region) -> usize {
+        region.before_broadcast(&self.0.axes.kept_shape()).shape().iter().product::<usize>() * self.0.dtype.size()
     }
 }
 

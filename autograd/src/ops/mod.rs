@@ -16,6 +16,7 @@ mod reduce;
 mod regroup;
 mod slice;
 mod view;
+mod winners;
 mod within_tiles;
 
 use tensor_core::{Result, Tensor};

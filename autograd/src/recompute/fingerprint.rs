@@ -5,7 +5,6 @@
 //! A small relative change moves that term in proportion, and any larger one by a bounded amount, with a random sign.
 //! So the squared changes of the sums add up to an estimate of Σ min(relative change, [`Fingerprint::UNRELATED`])².
 
-use std::cmp::Reverse;
 use std::num::Wrapping;
 use std::ops::AddAssign;
 
@@ -59,8 +58,7 @@ impl Fingerprint {
 
     /// The fingerprint of `original`. It waits for a GPU.
     pub fn of(original: &Tensor) -> Result<Self> {
-        let mut order: Vec<usize> = (0..original.rank()).collect();
-        order.sort_by_key(|&axis| Reverse(original.strides()[axis].unsigned_abs()));
+        let order = original.memory_order();
         Ok(Self { shape: original.shape().clone(), regions: regions(original, &order)?, order })
     }
 

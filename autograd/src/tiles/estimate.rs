@@ -12,7 +12,10 @@ const MOST_TILES: usize = 4096;
 const QUICK_TILE: usize = 16 * MIB;
 
 /// No tile is made smaller, since the bookkeeping would take longer than its work.
-const LEAST_TILE: usize = 16 << 10;
+const LEAST_TILE: usize = 64 << 10;
+
+/// No tile is made so thin that its halos multiply the work by more than this.
+const MOST_OVERLAP: usize = 8;
 
 /// What a rehearsal has learnt of a block.
 pub(crate) struct Estimate {
@@ -24,7 +27,7 @@ pub(crate) struct Estimate {
 
 struct Choice {
     count: usize,
-    /// What the largest tile takes at once.
+    /// What the largest tile takes at once, and what folds keep of all tiles.
     bytes: usize,
     /// The bytes that all tiles read and write.
     work: usize,
@@ -41,10 +44,14 @@ impl Estimate {
     /// needed or do not help.
     pub(crate) fn tiles_for(&self, room: usize) -> Result<Option<usize>> {
         let (whole, fixed) = (self.whole_bytes(), self.bytes_beside_tiles());
+        let scratch = self.program.0.iter().filter_map(|value| Some(value.operation()?.local.scratch)).max();
+        let room = room.saturating_sub(scratch.unwrap_or(0));
         if whole <= room {
             return Ok(None);
         }
-        let choices = self.counts().map(|count| self.choice(count)).collect::<Result<Vec<_>>>()?;
+        let mut choices = self.counts().map(|count| self.choice(count)).collect::<Result<Vec<_>>>()?;
+        let most_work = choices.iter().map(|choice| choice.work.saturating_mul(MOST_OVERLAP)).min().unwrap_or(0);
+        choices.retain(|choice| choice.work <= most_work);
         let smallest = choices.iter().map(|choice| choice.bytes).min().unwrap_or(whole).max(LEAST_TILE);
         // Thinner tiles are slower, so the last fiftieth is not worth having.
         let most = room.saturating_sub(fixed).max(smallest + (fixed + smallest) / 50);
@@ -76,7 +83,7 @@ impl Estimate {
 
     /// Judges by the first, the last and two middle tiles of each goal.
     fn choice(&self, count: usize) -> Result<Choice> {
-        let (program, mut bytes, mut work) = (&self.program, 0, 0);
+        let (program, mut bytes, mut kept, mut work) = (&self.program, 0, 0, 0);
         for goal in &self.goals {
             let statistics = program.statistics(goal.of.value).into_iter().map(|(_, statistic)| statistic);
             let (goals, mut largest): (Vec<&Goal>, _) = (statistics.chain([goal]).collect(), 0);
@@ -94,8 +101,11 @@ impl Estimate {
                 largest = sizes.iter().sum::<usize>().max(largest);
             }
             work += largest * count;
+            if let (Some(folding), Some(region)) = (&goal.folding, program.tile_of(goal, 0, count)) {
+                kept += folding.fold.kept_bytes(&region) * count;
+            }
         }
-        Ok(Choice { count, bytes, work })
+        Ok(Choice { count, bytes: bytes + kept, work })
     }
 
     /// The most that is held at once, in either pass, if each value has this size.

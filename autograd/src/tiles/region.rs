@@ -1,6 +1,5 @@
 //! A box within a tensor.
 
-use std::cmp::Reverse;
 use std::ops::{Deref, DerefMut, Range};
 
 use smallvec::SmallVec;
@@ -88,11 +87,7 @@ impl FromIterator<Range<usize>> for Region {
 
 /// Zeros whose axes lie in memory as those of `part` do, so that channels that were last stay last.
 pub(crate) fn zeros_in_order_of(part: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    let mut order: Vec<usize> = (0..part.rank()).collect();
-    if !part.strides().contains(&0) {
-        order.sort_by_key(|&axis| Reverse(part.strides()[axis].unsigned_abs()));
-    }
-    let zeros =
-        Tensor::zeros_on(order.iter().map(|&axis| shape[axis]).collect::<Shape>(), part.dtype(), part.device())?;
-    zeros.permute((0..order.len()).filter_map(|axis| order.iter().position(|&moved| moved == axis)))
+    let order = if part.strides().contains(&0) { (0..part.rank()).collect() } else { part.memory_order() };
+    let stored: Shape = order.iter().map(|&axis| shape[axis]).collect();
+    Tensor::zeros_on(stored, part.dtype(), part.device())?.unpermute(&order)
 }

@@ -54,6 +54,7 @@ impl Sweeper {
 
     /// The gradients of the whole values `wanted`.
     pub(super) fn backward(&self, goal: &Goal, cotangent: Tensor, wanted: &[usize]) -> Result<Vec<Option<Tensor>>> {
+        let _call = self.program.0[goal.of.value].operation().map(|operation| Call::pin(operation.line));
         let (mut seeds, matters) = (vec![(goal, cotangent)], self.program.dependents(wanted));
         for (op, statistic) in self.program.statistics(goal.of.value) {
             if statistic.of.has_gradient && matters[statistic.of.value] {

@@ -45,6 +45,7 @@ pub(super) struct Local {
     pub reach: Box<Reach>,
     pub run: Box<Run>,
     pub keeps: Keeps,
+    pub scratch: usize,
     pub is_recomputable: bool,
     pub is_pointwise: bool,
 }
@@ -85,6 +86,12 @@ pub trait Fold: Send + Sync + 'static {
         kept: Option<&Tensor>,
     ) -> Result<Tensor>;
 
+    /// The bytes of what [`Fold::add`] gives for the tile at `region`.
+    fn kept_bytes(&self, region: &Region) -> usize {
+        let _ = region;
+        0
+    }
+
     /// Whether a tile may hold only a part of this axis.
     fn can_cut(&self, axis: usize) -> bool {
         let _ = axis;
@@ -105,7 +112,7 @@ impl Tiling {
         run: impl for<'t> Fn(Vec<Var<'t>>, &Region) -> Result<Var<'t>> + Send + Sync + 'static,
     ) -> Self {
         let (shape, reach, run) = (shape.into(), Box::new(reach), Box::new(run));
-        let local = Local { shape, reach, run, keeps: Keeps::All, is_recomputable: false, is_pointwise: false };
+        let local = Local { shape, reach, run, keeps: Keeps::All, scratch: 0, is_recomputable: false, is_pointwise: false };
         Self { local: Some(local), fold: None }
     }
 
@@ -159,6 +166,11 @@ impl Tiling {
     /// Says what a local op saves.
     pub fn keeping(self, keeps: Keeps) -> Self {
         self.with(|local| Local { keeps, ..local })
+    }
+
+    /// Says that a local op takes this much scratch whatever the tile, beyond the few mebibytes that every op may take.
+    pub fn with_scratch(self, bytes: usize) -> Self {
+        self.with(|local| Local { scratch: bytes, ..local })
     }
 
     /// Says that a local op's output is a view, or [recomputable](crate::Forward::recomputable).

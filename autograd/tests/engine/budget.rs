@@ -93,10 +93,10 @@ fn basic_ops_run_in_tiles_and_never_hold_a_whole_table() -> Result<()> {
         |y| y.max_over(1),
         |y| y.min_over(0),
         |y| y.max(),
-        |y| y.norm(),
-        |y| y.logsumexp_over(1),
+        |y| y.norm_over(0),
+        |y| y.log_sum_exp_over(1),
         |y| Ok(y.min_with_indices(0)?.0),
-        |y| y.transpose(0, 1)?.slice(s![5..-7, ..;3])?.mean_over(1),
+        |y| y.transpose(0, 1)?.slice(s![5..-7, 3..])?.mean_over(1),
         |y| y.reshape([INFER, 8, 16])?.square()?.sum_over([0, 2]),
         |y| Var::cat([y.clone().tanh()?, y], 0)?.mean_over(0),
         |y| (y.clone() - y.mean_over(Keep(0))?)?.abs()?.mean(),
@@ -105,13 +105,13 @@ fn basic_ops_run_in_tiles_and_never_hold_a_whole_table() -> Result<()> {
     ];
     for (index, ending) in endings.into_iter().enumerate() {
         println!("ending {index}");
-        let block = |x: Var<'_>| -> Result<Var<'_>> { budgeted([x], move |[x]| ending(pairs(x)?)) };
-        assert_close(&run(Some(TABLE / 2), block)?.0, &run(None, block)?.0);
+        let within = |budget| run(budget, |x| budgeted([x], move |[x]| ending(pairs(x)?)));
+        assert_close(&within(Some(TABLE / 2))?.0, &within(None)?.0);
     }
     Ok(())
 }
 
-/// Eight blocks that each keep two tables, and that count their runs on real values. Sorting has no tiles.
+/// Eight blocks that each keep two tables, and that count their runs on real values.
 fn counted<'t>(x: Var<'t>, runs: &Arc<AtomicUsize>) -> Result<Var<'t>> {
     (0..8).try_fold(x, |x, _| {
         let runs = Arc::clone(runs);
@@ -141,7 +141,7 @@ fn blocks_nest_with_each_other_and_with_checkpoints() -> Result<()> {
     }
     let models: [Function; 3] = [
         |x| budgeted([x], |[x]| inner(inner(x)?.tanh()?)),
-        |x| checkpoint(x, |x| inner(inner(x)?)),
+        |x| inner(budgeted([x], |[x]| checkpoint(x, |x| x.tanh()))?),
         |x| {
             let both = budgeted_many(vec![x], |x| Ok(vec![pairs(x[0].clone())?.max_over(0)?, x[0].clone()]))?;
             &both[0] * &both[1]

@@ -1,5 +1,6 @@
 //! Bringing the lines along each axis side by side into panels, one cache-sized strip at a time.
 
+use tensor_core::cpu::prefetch;
 use tensor_core::cpu::{Matrix, parallel};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_arithmetic};
@@ -8,7 +9,6 @@ use super::direction::Direction;
 use super::panel::{Panel, panel_width};
 use super::plan::Plan;
 use crate::blocks::{Blocks, overwrite};
-use crate::prefetch::prefetch;
 
 /// The most panels in a strip. Its rows are then long enough to be prefetched.
 const PANELS: usize = 9;

@@ -6,13 +6,13 @@
 
 use std::ops::Range;
 
+use tensor_core::cpu::prefetch;
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_arithmetic};
 
 use crate::blocks::{Blocks, overwrite};
 use crate::family::{Formula, TILE, Tile, Wanted};
-use crate::prefetch::prefetch;
 
 /// Rows of a block: enough to repay preparing the columns, and few enough to add in `f32`.
 const MOST_ROWS: usize = 128;

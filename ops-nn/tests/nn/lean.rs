@@ -95,9 +95,10 @@ fn running_out_of_memory_in_a_refill_is_an_error() -> Result<()> {
         let model = Sequential::new().then(GroupNorm::new(2, 4)?).then(Activation::Relu).then(conv(4)?);
         model.set_dtype(DType::F64).map(|()| model)
     };
+    let x = normal(&SHAPE, 0);
     let step = |model: &mut Sequential| {
         let tape = Tape::new();
-        let gradients = model.forward(tape.input(normal(&SHAPE, 0)))?.sum()?.backward()?;
+        let gradients = model.forward(tape.input(x.clone()))?.sum()?.backward()?;
         model.params().iter().map(|param| gradients.of(param)).collect()
     };
     sweep_allocations(make, step, |_| Ok(Vec::new())).map(drop)

@@ -25,13 +25,14 @@ pub(crate) fn fold<T: Element, A: Number, U: Element>(
     combine: impl Fn(A, A) -> A + Sync,
     finish: impl Fn(A) -> U + Sync,
 ) -> Result<Tensor> {
-    let layout = x.layout();
+    let (layout, shape) = (x.layout(), reduction.output_shape());
     let reduced_axes = layout.memory_order().into_iter().filter(|&axis| reduction.contains(axis));
     let folder = Folder {
         data: x.storage()?,
         kept: Walk::new(reduction.other_axes().map(|axis| layout.axis(axis)), layout.offset),
         reduced: Walk::new(reduced_axes.map(|axis| layout.axis(axis)), 0),
         count: reduction.count(),
+        outputs: shape.element_count()?,
         identity,
         combine: &combine,
         along: &|values| with_simd!(_ => fold_line(values, identity, &lift, &combine)),
@@ -41,8 +42,7 @@ pub(crate) fn fold<T: Element, A: Number, U: Element>(
             })
         },
     };
-    let shape = reduction.output_shape();
-    let mut out = U::output_buffer(shape.element_count()?)?;
+    let mut out = U::output_buffer(folder.outputs)?;
     folder.run(&mut out, &|totals, out| out.iter_mut().zip(totals).for_each(|(out, &total)| *out = finish(total)))?;
     Tensor::from_buffer(out, shape)
 }
@@ -72,6 +72,7 @@ struct Folder<'a, T, A> {
     kept: Walk,
     reduced: Walk,
     count: usize,
+    outputs: usize,
     identity: A,
     combine: &'a (dyn Fn(A, A) -> A + Sync),
     /// The total of a block of one output's inputs.
@@ -82,9 +83,10 @@ struct Folder<'a, T, A> {
 
 impl<T: Element, A: Number> Folder<'_, T, A> {
     fn run<U: Element>(&self, out: &mut [U], finish: Finish<A, U>) -> Result<()> {
-        let outputs = out.len();
+        let outputs = self.outputs;
         // Vectors run along each output's inputs if those lie closest together, and otherwise across the outputs.
         let is_along = outputs < 8 || (self.count >= LANES && self.reduced.inner_stride() <= self.kept.inner_stride());
+        let is_along = is_along && self.short_row_pitch().is_none();
         let span = (GRAIN / self.count.max(1)).max(if is_along { 1 } else { BLOCK });
         // Few outputs with many inputs each make too few jobs, so their inputs are cut into parts too.
         let parts = (self.count * span.min(outputs) / GRAIN).min(MOST_PARTIALS / outputs.max(1)).min(256);
@@ -115,6 +117,13 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
         Ok(())
     }
 
+    /// The distance between rows, if the inputs are many short rows of all outputs, as in a batch with its channels last.
+    /// Several of those are then folded as one long row.
+    fn short_row_pitch(&self) -> Option<usize> {
+        let (width, has_rows) = (self.outputs, self.count >= BLOCK && self.kept.spacing() == Some(1));
+        self.reduced.spacing().filter(|&pitch| has_rows && width > 1 && (width..=(4 * width).min(BLOCK / 4)).contains(&pitch))
+    }
+
     /// Sets `totals`, for the outputs from `first` on, from a range of each one's inputs.
     fn total(&self, is_along: bool, first: usize, inputs: Range<usize>, totals: &mut [A]) {
         let mut spare = [T::default(); BLOCK];
@@ -127,6 +136,15 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
                         self.reduced.read(self.data, shift, start, &mut spare[..BLOCK.min(inputs.end - start)]);
                     *total = (self.combine)(*total, (self.along)(values));
                 }
+            }
+        } else if let Some(pitch) = self.short_row_pitch() {
+            let start = self.kept.position(0) as usize + inputs.start * pitch;
+            let stripe = &mut [self.identity; BLOCK][..BLOCK / pitch * pitch];
+            for rows in self.data[start..][..(inputs.len() - 1) * pitch + totals.len()].chunks(stripe.len()) {
+                (self.across)(stripe, rows);
+            }
+            for row in stripe.chunks(pitch) {
+                totals.iter_mut().zip(row).for_each(|(total, &part)| *total = (self.combine)(*total, part));
             }
         } else {
             for input in inputs {

@@ -1,5 +1,6 @@
 //! What CPU kernels are built from, here and in op crates.
 
+pub mod bits;
 pub(crate) mod copy;
 pub(crate) mod fold;
 mod gemm;
@@ -8,6 +9,7 @@ pub mod math;
 mod matrix;
 pub mod parallel;
 mod pool;
+mod prefetch;
 pub(crate) mod scatter;
 pub mod simd;
 pub(crate) mod special;
@@ -15,3 +17,4 @@ pub(crate) mod walk;
 
 pub use gemm::{Store, gemm};
 pub use matrix::Matrix;
+pub use prefetch::prefetch;

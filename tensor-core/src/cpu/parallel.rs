@@ -21,7 +21,7 @@ use super::pool::Helpers;
 use super::simd;
 use crate::Result;
 use crate::call::{self, Call};
-use crate::memory::Account;
+use crate::memory::{Account, if_there_is_room};
 
 /// The number of cheap elements that make a job worth waking a thread for.
 pub const GRAIN: usize = 1 << 17;
@@ -71,7 +71,8 @@ where
 {
     let count = jobs.len();
     let jobs = Mutex::new(jobs);
-    share(count, &|| std::iter::from_fn(|| lock(&jobs).next()).for_each(&work));
+    let drain = || std::iter::from_fn(|| lock(&jobs).next()).for_each(&work);
+    share(count, &mut { drain }, &drain);
 }
 
 /// Calls `work` on every job until one fails. The error is that of the earliest job that failed.
@@ -84,6 +85,8 @@ where
 
 /// Like [`try_for_each`], with scratch that each thread makes once. A result must not depend on what an earlier
 /// job left there.
+///
+/// A further thread joins only if a budget has room for its scratch. So the number of cores never decides what fits.
 pub fn try_for_each_with<I, S>(
     jobs: I,
     make_scratch: impl Fn() -> Result<S> + Sync,
@@ -93,20 +96,27 @@ where
     I: ExactSizeIterator + Send,
 {
     let count = jobs.len();
-    let (jobs, failure) = (Mutex::new(Some(jobs.enumerate())), Mutex::new(None));
-    share(count, &|| {
-        let mut scratch = None;
+    if count == 0 {
+        return Ok(());
+    }
+    let (mut own, jobs, failure) = (make_scratch()?, Mutex::new(Some(jobs.enumerate())), Mutex::new(None));
+    let fail = |index: usize, error| {
+        *lock(&jobs) = None;
+        let mut failure = lock(&failure);
+        if failure.as_ref().is_none_or(|&(earliest, _)| index < earliest) {
+            *failure = Some((index, error));
+        }
+    };
+    let drain = |scratch: &mut S| {
         for (index, job) in std::iter::from_fn(|| lock(&jobs).as_mut()?.next()) {
-            let outcome = match &mut scratch {
-                Some(scratch) => work(scratch, job),
-                None => make_scratch().and_then(|fresh| work(scratch.insert(fresh), job)),
-            };
-            if let Err(error) = outcome {
-                *lock(&jobs) = None;
-                let mut failure = lock(&failure);
-                if failure.as_ref().is_none_or(|&(earliest, _)| index < earliest) {
-                    *failure = Some((index, error));
-                }
+            work(scratch, job).unwrap_or_else(|error| fail(index, error));
+        }
+    };
+    share(count, &mut || drain(&mut own), &|| {
+        if lock(&jobs).as_ref().is_some_and(|jobs| jobs.len() > 0) {
+            match if_there_is_room(&make_scratch) {
+                Ok(scratch) => scratch.into_iter().for_each(|mut scratch| drain(&mut scratch)),
+                Err(error) => fail(count, error),
             }
         }
     });
@@ -132,15 +142,15 @@ pub fn join<A: Send, B: Send>(first: impl FnOnce() -> A + Send, second: impl FnO
     a.zip(b).expect("both jobs have run")
 }
 
-/// Runs `drain`, which takes jobs until none is left, on as many threads as `job_count` can keep busy.
-fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
+/// Runs `own` here, and `drain` on as many further threads as `job_count` can keep busy. Both take jobs until none is left.
+fn share(job_count: usize, own: &mut dyn FnMut(), drain: &(dyn Fn() + Sync)) {
     if job_count <= 1 || threads() == 1 {
-        return drain();
+        return own();
     }
     let threads = threads();
     let helpers = Helpers::claim(threads.min(job_count) - 1);
     if helpers.count() == 0 {
-        return drain();
+        return own();
     }
     // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
     let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
@@ -156,7 +166,7 @@ fn share(job_count: usize, drain: &(dyn Fn() + Sync)) {
         progress.fetch_add(1, Relaxed);
     };
     helpers.run(&help, || {
-        with_threads(nested_threads, drain);
+        with_threads(nested_threads, own);
         progress.fetch_add(1, Relaxed);
         spin_until(|| progress.load(Relaxed) == 2 * members - 1);
     });

@@ -32,6 +32,11 @@ impl Walk {
         self.columns.1.unsigned_abs()
     }
 
+    /// How far apart the elements lie, if they ascend evenly.
+    pub(crate) fn spacing(&self) -> Option<usize> {
+        usize::try_from(self.columns.1).ok().filter(|_| self.rows.0 == 1)
+    }
+
     /// The position of element `index`.
     pub(crate) fn position(&self, mut index: usize) -> isize {
         let mut position = self.offset;

@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use super::cache;
 use super::keeper::{Keeper, Post};
 use super::lines::Lines;
+use super::{cache, optional};
 use crate::call::Line;
 use crate::cuda::{Gpu, MOST_DEVICES};
 use crate::{Device, Result, bail, ensure};
@@ -129,10 +129,12 @@ impl Counters {
     fn add_beyond_budget(&self, bytes: usize, is_background: bool) -> Result<Room> {
         self.keeper.consult(|keeper| {
             loop {
-                let (device, budget) = (self.device, self.budget.load(Relaxed));
+                let (device, budget) = (self.device, optional::limit(self.budget.load(Relaxed)));
                 let Err(held) = self.add_within(bytes, is_background, budget) else { return Ok(Room::WithinBudget) };
-                match keeper {
-                    Some(keeper) if keeper.release() => {}
+                if keeper.is_some_and(Keeper::release) {
+                    continue;
+                }
+                match if optional::turn_down() { None } else { keeper } {
                     Some(keeper) => {
                         keeper.overdraw(held.saturating_add(bytes))?;
                         self.live[usize::from(is_background)].fetch_add(bytes, SeqCst);
@@ -289,7 +291,8 @@ impl Account {
             ensure!(!refused, OutOfMemory, "out of memory on {device}: {bytes} bytes were refused on purpose");
         }
         let budget = counters.budget.load(Relaxed);
-        let room = match counters.add_within(bytes, is_background, budget) {
+        let limit = if budget == usize::MAX { budget } else { optional::limit(budget) };
+        let room = match counters.add_within(bytes, is_background, limit) {
             Ok(()) if budget == usize::MAX => Room::Unbounded,
             Ok(()) => Room::WithinBudget,
             Err(_) => counters.add_beyond_budget(bytes, is_background)?,

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::MIB;
 use super::block::{Block, LARGE, trim_heap};
+use super::{MIB, trim};
 
 /// Bounds the search for a block.
 const MOST_BLOCKS: usize = 256;
@@ -58,8 +58,15 @@ pub(super) fn cached_bytes() -> usize {
     Cache::lock().bytes
 }
 
+/// Gives back what is cached beyond `bytes`, and the pages of freed small blocks if they do not fit beside it.
 pub(super) fn shrink_to(bytes: usize) {
-    Cache::lock().shrink_to(bytes);
+    let mut cache = Cache::lock();
+    cache.shrink_to(bytes);
+    let left = bytes - cache.bytes;
+    drop(cache);
+    if trim::note_room(left) {
+        trim_heap();
+    }
 }
 
 /// The most recently freed block that holds `size` bytes and at most `waste` more.

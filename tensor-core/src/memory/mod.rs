@@ -14,6 +14,7 @@ mod buffer;
 mod cache;
 mod keeper;
 mod lines;
+mod optional;
 mod reservation;
 mod trim;
 
@@ -21,6 +22,7 @@ pub use account::{Account, Refusal, Usage};
 pub use buffer::{Buffer, Plain};
 pub use cache::{cache_limit, empty_cache, set_cache_limit};
 pub use keeper::Keeper;
+pub(crate) use optional::if_there_is_room;
 pub use reservation::Reservation;
 
 /// The bytes in a mebibyte.

@@ -42,13 +42,25 @@ pub(super) fn note_allocated(size: usize) {
 /// Whether the heap should now be trimmed.
 #[inline]
 pub(super) fn note_freed(size: usize) -> bool {
-    COUNTS.with(|Counts { idle, returned, threshold }| {
-        idle.update(|bytes| bytes + size + OVERHEAD);
+    COUNTS.with(|counts| {
+        counts.idle.update(|bytes| bytes + size + OVERHEAD);
         // A trim walks the whole heap, so the gaps between trims grow with what has been freed.
-        let is_due = idle.get() > threshold.get() && idle.get() > returned.get() / 16;
+        counts.take_if_above(counts.threshold.get().max(counts.returned.get() / 16))
+    })
+}
+
+/// Whether the heap should be trimmed, since idle blocks may take only this much.
+pub(super) fn note_room(bytes: usize) -> bool {
+    COUNTS.with(|counts| counts.take_if_above(bytes.max(LEAST_THRESHOLD)))
+}
+
+impl Counts {
+    #[inline]
+    fn take_if_above(&self, bytes: usize) -> bool {
+        let is_due = self.idle.get() > bytes;
         if is_due {
-            returned.update(|bytes| bytes.saturating_add(idle.take()));
+            self.returned.update(|returned| returned.saturating_add(self.idle.take()));
         }
         is_due
-    })
+    }
 }

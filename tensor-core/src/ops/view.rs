@@ -65,6 +65,16 @@ impl Tensor {
         Ok(self.with_axes(order))
     }
 
+    /// The reverse of [`Tensor::permute`]: axis `order[i]` of the result is axis `i` of this tensor.
+    pub fn unpermute(&self, order: &[usize]) -> Result<Tensor> {
+        self.permute((0..order.len()).filter_map(|axis| order.iter().position(|&moved| moved == axis)))
+    }
+
+    /// The axes from the widest stride to the narrowest. Permuted so, a batch that has its channels last is contiguous.
+    pub fn memory_order(&self) -> Vec<usize> {
+        self.layout().memory_order().to_vec()
+    }
+
     /// Swaps two axes.
     pub fn transpose(&self, first: impl Axis, second: impl Axis) -> Result<Tensor> {
         let mut order: PerAxis<usize> = (0..self.rank()).collect();

@@ -100,6 +100,21 @@ fn a_keeper_frees_no_more_than_a_request_needs_and_then_decides() -> Result<()> 
 }
 
 #[test]
+fn a_loop_leaves_out_the_threads_whose_scratch_would_pass_the_budget() -> Result<()> {
+    let (account, done) = (Account::new(Device::CPU), Mutex::new(0));
+    account.set_budget(Some(3 * MIB));
+    let work = |_: &mut Tensor, _| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        *done.lock().unwrap() += 1;
+        Ok(())
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap();
+    pool.install(|| account.run(|| parallel::try_for_each_with(0..64, || bytes(MIB), work)))?;
+    assert_eq!(done.into_inner().unwrap(), 64);
+    Ok(())
+}
+
+#[test]
 fn a_placeholder_takes_no_memory_and_is_refilled_as_the_same_view() -> Result<()> {
     let whole = Tensor::from_vec((0..6).map(f64::from).collect(), [2, 3])?;
     let view = whole.transpose(0, 1)?.narrow(0, 1..)?;

@@ -57,6 +57,17 @@ proptest! {
 }
 
 #[test]
+fn many_short_rows_match_plain_loops_also_beside_other_columns() -> Result<()> {
+    for (rows, pitch, columns) in [(1024, 3, 0..3), (70_001, 5, 0..5), (30_011, 32, 16..32), (1500, 12, 1..4)] {
+        let x = RandomStream::new(0).normal([rows, pitch], DType::F64)?.narrow(1, columns)?;
+        for (op, reduce) in [CASES[0], CASES[7], CASES[10]] {
+            assert_near(&op(&x, &[0])?, oracle(&x, &[0], reduce).view(), 1e-11);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn reductions_that_are_cut_into_parts_match_plain_loops() -> Result<()> {
     let x = RandomStream::new(0).normal([3, 700, 301], DType::F64)?;
     for axes in [&[0][..], &[1], &[2], &[0, 1], &[1, 2], &[0, 2], &[0, 1, 2]] {

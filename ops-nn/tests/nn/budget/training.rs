@@ -154,7 +154,7 @@ fn ranks_on_threads_share_one_budget() -> Result<()> {
             let (mut adam, mut replica) = (Adam::new(&model, 0.01), rank.broadcast(&model)?);
             for step in 0..3 {
                 let tape = rank.tape(0, step);
-                let loss = mse(model.forward(tape.input(batch(step + rank.index())))?, 1.0)?;
+                let loss = mse(model.forward(tape.input(batch(step + 6 * rank.index())))?, 1.0)?;
                 adam.step(replica.average(loss.backward()?, 2)?)?;
             }
             Ok(contents(&model).concat())

@@ -3,7 +3,6 @@
 use tensor_core::cpu::parallel;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
-use super::terms::memory_order;
 use crate::ops::lanes;
 use crate::ops::losses::reduction::Reduction;
 
@@ -17,7 +16,8 @@ pub(super) fn combine<T: Float, const N: usize>(
         return Tensor::elementwise(inputs, term);
     }
     let (len, mut slices) = (inputs[0].len(), [&[][..]; N]);
-    let order = (!inputs[0].is_contiguous()).then(|| memory_order(&inputs[0]));
+    // Summing in the order of memory spares a copy if the channels are last.
+    let order = (!inputs[0].is_contiguous()).then(|| inputs[0].memory_order());
     for (slice, input) in slices.iter_mut().zip(&mut inputs) {
         if let Some(order) = &order {
             *input = input.permute(order.iter().copied())?;

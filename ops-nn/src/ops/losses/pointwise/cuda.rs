@@ -3,7 +3,7 @@
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Result, Tensor};
 
-use super::terms::{Term, memory_order};
+use super::terms::Term;
 use crate::ops::launch::{BLOCK, full_threads, threads_for};
 use crate::ops::losses::reduction::Reduction;
 
@@ -30,7 +30,7 @@ pub(super) fn combine(kind: Term, x: Tensor, target: Option<Tensor>, reduction: 
         let target = target.map_or_else(|| x.scalar_like(0.0), Ok)?;
         return TERMS.apply([x, target], [f64::from(kind as u8)]);
     }
-    let order = memory_order(&x);
+    let order = x.memory_order();
     let (x, target) = (x.permute(order.clone())?, target.map(|target| target.permute(order)).transpose()?);
     let (count, device) = (x.len(), x.device());
     let (blocks, threads) = (count.div_ceil(RUN * BLOCK).min(full_threads(device)? / BLOCK), threads_for(count));

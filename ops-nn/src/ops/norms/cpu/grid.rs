@@ -11,6 +11,9 @@ use super::{JOB, LANES, add_pair, rewrite, sum_pairs};
 /// Narrow rows are joined up to about this length, so that any number of channels fills whole vectors.
 const STRIPE: usize = 256;
 
+/// The most jobs of a sum, each of which keeps a part for every cell that it meets.
+const MOST_SUMS: usize = 256;
+
 /// Contiguous memory as blocks × rows × columns. A *cell* is one column of one block, and is one channel of one
 /// sample or of all. With channels first there is one column.
 #[derive(Clone, Copy)]
@@ -37,10 +40,10 @@ impl Grid {
         origins: &[f64],
         terms: impl Fn(f64, f64) -> [f64; 2] + Sync,
     ) -> Result<Buffer<[f64; 2]>> {
-        let (columns, job_len) = (self.columns, self.job_len());
+        let (columns, job_len) = (self.columns, self.job_len() * x.len().div_ceil(self.job_len() * MOST_SUMS).max(1));
         let jobs = x.chunks(job_len).zip(other.chunks(job_len)).enumerate();
         let parts = parallel::try_map(jobs, |(job, (x, other))| {
-            let pieces = self.pieces(job, x.len());
+            let pieces = self.pieces(job * job_len, x.len());
             let mut sums = Buffer::<[f64; 2]>::zeroed(pieces.len() * columns)?;
             let mut stripes = Buffer::<f64>::dirty(3 * self.stripe_len())?;
             with_simd!(_ => for ((cells, range), sums) in pieces.zip(sums.chunks_mut(columns)) {
@@ -73,7 +76,7 @@ impl Grid {
         let work = |job: usize, values: &mut [T]| {
             let mut stripes = Buffer::<T>::zeroed(5 * stripe_len)?;
             let (zeros, stripes) = stripes.split_at_mut(stripe_len);
-            with_simd!(_ => for (cells, range) in self.pieces(job, values.len()) {
+            with_simd!(_ => for (cells, range) in self.pieces(job * job_len, values.len()) {
                 let (start, values) = (job * job_len + range.start, &mut values[range]);
                 let (coefficients, used) = (&coefficients[cells], stripe_len.min(values.len()));
                 if coefficients.len() > 1 {
@@ -112,8 +115,8 @@ impl Grid {
     }
 
     /// The cells of each block that a job of `len` elements meets, and the range of the job that lies in the block.
-    fn pieces(self, job: usize, len: usize) -> impl ExactSizeIterator<Item = (Range<usize>, Range<usize>)> {
-        let (start, block_len) = (job * self.job_len(), self.rows * self.columns);
+    fn pieces(self, start: usize, len: usize) -> impl ExactSizeIterator<Item = (Range<usize>, Range<usize>)> {
+        let block_len = self.rows * self.columns;
         (start / block_len..(start + len).div_ceil(block_len)).map(move |block| {
             let range = (block * block_len).saturating_sub(start)..((block + 1) * block_len - start).min(len);
             (block * self.columns..(block + 1) * self.columns, range)

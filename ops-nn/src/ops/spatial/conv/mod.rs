@@ -137,6 +137,8 @@ impl AnyOrderOp for Convolve {
                 (region[0].len(), windows_of_tile(geometry.windows, region, channels, cut).0);
             Ok(Self { geometry, result })
         };
-        Ok(Some(Tiling::by_op(shape, reach, op).whole_along(1..2).keeping(Keeps::Inputs)))
+        // The kernels rearrange the weight, and Winograd's method transforms a part of it.
+        let scratch = 2 * inputs[1].len() * inputs[1].dtype().size();
+        Ok(Some(Tiling::by_op(shape, reach, op).whole_along(1..2).keeping(Keeps::Inputs).with_scratch(scratch)))
     }
 }

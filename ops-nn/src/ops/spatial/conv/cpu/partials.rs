@@ -61,7 +61,9 @@ pub(super) fn sum_blocks<T: Float, S>(
     let shares = 1 << room.min(worthwhile).min(MOST_JOBS / blocks).max(1).ilog2();
 
     let mut sums = Buffer::zeroed(shares * blocks * block_len)?;
-    parallel::try_for_each_with(sums.chunks_mut(block_len).enumerate(), make_scratch, |scratch, (job, sums)| {
+    let round_len = if pieces.div_ceil(shares) > ROUND_PIECES { block_len } else { 0 };
+    let make_scratch = || Ok((make_scratch()?, Buffer::dirty(round_len)?));
+    parallel::try_for_each_with(sums.chunks_mut(block_len).enumerate(), make_scratch, |(scratch, round), (job, sums)| {
         let (share, (group, rows, columns)) = (job / blocks, ranges(job % blocks));
         let narrow = |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
         let read = if pass.is_depthwise { &columns } else { &rows };
@@ -75,9 +77,9 @@ pub(super) fn sum_blocks<T: Float, S>(
         };
         sum_round(first, sums);
         for start in (first..end).step_by(ROUND_PIECES).skip(1) {
-            let mut round = Buffer::zeroed(block_len)?;
-            sum_round(start, &mut round);
-            add(sums, &round);
+            round.fill(T::zero());
+            sum_round(start, round);
+            add(sums, round);
         }
         Ok(())
     })?;

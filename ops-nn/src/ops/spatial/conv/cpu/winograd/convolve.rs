@@ -55,7 +55,9 @@ pub(in crate::ops::spatial::conv::cpu) fn convolve<T: Float>(
                 let mut rows = &mut rows[..];
                 for plane in planes.clone() {
                     let runs = sweep.advance(source, plane);
+                    let mut ahead = sweep.ahead(source);
                     for (point, values) in transformed.chunks(point_len).enumerate() {
+                        ahead.fetch();
                         let (out, patch) =
                             (&mut products.values[point * pitch..], &sweep.points.values[point * sweep.points.pitch..]);
                         let panel = Panel { values, pitch, columns: padded::<T>(weights.columns) };

@@ -8,6 +8,7 @@
 //! windows that do not hold it. A square with an outlier is therefore computed again directly. Both functions tell
 //! whether their result is finite and accurate, and if not, the direct method starts again.
 
+mod ahead;
 mod convolve;
 mod grid;
 mod magnitudes;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result};
 
+use super::ahead::Ahead;
 use super::grid::{Grid, Points, Strip};
 use super::magnitudes::{Magnitudes, Windows};
 use super::outliers::DynamicRange;
@@ -64,6 +65,13 @@ impl<T: Float> Sweep<T> {
         (start..end)
             .map(|plane| Run { input: self.points.start(plane), row: tap(plane) * channels, len: channels })
             .collect()
+    }
+
+    /// The rows that the next call of [`Sweep::advance`] will read.
+    pub(super) fn ahead<'a>(&self, source: Images<'a, T>) -> Ahead<'a, T> {
+        let ([_, corner @ ..], mut ahead) = (self.grid.origin, Ahead::new());
+        ahead.add(source, self.planes.end, &self.strips, corner, SPAN);
+        ahead
     }
 
     /// The range of what a square of the current plane reads.

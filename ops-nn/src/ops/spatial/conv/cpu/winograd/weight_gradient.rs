@@ -76,7 +76,10 @@ pub(in crate::ops::spatial::conv::cpu) fn weight_gradient<'a, T: Float>(
             for square in 0..sweep.places.len() {
                 estimate.include(sweep.range(square), cotangent_magnitudes.range(0..1, square));
             }
+            let mut ahead = sweep.ahead(block.source);
+            ahead.add(block.cotangent, plane + 1, &sweep.strips, [0, 0], SIDE);
             for (point, sums) in sums.chunks_mut(point_len).enumerate() {
+                ahead.fetch();
                 let panel = Panel { values: &cotangents.values[point * pitch..], pitch, columns };
                 product::correlate(
                     sums,
