@@ -20,6 +20,9 @@ mod files {}
 #[doc = include_str!("finding-a-leak.md")]
 mod finding_a_leak {}
 
+#[doc = include_str!("fitting-in-memory.md")]
+mod fitting_in_memory {}
+
 #[doc = include_str!("layers.md")]
 mod layers {}
 

@@ -32,7 +32,10 @@ pub(super) fn award(winners: Tensor, share: Tensor) -> Result<Tensor> {
 #[derive(Clone, Saved)]
 pub(super) enum Winners {
     /// On a GPU, where a recipe for `x` costs little time.
-    Values { x: Tensor, best: Tensor },
+    Values {
+        x: Tensor,
+        best: Tensor,
+    },
     Marked(Marks),
 }
 
@@ -41,7 +44,11 @@ pub(super) enum Winners {
 pub(super) enum Marks {
     Table(Tensor),
     /// The bits lie in the input's order in memory.
-    Bits { words: Tensor, shape: Shape, order: Vec<usize> },
+    Bits {
+        words: Tensor,
+        shape: Shape,
+        order: Vec<usize>,
+    },
 }
 
 impl Winners {

@@ -9,18 +9,24 @@ use super::program::{Goal, Program};
 use super::{Fold, Region};
 
 impl Program {
-    /// The axes of a value along which a thin slice needs only a part of each large value before it.
+    /// The axes of a value along which a thinner slice needs less of each large value before it. Each is judged within one
+    /// index of those before it.
     pub(super) fn axes_to_cut(&self, value: usize, fold: Option<&dyn Fold>) -> Result<Vec<usize>> {
-        let computed = self.ancestors(value).into_iter().filter(|&index| self.0[index].operation().is_some());
-        let computed: Vec<_> = computed.map(|index| (index, &self.0[index].signature)).collect();
-        let largest = computed.iter().map(|(_, signature)| signature.bytes()).max().unwrap_or(0);
+        let bytes = |index: usize| self.0[index].signature.bytes();
+        let mut large = self.ancestors(value);
+        large.retain(|&index| self.0[index].operation().is_some());
+        let largest = large.iter().map(|&index| bytes(index)).max().unwrap_or(0);
+        large.retain(|&index| bytes(index) >= largest / 8);
+        let needs = |slice: &Region| -> Result<Vec<usize>> {
+            let parts = self.parts([(value, slice)])?;
+            Ok(large.iter().map(|&index| parts[index].as_ref().map_or(0, |part| part.region.element_count())).collect())
+        };
         let (shape, mut axes) = (&self.0[value].signature.shape, Vec::new());
+        let mut slice = Region::whole(shape);
         for axis in (0..shape.len()).filter(|&axis| shape[axis] > 1 && fold.is_none_or(|fold| fold.can_cut(axis))) {
-            let slice = Region::whole(shape).with(axis, shape[axis] / 2..shape[axis] / 2 + 1);
-            let parts = self.parts([(value, &slice)])?;
-            let mut large = computed.iter().filter(|(_, signature)| signature.bytes() >= largest / 8);
-            if large.all(|&(index, whole)| parts[index].as_ref().is_none_or(|part| part.region.shape() != whole.shape))
-            {
+            let thinner = slice.with(axis, shape[axis] / 2..shape[axis] / 2 + 1);
+            if needs(&thinner)?.iter().zip(needs(&slice)?).all(|(&after, before)| after < before) {
+                slice = thinner;
                 axes.push(axis);
             }
         }

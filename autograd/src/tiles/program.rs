@@ -22,7 +22,7 @@ pub(super) struct Value {
 pub(super) enum Source {
     /// An input of the block, a param, or anything else that exists whole.
     Whole(Tensor),
-    Op(Operation),
+    Op(Box<Operation>),
 }
 
 pub(super) struct Operation {

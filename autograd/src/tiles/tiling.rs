@@ -112,7 +112,8 @@ impl Tiling {
         run: impl for<'t> Fn(Vec<Var<'t>>, &Region) -> Result<Var<'t>> + Send + Sync + 'static,
     ) -> Self {
         let (shape, reach, run) = (shape.into(), Box::new(reach), Box::new(run));
-        let local = Local { shape, reach, run, keeps: Keeps::All, scratch: 0, is_recomputable: false, is_pointwise: false };
+        let local =
+            Local { shape, reach, run, keeps: Keeps::All, scratch: 0, is_recomputable: false, is_pointwise: false };
         Self { local: Some(local), fold: None }
     }
 

@@ -157,7 +157,7 @@ impl Trace {
             Value {
                 signature: Signature { shape: local.shape.clone(), ..Signature::of(first) },
                 wants_gradient: inputs.iter().any(|input| input.has_gradient),
-                source: Source::Op(Operation { local, inputs, statistic, line: call::line() }),
+                source: Source::Op(Box::new(Operation { local, inputs, statistic, line: call::line() })),
             },
         );
         Ok([self.placeholder(tape, value)?]

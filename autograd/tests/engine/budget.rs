@@ -96,7 +96,7 @@ fn basic_ops_run_in_tiles_and_never_hold_a_whole_table() -> Result<()> {
         |y| y.norm_over(0),
         |y| y.log_sum_exp_over(1),
         |y| Ok(y.min_with_indices(0)?.0),
-        |y| y.transpose(0, 1)?.slice(s![5..-7, 3..])?.mean_over(1),
+        |y| y.transpose(0, 1)?.slice(s![5..300, 3..])?.mean_over(1),
         |y| y.reshape([INFER, 8, 16])?.square()?.sum_over([0, 2]),
         |y| Var::cat([y.clone().tanh()?, y], 0)?.mean_over(0),
         |y| (y.clone() - y.mean_over(Keep(0))?)?.abs()?.mean(),

@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use tensor_core::cpu::prefetch;
 use tensor_core::cpu::parallel;
+use tensor_core::cpu::prefetch;
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_arithmetic};
 

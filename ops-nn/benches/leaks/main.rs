@@ -1,5 +1,6 @@
 //! The leak scenarios of this crate.
 
+mod budgets;
 mod failures;
 mod loops;
 mod mlp;
@@ -14,6 +15,7 @@ use autograd::check::CountingAllocator;
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 fn main() -> ExitCode {
-    let topics = [spatial::scenarios(), loops::scenarios(), failures::scenarios(), ranks::scenarios()];
+    let topics =
+        [spatial::scenarios(), budgets::scenarios(), loops::scenarios(), failures::scenarios(), ranks::scenarios()];
     harness::run_scenarios(&topics.into_iter().flatten().collect::<Vec<_>>())
 }

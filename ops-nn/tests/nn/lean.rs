@@ -68,7 +68,8 @@ fn random_networks_have_the_first_and_second_derivatives_of_those_that_keep_ever
             if seed % 3 == 0 { ([1500, 12].into(), shared_layer) } else { (dice.images(), local_layer) };
         let (layers, order) = (dice.layers(6, &mut input.clone(), draw)?, 1 + seed as usize % 2);
         println!("seed {seed}: {input} through {layers:?}");
-        let ((got, kept), (want, all)) = (gradients(&layers, &input, order, true)?, gradients(&layers, &input, order, false)?);
+        let ((got, kept), (want, all)) =
+            (gradients(&layers, &input, order, true)?, gradients(&layers, &input, order, false)?);
         assert_close(&got, &want, 1e-9);
         leaner += usize::from(kept < all);
     }
@@ -79,14 +80,18 @@ fn random_networks_have_the_first_and_second_derivatives_of_those_that_keep_ever
 #[test]
 fn a_graph_with_recipes_runs_backward_twice_and_ignores_later_changes_to_params() -> Result<()> {
     let norm = GroupNorm::new(2, 4)?;
-    let model = Sequential::new().then(conv(4)?).then(norm).then(Activation::Gelu).then(Dropout::new(0.5)?).then(conv(4)?);
+    let model =
+        Sequential::new().then(conv(4)?).then(norm).then(Activation::Gelu).then(Dropout::new(0.5)?).then(conv(4)?);
     model.set_dtype(DType::F64)?;
     let (tape, params) = (Tape::seeded(0, 0), model.params());
     let loss = model.forward(tape.input(normal(&SHAPE, 0)))?.square()?.sum()?;
     let first = loss.backward_keeping_graph()?;
     params.iter().try_for_each(|param| param.add_scaled(&param.value().full_like(1.0)?, 1.0))?;
     let second = loss.backward()?;
-    params.iter().try_for_each(|param| Ok(assert_eq!(numbers(&first.of(param)?), numbers(&second.of(param)?))))
+    for param in &params {
+        assert_eq!(numbers(&first.of(param)?), numbers(&second.of(param)?));
+    }
+    Ok(())
 }
 
 #[test]

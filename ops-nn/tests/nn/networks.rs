@@ -33,8 +33,8 @@ impl Dice {
 
     /// The shape of images with one to three spatial axes.
     pub(crate) fn images(&mut self) -> Shape {
-        let (rank, range) = self.pick(&[(1, (2300, 3000)), (2, (48, 60)), (3, (13, 16))]);
-        [self.roll(1..=2), 4].into_iter().chain(self.sides(rank, range.0..=range.1).into_iter().map(|s| (s as f64 * (scale() as f64).powf(1.0 / rank as f64)) as usize)).collect()
+        let (rank, shortest, longest) = self.pick(&[(1, 2300, 3000), (2, 48, 60), (3, 13, 16)]);
+        [self.roll(1..=2), 4].into_iter().chain(self.sides(rank, shortest..=longest)).collect()
     }
 
     /// `count` layers that fit each other, in `f64`. It moves `shape` on to that of their output.
@@ -44,7 +44,7 @@ impl Dice {
             let (layer, tape) = (draw(self, shape)?, Tape::inference());
             layer.set_dtype(DType::F64)?;
             let output = layer.forward(tape.input(Tensor::zeros(&*shape, DType::F64)?));
-            if let Some(output) = output.ok().filter(|output| ELEMENTS.contains(&(output.value().len() / scale()))) {
+            if let Some(output) = output.ok().filter(|output| ELEMENTS.contains(&output.value().len())) {
                 *shape = output.shape().clone();
                 layers.push(layer);
             }
@@ -139,4 +139,3 @@ pub(crate) fn shared_layer(dice: &mut Dice, shape: &Shape) -> Result<Sequential>
 pub(crate) fn chain(layers: Vec<Sequential>) -> Sequential {
     layers.into_iter().fold(Sequential::new(), Sequential::then)
 }
-pub(crate) fn scale() -> usize { std::env::var("SCALE").map_or(1, |s| s.parse().unwrap()) }

@@ -121,7 +121,9 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
     /// Several of those are then folded as one long row.
     fn short_row_pitch(&self) -> Option<usize> {
         let (width, has_rows) = (self.outputs, self.count >= BLOCK && self.kept.spacing() == Some(1));
-        self.reduced.spacing().filter(|&pitch| has_rows && width > 1 && (width..=(4 * width).min(BLOCK / 4)).contains(&pitch))
+        self.reduced
+            .spacing()
+            .filter(|&pitch| has_rows && width > 1 && (width..=(4 * width).min(BLOCK / 4)).contains(&pitch))
     }
 
     /// Sets `totals`, for the outputs from `first` on, from a range of each one's inputs.

@@ -2,6 +2,7 @@
 
 mod chart;
 mod peers;
+mod trade_off;
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
@@ -37,6 +38,9 @@ pub(crate) struct Options {
     /// Make the steps fit in this many mebibytes. It exits with 1 if they cannot.
     #[arg(long, value_name = "MIB")]
     budget: Option<u32>,
+    /// Lower the budget until the step no longer fits, and draw time against memory.
+    #[arg(long, conflicts_with = "budget", requires = "names")]
+    trade_off: bool,
     #[command(flatten)]
     scope: Scope,
 }
@@ -55,9 +59,13 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     let device = &options.scope.device;
     ensure!(!(options.peers && device.is_emulated()), Argument, "emulated times cannot be compared with the peers'");
     let workloads = options.scope.choose("workloads", &options.names)?;
-    let peers = if options.peers { Peers::find(device) } else { Peers::default() };
+    let names: Vec<&str> = workloads.iter().map(|(_, name)| name.as_str()).collect();
+    let peers = if options.peers { Peers::find(device, &names) } else { Peers::default() };
     let terminal = Terminal::new(workloads.len());
-    let width = workloads.iter().map(|(_, name)| name.len()).fold("workload".len(), usize::max);
+    if options.trade_off {
+        return trade_off::run(options, &workloads, &peers, &terminal).map(|()| true);
+    }
+    let width = names.iter().map(|name| name.len()).fold("workload".len(), usize::max);
     if !options.json {
         let of_peer = if options.peers { "   ratio    peer's ms   its MiB  fastest peer" } else { "" };
         terminal.line(format_args!("{:width$}    median ms  peak MiB{of_peer}", "workload"))?;

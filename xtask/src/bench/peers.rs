@@ -13,14 +13,15 @@ use crate::workspace_root;
 pub(super) struct PeerTiming {
     pub peer: String,
     pub ms: f64,
-    /// What a step takes beyond its inputs and params.
+    /// What a step takes beyond its inputs and params. For a whole training step, those are included.
     pub peak_bytes: Option<usize>,
 }
 
 /// A program that takes `--list` or a workload's name.
 #[derive(Clone, Copy)]
 enum Program {
-    Python,
+    /// A script in `peers/`.
+    Python(&'static str),
     Rust,
 }
 
@@ -35,10 +36,10 @@ impl Program {
     fn command(self) -> Command {
         let folder = workspace_root().join("peers");
         match self {
-            Self::Python => {
+            Self::Python(script) => {
                 let own = folder.join(if cfg!(windows) { ".venv/Scripts/python" } else { ".venv/bin/python" });
                 let mut python = Command::new(std::env::var_os("PEERS_PYTHON").unwrap_or(own.into()));
-                python.arg(folder.join("bench.py"));
+                python.arg(folder.join(script));
                 python
             }
             Self::Rust => {
@@ -52,7 +53,7 @@ impl Program {
 
     fn advice(self) -> &'static str {
         match self {
-            Self::Python => {
+            Self::Python(_) => {
                 "A Python peer is missing or failed. Install them with\n    python3 -m venv peers/.venv\n    \
                  peers/.venv/bin/pip install -r peers/requirements.txt\nor set PEERS_PYTHON to a Python that has them."
             }
@@ -75,11 +76,14 @@ impl Program {
 
 impl Peers {
     /// Asks each program for its workloads, and says how to install one that does not answer.
-    pub(super) fn find(device: &Place) -> Self {
-        let mut programs = vec![Program::Python];
+    pub(super) fn find(device: &Place, workloads: &[&str]) -> Self {
+        let mut programs = vec![Program::Python("bench.py")];
         if device.is_cpu() {
-            eprintln!("Looking for the peers. The Rust ones take about ten minutes to build the first time.");
-            programs.push(Program::Rust);
+            programs.push(Program::Python("step_memory.py"));
+            if workloads.iter().any(|name| !name.starts_with("step-")) {
+                eprintln!("Looking for the peers. The Rust ones take about ten minutes to build the first time.");
+                programs.push(Program::Rust);
+            }
         }
         let answer = |program: Program| {
             let (workloads, has_succeeded) = program.run(device, "--list");

@@ -38,7 +38,7 @@ pub(crate) const IMAGES: Family = Family {
 };
 
 pub(crate) const POINTS: Family = Family {
-    input: |dice| [CLOUDS * dice.roll(400..=600) * crate::networks::scale(), 8].into(),
+    input: |dice| [CLOUDS * dice.roll(400..=600), 8].into(),
     draw: shared_layer,
     head: Some(64),
     endings: &[
@@ -49,7 +49,7 @@ pub(crate) const POINTS: Family = Family {
 };
 
 pub(crate) const TOKENS: Family = Family {
-    input: |dice| [dice.roll(600..=900) * crate::networks::scale(), 16].into(),
+    input: |dice| [dice.roll(600..=900), 16].into(),
     draw: shared_layer,
     head: Some(100),
     endings: &[
@@ -85,7 +85,12 @@ impl Case {
         }
         let positions: Shape = shape[..1].iter().chain(&shape[2..]).copied().collect();
         let labels = dice.0.integers(positions, 0..2)?.to_device(device)?;
-        Ok(Self { blocks: blocks.into_iter().map(Budgeted::new).collect(), ending: dice.pick(family.endings), input, labels })
+        Ok(Self {
+            blocks: blocks.into_iter().map(Budgeted::new).collect(),
+            ending: dice.pick(family.endings),
+            input,
+            labels,
+        })
     }
 
     /// The output, all gradients, the buffers and the tape's next random number, and whether there were tiles.
@@ -108,7 +113,6 @@ impl Case {
 /// Checks each case at its least budget and at a random one above. It gives the number of cases that had tiles.
 pub(crate) fn check(family: &Family, seeds: Range<u64>, device: Device) -> Result<usize> {
     let mut tiled = 0;
-    let seeds = std::env::var("SEEDS").map_or(seeds, |s| { let (a,b) = s.split_once("..").unwrap(); a.parse().unwrap()..b.parse().unwrap() });
     for seed in seeds {
         let draw = || Case::draw(family, seed, device);
         println!("seed {seed}: {}", draw().map(|case| format!("{} through {:?}", case.input.shape(), case.blocks))?);
@@ -117,7 +121,7 @@ pub(crate) fn check(family: &Family, seeds: Range<u64>, device: Device) -> Resul
         let least = least_in(&run(Some(1024)).expect_err("nothing fits in a kibibyte"));
         let above = least + (RandomStream::new(seed).next_f64() * plain_peak.saturating_sub(least) as f64) as usize;
         for budget in [least, above] {
-            let ((got, has_tiles), _) = match run(Some(budget)) { Ok(r) => r, Err(e) => { eprintln!("BAD seed {seed} least {least} plain {plain_peak} budget {budget}: {e}\n{:?}", draw()?.blocks); continue } };
+            let ((got, has_tiles), _) = run(Some(budget))?;
             tiled += usize::from(has_tiles && budget == least);
             assert_eq!(got.len(), want.len());
             for (index, (got, want)) in got.iter().zip(&want).enumerate() {
@@ -132,17 +136,15 @@ pub(crate) fn check(family: &Family, seeds: Range<u64>, device: Device) -> Resul
 
 #[test]
 fn local_layers_with_norms_and_skips() -> Result<()> {
-    check(&IMAGES, 0..SEEDS(), Device::CPU).map(|tiled| assert!(tiled >= 24, "only {tiled} had tiles"))
+    check(&IMAGES, 0..36, Device::CPU).map(|tiled| assert!(tiled >= 24, "only {tiled} had tiles"))
 }
 
 #[test]
 fn shared_layers_with_a_maximum_or_mean_over_points() -> Result<()> {
-    check(&POINTS, 0..SEEDS() / 3, Device::CPU).map(|tiled| assert_eq!(tiled as u64, SEEDS() / 3))
+    check(&POINTS, 0..12, Device::CPU).map(|tiled| assert_eq!(tiled, 12))
 }
 
 #[test]
 fn a_linear_head_with_its_cross_entropy() -> Result<()> {
-    check(&TOKENS, 0..SEEDS() / 4, Device::CPU).map(|tiled| assert_eq!(tiled as u64, SEEDS() / 4))
+    check(&TOKENS, 0..8, Device::CPU).map(|tiled| assert_eq!(tiled, 8))
 }
-#[allow(non_snake_case)]
-fn SEEDS() -> u64 { 36 }

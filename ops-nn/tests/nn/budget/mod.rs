@@ -32,5 +32,7 @@ fn within<S, R>(
 fn least_in(error: &Error) -> usize {
     let text = error.to_string();
     let bytes = text.split_once(" bytes), and has").and_then(|(before, _)| before.rsplit_once('(')?.1.parse().ok());
-    bytes.filter(|_| error.kind() == ErrorKind::OutOfMemory).unwrap_or_else(|| panic!("no least budget is in: {error:?}"))
+    bytes
+        .filter(|_| error.kind() == ErrorKind::OutOfMemory)
+        .unwrap_or_else(|| panic!("no least budget is in: {error:?}"))
 }

@@ -82,7 +82,8 @@ fn a_run_resumes_bit_for_bit() -> Result<()> {
 fn the_least_budget_of_the_first_step_holds_for_the_next() -> Result<()> {
     let build = || {
         let random = &mut RandomStream::new(0);
-        let layer = |_| Ok(Budgeted::new(Sequential::new().then(Linear::new(256, 256, random)?).then(Activation::Gelu)));
+        let layer =
+            |_| Ok(Budgeted::new(Sequential::new().then(Linear::new(256, 256, random)?).then(Activation::Gelu)));
         Ok(((0..4).map(layer).collect::<Result<Vec<_>>>()?, random.normal([512, 256], DType::F32)?))
     };
     let run = |budget| {
@@ -90,13 +91,18 @@ fn the_least_budget_of_the_first_step_holds_for_the_next() -> Result<()> {
             let mut adam = Adam::new(&layers, 0.01);
             (0..3).try_for_each(|_| {
                 let tape = Tape::new();
-                adam.step(layers.iter().try_fold(tape.input(x.clone()), |x, layer| layer.forward(x))?.mean()?.backward()?)
+                adam.step(
+                    layers.iter().try_fold(tape.input(x.clone()), |x, layer| layer.forward(x))?.mean()?.backward()?,
+                )
             })
         })
     };
     let error = run(2 << 20).expect_err("the params and their moments take 3 MiB");
     let least = least_in(&error);
-    assert_fails::<()>(Err(error), &["params, optimiser state and data", "the gradients of params", "the inputs of blocks"]);
+    assert_fails::<()>(
+        Err(error),
+        &["params, optimiser state and data", "the gradients of params", "the inputs of blocks"],
+    );
     run(least)?;
     least_in(&run(least * 9 / 10).expect_err("the least budget is tight"));
     Ok(())

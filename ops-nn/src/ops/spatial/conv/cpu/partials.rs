@@ -63,26 +63,30 @@ pub(super) fn sum_blocks<T: Float, S>(
     let mut sums = Buffer::zeroed(shares * blocks * block_len)?;
     let round_len = if pieces.div_ceil(shares) > ROUND_PIECES { block_len } else { 0 };
     let make_scratch = || Ok((make_scratch()?, Buffer::dirty(round_len)?));
-    parallel::try_for_each_with(sums.chunks_mut(block_len).enumerate(), make_scratch, |(scratch, round), (job, sums)| {
-        let (share, (group, rows, columns)) = (job / blocks, ranges(job % blocks));
-        let narrow = |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
-        let read = if pass.is_depthwise { &columns } else { &rows };
-        let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
-        let all_or_some = if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
-        let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
-        let (first, end) = (share * pieces / shares, (share + 1) * pieces / shares);
-        let mut sum_round = |start: usize, sums: &mut [T]| {
-            let pieces = start..end.min(start + ROUND_PIECES);
-            work(scratch, Block { index: job % blocks, source, cotangent, pieces, sums });
-        };
-        sum_round(first, sums);
-        for start in (first..end).step_by(ROUND_PIECES).skip(1) {
-            round.fill(T::zero());
-            sum_round(start, round);
-            add(sums, round);
-        }
-        Ok(())
-    })?;
+    parallel::try_for_each_with(
+        sums.chunks_mut(block_len).enumerate(),
+        make_scratch,
+        |(scratch, round), (job, sums)| {
+            let (share, (group, rows, columns)) = (job / blocks, ranges(job % blocks));
+            let narrow = |first: usize, range: &Range<usize>| Slice::from(first + range.start..first + range.end);
+            let read = if pass.is_depthwise { &columns } else { &rows };
+            let source = source.slice_axis(Axis(4), narrow(group * inputs, read));
+            let all_or_some = if groups * across == 1 { Slice::from(..) } else { narrow(group * outputs, &columns) };
+            let cotangent = cotangent.slice_axis(Axis(4), all_or_some);
+            let (first, end) = (share * pieces / shares, (share + 1) * pieces / shares);
+            let mut sum_round = |start: usize, sums: &mut [T]| {
+                let pieces = start..end.min(start + ROUND_PIECES);
+                work(scratch, Block { index: job % blocks, source, cotangent, pieces, sums });
+            };
+            sum_round(first, sums);
+            for start in (first..end).step_by(ROUND_PIECES).skip(1) {
+                round.fill(T::zero());
+                sum_round(start, round);
+                add(sums, round);
+            }
+            Ok(())
+        },
+    )?;
 
     let (total, others) = sums.split_at_mut(blocks * block_len);
     others.chunks(total.len()).for_each(|share| add(total, share));

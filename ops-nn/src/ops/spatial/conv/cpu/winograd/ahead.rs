@@ -19,7 +19,14 @@ impl<'a, T> Ahead<'a, T> {
     }
 
     /// Adds the `span` × `span` pixels that start at `offset` from each square, where they lie side by side.
-    pub(super) fn add(&mut self, images: Images<'a, T>, plane: usize, strips: &[Strip], offset: [isize; 2], span: usize) {
+    pub(super) fn add(
+        &mut self,
+        images: Images<'a, T>,
+        plane: usize,
+        strips: &[Strip],
+        offset: [isize; 2],
+        span: usize,
+    ) {
         let (_, planes, height, width, _) = images.dim();
         let within = |start: usize, offset: isize, count: usize, length: usize| {
             let [start, end] = [start, start + count].map(|place| place.saturating_add_signed(offset).min(length));
@@ -28,7 +35,8 @@ impl<'a, T> Ahead<'a, T> {
         for strip in strips.iter().filter(|_| plane < planes) {
             let columns = Slice::from(within(strip.left, offset[1], (strip.count - 1) * SIDE + span, width));
             for y in within(strip.top, offset[0], span, height) {
-                let Some(values) = row(images, [strip.sample, plane, y]).slice_axis_move(Axis(0), columns).to_slice() else {
+                let Some(values) = row(images, [strip.sample, plane, y]).slice_axis_move(Axis(0), columns).to_slice()
+                else {
                     return;
                 };
                 self.len += values.len();
