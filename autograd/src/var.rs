@@ -54,11 +54,13 @@ impl<'t> Var<'t> {
 
     /// The only element as a plain number, converted from any dtype.
     pub fn item<T: Element>(&self) -> Result<T> {
+        self.tape.tracer.ensure_values_are_real()?;
         self.value.item()
     }
 
     /// The elements in row-major order. `T` must be the dtype.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        self.tape.tracer.ensure_values_are_real()?;
         self.value.to_vec()
     }
 

@@ -45,6 +45,7 @@ pub(super) struct State {
     set_aside: usize,
     pub running: Option<Arc<Site>>,
     overdraft: Option<Overdraft>,
+    unreported: Option<Overdraft>,
 }
 
 fn stated() -> MutexGuard<'static, Vec<Arc<Allotment>>> {
@@ -109,16 +110,19 @@ impl Allotment {
         self.set_aside(&mut state, set_aside);
     }
 
-    /// Gives the overdraft, if there has been one.
-    pub(super) fn close_step(&self) -> Option<Overdraft> {
+    /// Gives the overdraft, if there has been one. A step without a backward pass cannot report it, and leaves it for
+    /// another open step, or else for the next request that passes the budget.
+    pub(super) fn close_step(&self, can_report: bool) -> Option<Overdraft> {
         let mut state = self.lock();
         state.open_steps -= 1;
         if state.open_steps > 0 {
-            return state.overdraft.clone();
+            return state.overdraft.take_if(|_| can_report);
         }
         self.set_aside(&mut state, 0);
         state.running = None;
-        state.overdraft.take()
+        let overdraft = state.overdraft.take();
+        state.unreported = overdraft.clone().filter(|_| !can_report);
+        overdraft
     }
 
     fn set_aside(&self, state: &mut State, bytes: usize) {
@@ -152,6 +156,9 @@ impl Keeper for Allotment {
             return Ok(());
         }
         let mut state = self.lock();
+        if let Some(earlier) = state.unreported.take() {
+            return Err(earlier.reminder(self));
+        }
         let needed = needed.saturating_add(state.set_aside);
         let line = state.running.as_ref().map_or_else(call::line, |block| block.line);
         let overdraft = Overdraft { needed, line, block: state.running.clone() };

@@ -5,6 +5,7 @@
 //! block that would not fit even alone runs in [tiles](crate::tiles). That changes the order of sums, so the [step]
 //! decides it from numbers that do not depend on timing.
 
+mod effects;
 mod forecast;
 mod keeper;
 mod shortfall;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use tensor_core::memory::Account;
 use tensor_core::{Device, Result, located};
 
+pub(crate) use effects::note_write;
 pub use forecast::Forecast;
 use keeper::{Allotment, Portion};
 pub(crate) use stash::Block;

@@ -76,6 +76,13 @@ impl Overdraft {
         );
         Error::new(ErrorKind::OutOfMemory, text)
     }
+
+    /// The error for the first allocation that passes the budget after this overdraft went unreported.
+    pub(super) fn reminder(&self, budget: &Allotment) -> Error {
+        let advice =
+            "That was on the tape before, which recorded without a backward pass; validate on `Tape::inference()`";
+        Error::new(ErrorKind::OutOfMemory, format!("{}. {advice}", self.refusal(budget)))
+    }
 }
 
 /// Says what keeps the running block from being tiled, if anything does.

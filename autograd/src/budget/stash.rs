@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use tensor_core::call::{Call, Line};
 use tensor_core::{Result, Tensor, bail, ensure};
 
+use super::effects::watching_writes;
 use super::shortfall::Site;
 use super::step::Step;
 use crate::op::Record;
@@ -55,9 +56,10 @@ pub(super) fn record<'t>(
     let (tape, blocks_begun) = (inputs[0].tape, step.blocks_begun.get());
     let kept = inputs.iter().map(|input| (input.value.clone(), input.wants_gradient())).collect();
     let first = tape.graph.borrow().next_sequence();
-    let ((outputs, values), replay) = Replay::observe(tape, || repeat::run(&*function, tape, inputs))?;
+    let (outcome, has_written) = watching_writes(|| Replay::observe(tape, || repeat::run(&*function, tape, inputs)));
+    let ((outputs, values), replay) = outcome?;
     // A block that holds other blocks leaves the saving to them.
-    if step.blocks_begun.get() != blocks_begun || !tape.is_recording() {
+    if step.blocks_begun.get() != blocks_begun || has_written || !tape.is_recording() {
         return Ok(outputs);
     }
     let nodes = op_nodes(tape, &outputs, first);

@@ -107,7 +107,7 @@ impl Step {
     }
 
     fn close(&self) -> Result<()> {
-        let Some(overdraft) = self.is_open.replace(false).then(|| self.budget.close_step()).flatten() else {
+        let Some(overdraft) = self.is_open.replace(false).then(|| self.budget.close_step(true)).flatten() else {
             return Ok(());
         };
         let (&Self { before_the_step, gradients, .. }, saved) = (self, &*self.saved.borrow());
@@ -143,7 +143,7 @@ impl Step {
 
 impl Drop for Step {
     fn drop(&mut self) {
-        if self.is_open.get() && self.budget.close_step().is_some() {
+        if self.is_open.get() && self.budget.close_step(false).is_some() {
             let _call = Call::pin(self.origin);
             warn("this tape passed its budget, and ended without a backward pass that could have said by how much");
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tensor_core::{Result, bail, call, ensure, located};
 
+use super::effects::refusing_writes;
 use super::shortfall::Site;
 use super::stash;
 use super::step::Step;
@@ -16,8 +17,9 @@ use crate::{Layer, Module, Var};
 /// Gives `function(inputs)`, as a block that a [`Budget`](crate::Budget) may run again or cut into tiles.
 ///
 /// Without a budget it only calls the function. With one, the function runs up to three times, first on placeholders
-/// whose elements cannot be read. So it must pass its errors on, have no side effects, and reach params, buffers and
-/// random numbers through the tape. The closure cannot capture a `Var`: pass each as an input.
+/// whose elements cannot be read. So it must pass its errors on, have no side effects, and get its random numbers from
+/// the tape. One that writes a buffer without [`Tape::update`](crate::Tape::update) keeps all that it saves.
+/// The closure cannot capture a `Var`: pass each as an input.
 ///
 /// Of blocks within blocks, the innermost count. Within a checkpoint or a reversible layer, none does.
 #[located]
@@ -56,7 +58,7 @@ fn run_within<'t>(step: &Step, inputs: Vec<Var<'t>>, function: Arc<Function>) ->
     // The inputs are kept as they are, so that the block depends on nothing that another one has saved.
     inputs.iter().for_each(|input| withdraw_recipe(&input.value));
 
-    let (count, obstacle) = match rehearse(tape, &inputs, &*function) {
+    let (count, obstacle) = match refusing_writes(|| rehearse(tape, &inputs, &*function)) {
         Ok(estimate) if step.is_negligible(estimate.whole_bytes()) => (None, None),
         Ok(estimate) => (estimate.tiles_for(step.room(tape, &inputs))?, None),
         Err(obstacle) => (None, Some(obstacle)),

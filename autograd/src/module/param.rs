@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 use tensor_core::cuda::Argument;
 use tensor_core::{Element, Result, Tensor, ensure, located};
 
+use crate::budget::note_write;
 use crate::tape::Signature;
 
 /// A shared handle to a tensor that a model keeps between steps. Use it in a step through [`Tape::param`](crate::Tape::param).
@@ -85,6 +86,12 @@ impl Param {
 
     /// Replaces the value by one of the same shape, dtype and device.
     pub fn set(&self, value: Tensor) -> Result<()> {
+        note_write()?;
+        self.replace(value)
+    }
+
+    pub(crate) fn replace(&self, value: Tensor) -> Result<()> {
+        ensure!(!value.is_placeholder(), Argument, "set: the value is a placeholder, and has no elements");
         let value = value.compact()?;
         let mut own = self.lock()?;
         let (expected, got) = (Signature::of(&own), Signature::of(&value));
@@ -95,6 +102,7 @@ impl Param {
 
     /// Adds `factor · other` in place. With a gradient and a negative rate, this is a step of gradient descent.
     pub fn add_scaled(&self, other: &Tensor, factor: f64) -> Result<()> {
+        note_write()?;
         self.lock()?.add_scaled(other, factor)
     }
 
@@ -103,6 +111,7 @@ impl Param {
     /// Other threads wait for the writer, and this one must not use the param in any other way meanwhile. To update
     /// several params all or nothing, lock them all first, in ascending order.
     pub fn write(&self) -> Result<ParamWriter<'_>> {
+        note_write()?;
         let mut value = self.lock()?;
         value.make_unique()?;
         self.0.writer.store(this_thread(), Relaxed);

@@ -105,7 +105,8 @@ impl Tape {
 
     /// Sets a buffer, such as a running mean. Unlike [`Param::set`], this is skipped in a replay, so it happens once.
     pub fn update(&self, buffer: &Param, value: Tensor) -> Result<()> {
-        if self.state.snapshot.is_some() || self.tracer.is_rehearsing() { Ok(()) } else { buffer.set(value) }
+        let is_skipped = self.state.snapshot.is_some() || (self.tracer.is_rehearsing() && !value.is_placeholder());
+        if is_skipped { Ok(()) } else { buffer.replace(value) }
     }
 
     fn read_entry(&self, param: &Param) -> Result<Read> {

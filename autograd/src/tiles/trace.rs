@@ -101,6 +101,13 @@ impl Tracer {
         self.trace.borrow().as_ref().is_some_and(|trace| trace.count.is_none())
     }
 
+    /// A function that looks at the zeros of a rehearsal could go another way than it will with real values.
+    pub(crate) fn ensure_values_are_real(&self) -> Result<()> {
+        let has_zeros = self.trace.borrow().as_ref().is_some_and(|trace| !trace.goals.is_empty());
+        ensure!(!has_zeros, Argument, "it reads the value of a `Var`");
+        Ok(())
+    }
+
     /// The outputs of an op that joins the program, or `None` if it is to run as always.
     pub(crate) fn add<'t>(
         &self,

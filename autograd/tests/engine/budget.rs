@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use autograd::check::sweep_allocations;
-use autograd::{Backward, Budget, ErrorKind, Forward, Keeps, One, Op, Result, Tape, Tensor, Tiling, Var};
+use autograd::{Backward, Budget, ErrorKind, Forward, Keeps, One, Op, Param, Result, Tape, Tensor, Tiling, Var};
 use autograd::{apply, budgeted, budgeted_many, checkpoint};
 use tensor_core::memory::{Account, MIB};
 use tensor_core::{DType, Device, INFER, Keep, s};
@@ -175,6 +175,52 @@ fn what_cannot_fit_is_an_error_that_says_what_to_do() -> Result<()> {
         assert_error(Budget::new(MIB), ErrorKind::Argument, "has one already");
         drop(budget);
         Tensor::zeros([MIB], DType::F32).map(drop)
+    })
+}
+
+#[test]
+fn a_block_that_reads_a_value_or_writes_a_buffer_does_so_once_and_with_real_numbers() -> Result<()> {
+    type Effect = fn(&Param, Var<'_>) -> Result<()>;
+    let effects: [Effect; 3] = [
+        |buffer, y| buffer.add_scaled(&y.mean_over(0)?.detach()?, 1.0),
+        |buffer, y| y.tape().update(buffer, y.clone().select(0, 5)?.value().clone()),
+        |_, y| y.max()?.item::<f64>().map(|largest| assert!(largest > 0.5)),
+    ];
+    for effect in effects {
+        let within = |bytes: usize| -> Result<Vec<f64>> {
+            let (buffer, tape, _budget) = (Param::buffer(normal(1, &[SIDE])), Tape::new(), Budget::new(bytes)?);
+            let (x, own) = (tape.watch(normal(0, &[SIDE])), buffer.clone());
+            let y = budgeted([x], move |[x]| {
+                let y = pairs(x)?;
+                effect(&own, y.clone()).and_then(|()| y.mean_over(1))
+            })?;
+            drop(counted(y, &Arc::default())?.sum()?.backward()?);
+            buffer.value().to_vec()
+        };
+        let (tape, buffer) = (Tape::inference(), Param::buffer(normal(1, &[SIDE])));
+        effect(&buffer, pairs(tape.input(normal(0, &[SIDE])))?)?;
+        for bytes in [5 * MIB, 12 * MIB, 100 * MIB] {
+            assert_close(&Account::new(Device::CPU).run(|| within(bytes))?, &buffer.value().to_vec()?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn an_overdraft_is_reported_once_also_beside_another_tape_and_without_a_backward_pass() -> Result<()> {
+    accounted(|_| {
+        let (_budget, other) = (Budget::new(MIB)?, Tape::new());
+        let forward = |tape: &Tape, side: usize, goes_back: bool| {
+            let loss = pairs(tape.watch(normal(0, &[side])))?.mean()?;
+            if goes_back { loss.backward().map(drop) } else { Ok(()) }
+        };
+        other.watch(normal(0, &[1]));
+        assert_error(forward(&Tape::new(), SIDE, true), ErrorKind::OutOfMemory, "needs a budget of");
+        forward(&Tape::new(), 8, true)?;
+        drop(other);
+        forward(&Tape::new(), SIDE, false)?;
+        assert_error(forward(&Tape::new(), SIDE, false), ErrorKind::OutOfMemory, "Tape::inference()");
+        Ok(())
     })
 }
 

@@ -12,20 +12,16 @@ use tensor_core::{DType, RandomStream, ensure};
 const CHANNELS: usize = 16;
 const SIDE: usize = 128;
 
-/// The 12 blocks would keep 26A.
-const FOR_RUNNING_AGAIN: usize = 26 * MIB;
-/// The one block would take 24 MiB, since its batch has 4 samples.
-const FOR_TILES: usize = 12 * MIB;
-
 pub(crate) fn scenarios() -> Vec<Scenario> {
-    let within = |name, budget| Scenario::new(name).steps(6, 18).peak_bytes(budget);
+    let scenario = |name, mebibytes| Scenario::new(name).steps(6, 18).peak_mib(mebibytes);
     vec![
-        // The outputs of four convolutions, the last ReLU's, the residual and a cotangent. Bits, params and scratch
-        // take under one more. Keeping each ReLU's and dropout's output would add 5A.
-        within("lean-step", 8 * MIB).run(|steps| train(steps, [2, 1], None, "conv")),
-        within("budget-blocks", FOR_RUNNING_AGAIN)
-            .run(|steps| train(steps, [12, 1], Some(FOR_RUNNING_AGAIN), "budgeted")),
-        within("budget-tiles", FOR_TILES).run(|steps| train(steps, [1, 4], Some(FOR_TILES), "tiles")),
+        // The outputs of four convolutions, one that is computed again, and a cotangent. Bits, params and scratch take
+        // under one more. Keeping each ReLU's and dropout's output would add 5A.
+        scenario("lean-step", 7).run(|steps| train(steps, [2, 1], None, "conv")),
+        // Without running again, 12 blocks would keep their inputs and two outputs each, which is 35A.
+        scenario("budget-blocks", 24).run(|steps| train(steps, [12, 1], Some(24 * MIB), "conv")),
+        // With 4 samples, one activation takes 4 MiB.
+        scenario("budget-tiles", 6).run(|steps| train(steps, [1, 4], Some(6 * MIB), "tiles")),
     ]
 }
 

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use autograd::{Budgeted, Layer, Module, Result, Tape, Tensor, Var};
-use ops_nn::{CrossEntropy, Dice as SoftDice, Linear, Sequential, global_avg_pool, global_max_pool, mse, softmax};
+use ops_nn::{
+    CrossEntropy, Dice as SoftDice, Linear, Sequential, bce_with_logits, global_avg_pool, global_max_pool, mse, softmax,
+};
 use tensor_core::{DType, Device, INFER, RandomStream, Shape};
 
 use super::{least_in, within};
@@ -30,6 +32,7 @@ pub(crate) const IMAGES: Family = Family {
     endings: &[
         |y, _| Ok(y),
         |y, _| mse(y, 0.5),
+        |y, _| bce_with_logits(y, 0.25),
         |y, _| global_avg_pool(y),
         |y, _| global_max_pool(y),
         |y, labels| CrossEntropy::new().forward(y, labels),
@@ -136,7 +139,7 @@ pub(crate) fn check(family: &Family, seeds: Range<u64>, device: Device) -> Resul
 
 #[test]
 fn local_layers_with_norms_and_skips() -> Result<()> {
-    check(&IMAGES, 0..36, Device::CPU).map(|tiled| assert!(tiled >= 24, "only {tiled} had tiles"))
+    check(&IMAGES, 0..36, Device::CPU).map(|tiled| assert_eq!(tiled, 36))
 }
 
 #[test]

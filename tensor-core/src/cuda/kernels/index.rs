@@ -61,8 +61,7 @@ pub(crate) fn scatter_add(x: &mut Tensor, axis: usize, indices: &Tensor, values:
     kernel.launch(Grid::cover(count), (Strided(x), &bases, stride, indices, values, count))
 }
 
-/// [`scatter_add`] into the slab of `x` at `offset`. Only the totals that an index names are touched, so the time goes by
-/// the indices alone.
+/// [`scatter_add`] into the slab of `x` at `offset`. Only the elements that an index names are read or written.
 pub(crate) fn scatter_add_in_f64(
     x: &mut Tensor,
     offset: isize,
@@ -70,7 +69,7 @@ pub(crate) fn scatter_add_in_f64(
     indices: &Tensor,
     values: &Tensor,
 ) -> Result<()> {
-    let mut totals = cuda::dirty(indices.shape().replace_axis(axis, &[x.shape()[axis]]), DType::F64, x.device())?;
+    let mut totals = Tensor::zeros_on(indices.shape().replace_axis(axis, &[x.shape()[axis]]), DType::F64, x.device())?;
     let (slots, slot_stride) = (bases(totals.strides(), 0, axis, indices)?, totals.strides()[axis]);
     let (bases, stride, count) = (bases(x.strides(), offset, axis, indices)?, x.strides()[axis], indices.len());
     let [widen, add, narrow] = ["widen", "add", "narrow"].map(|name| SCATTER_IN_F64.kernel(name, x));

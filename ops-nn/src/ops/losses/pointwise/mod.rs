@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 mod terms;
 
-use autograd::{AnyOrderOp, Backward, Fixed, Forward, One, Operand, Saved, Var, apply};
+use autograd::{AnyOrderOp, Backward, Fixed, Forward, Keeps, One, Op, Operand, Saved, Tiling, Var, apply};
 use tensor_core::cpu::math;
 use tensor_core::{Context, Result, Tensor, located, with_float};
 
@@ -74,6 +74,11 @@ losses! {
 
 impl Term {
     fn loss<'t>(self, prediction: Var<'t>, target: Var<'t>, reduction: Reduction) -> Result<Var<'t>> {
+        // In tiles, the terms are local and their sum is a fold.
+        if reduction != Reduction::None && [&prediction, &target].iter().any(|input| input.value().is_placeholder()) {
+            let terms = self.loss(prediction, target, Reduction::None)?;
+            return if reduction == Reduction::Mean { terms.mean() } else { terms.sum() };
+        }
         match self {
             Self::Mse => apply(Penalty { is_squared: true, reduction }, (prediction - target)?),
             Self::L1 => apply(Penalty { is_squared: false, reduction }, (prediction - target)?),
@@ -112,6 +117,11 @@ impl AnyOrderOp for Penalty {
         let residual = cx.input(0, residual)?;
         let share = share(dy, penalty.reduction, &residual)?;
         if penalty.is_squared { weigh(residual, share * 2.0) } else { weigh(residual.stop_gradient().sign()?, share) }
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let penalty = *self;
+        tiling_of_terms(self.reduction, inputs, move || penalty)
     }
 }
 
@@ -156,6 +166,19 @@ impl AnyOrderOp for Bce {
         let by_logits = cx.needs(0).then(|| weigh(apply(BceSlope, [logits, cx.input(1, saved.target)?])?, share));
         Ok([by_logits.transpose()?, by_target])
     }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        tiling_of_terms(self.0, inputs, || Self(Reduction::None))
+    }
+}
+
+fn tiling_of_terms<O: Op<Out = One>>(
+    reduction: Reduction,
+    inputs: &[Tensor],
+    op: impl Fn() -> O + Send + Sync + 'static,
+) -> Result<Option<Tiling>> {
+    let tiling = Tiling::pointwise(inputs, move |_| Ok(op()))?;
+    Ok((reduction == Reduction::None).then(|| tiling.keeping(Keeps::Inputs)))
 }
 
 /// σ(x) − t. Above 0 it is taken as (1 − t) − σ(−x), which does not cancel when σ(x) is near a target of 1.
