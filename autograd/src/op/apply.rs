@@ -19,10 +19,16 @@ pub struct Forward<'t> {
     edges: &'t [Option<Edge>],
     /// Whether the tape records and an input has a history.
     needs_any: bool,
+    /// Most ops leave none, and then there is nothing to drop.
+    notes: Option<Box<Notes>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Notes {
     /// The params that [`Forward::capture`] read and that want gradients. They become further inputs of the node.
-    pub(crate) captured: Vec<Read>,
+    pub captured: Vec<Read>,
     /// The recipes that [`Forward::recomputable`] has offered.
-    pub(crate) offers: Vec<OfferGuard>,
+    pub offers: Vec<OfferGuard>,
 }
 
 /// Enters a `tracing` span for a pass of an op. Even a disabled span costs a small op too much, so none is made then.
@@ -70,8 +76,9 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
     let mut bytes = 0usize;
     saved.visit(&mut |tensor| bytes = bytes.saturating_add(tensor.storage_bytes()));
     let mut record: Box<dyn Record> = Box::new(Typed::<O>(saved));
-    if bytes >= recipe::LEAST_BYTES || !cx.offers.is_empty() {
-        record = recipe::make_lean(record, mem::take(&mut cx.offers));
+    if bytes >= recipe::LEAST_BYTES || cx.notes.is_some() {
+        let offers = cx.notes.as_mut().map(|notes| mem::take(&mut notes.offers));
+        record = recipe::make_lean(record, offers.unwrap_or_default());
     }
     let node = cx.record(record, line, values);
     tape.alarm.note(tape, bytes);
@@ -123,12 +130,21 @@ impl<'t> Forward<'t> {
     #[inline]
     fn new(tape: &'t Tape, edges: &'t [Option<Edge>]) -> Self {
         let needs_any = edges.iter().any(Option::is_some) && tape.is_recording();
-        Self { tape, edges, needs_any, captured: Vec::new(), offers: Vec::new() }
+        Self { tape, edges, needs_any, notes: None }
+    }
+
+    pub(crate) fn notes(&mut self) -> &mut Notes {
+        self.notes.get_or_insert_default()
+    }
+
+    #[inline]
+    fn captured(&self) -> &[Read] {
+        self.notes.as_ref().map_or(&[], |notes| &notes.captured)
     }
 
     #[inline]
     fn will_record(&self, outputs: &[Tensor]) -> bool {
-        (self.needs_any || !self.captured.is_empty())
+        (self.needs_any || !self.captured().is_empty())
             && self.tape.is_recording()
             && outputs.iter().any(|output| output.dtype().is_float())
     }
@@ -136,7 +152,7 @@ impl<'t> Forward<'t> {
     #[inline(always)]
     fn record(&self, record: Box<dyn Record>, line: Line, outputs: &[Tensor]) -> NodeId {
         let role = Role::Op { arity: self.edges.len(), record: Some(record), line };
-        if self.captured.is_empty() {
+        if self.captured().is_empty() {
             self.tape.graph.borrow_mut().insert(role, self.edges, outputs)
         } else {
             self.record_with_params(role, outputs)
@@ -146,7 +162,7 @@ impl<'t> Forward<'t> {
     /// After the op's own inputs, the node gets the leaf of each distinct param that was captured.
     fn record_with_params(&self, role: Role, outputs: &[Tensor]) -> NodeId {
         let mut seen = HashSet::new();
-        let distinct = self.captured.iter().filter(|read| seen.insert(read.param.id()));
+        let distinct = self.captured().iter().filter(|read| seen.insert(read.param.id()));
         let leaves = distinct.map(|read| self.tape.param_edge(&read.param, &read.value));
         let edges: Vec<_> = self.edges.iter().cloned().chain(leaves).collect();
         self.tape.graph.borrow_mut().insert(role, &edges, outputs)

@@ -14,6 +14,9 @@ use crate::{Backward, Forward, Rearrangement, Saved, Var};
 /// A smaller tensor is kept, since the bookkeeping would cost more than its memory.
 pub(crate) const LEAST_BYTES: usize = 64 << 10;
 
+/// The same in a replay. Its backward pass follows at once, so a small tensor is held only briefly, and is still in the cache.
+pub(super) const LEAST_BYTES_IN_REPLAY: usize = 8 << 20;
+
 /// The most ops that one refill runs. It keeps a long chain of cheap ops from taking quadratic time.
 const MOST_OPS: usize = 6;
 
@@ -95,10 +98,11 @@ impl Forward<'_> {
             kept_bytes += input.storage_bytes();
             is_alias |= input.storage_id() == output.storage_id();
         });
-        if output.storage_bytes() >= kept_bytes.max(LEAST_BYTES) && output.is_view_of_all() && !is_alias {
+        let least_bytes = kept_bytes.max(self.tape.modes.get().least_for_recipe);
+        if output.storage_bytes() >= least_bytes && output.is_view_of_all() && !is_alias {
             let recipe = Recipe { output: output.to_placeholder(), ops, call: Box::new((kept, function)) };
             let offer = Arc::new(Offer(Some(Arc::new(recipe)).into()));
-            self.offers.push(OfferGuard(Arc::downgrade(&offer)));
+            self.notes().offers.push(OfferGuard(Arc::downgrade(&offer)));
             output.set_tag(offer);
         }
         Ok(output)

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use tensor_core::call::Call;
 use tensor_core::{RandomStream, Result, Tensor};
 
+use super::recipe::LEAST_BYTES_IN_REPLAY;
 use crate::tape::{Modes, Read, Snapshot};
 use crate::{Backward, Forward, Gradients, Param, Saved, Tape};
 
@@ -68,7 +69,7 @@ impl Forward<'_> {
         if parent.is_recording() {
             reads.iter().for_each(|read| parent.state.note_param(&read.param));
         }
-        self.captured.extend(reads.iter().filter(|read| read.wants_gradient).cloned());
+        self.notes().captured.extend(reads.iter().filter(|read| read.wants_gradient).cloned());
         Ok((result, replay))
     }
 }
@@ -81,7 +82,7 @@ impl Backward<'_> {
     /// [`Tape::unrecorded`] and return [`Gradients::new`].
     pub fn replay(&mut self, replay: &Replay, work: impl FnOnce(&Tape) -> Result<Gradients>) -> Result<Gradients> {
         let (tape, _call) = (replay.tape(|param| self.needs_param(param)), Call::unpin());
-
+        tape.modes.update(|modes| Modes { least_for_recipe: LEAST_BYTES_IN_REPLAY, ..modes });
         let mut gradients = work(&tape)?;
 
         for (param, gradient) in gradients.drain_params() {

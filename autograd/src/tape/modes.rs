@@ -4,6 +4,8 @@ use std::cell::Cell;
 
 use tensor_core::memory::MIB;
 
+use crate::recompute::recipe::LEAST_BYTES;
+
 /// They travel as one value, so that a recomputation cannot miss one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Modes {
@@ -12,11 +14,19 @@ pub(crate) struct Modes {
     /// The size past which the tape warns.
     pub most_nodes: usize,
     pub most_bytes: usize,
+    /// A smaller tensor gets no recipe.
+    pub least_for_recipe: usize,
 }
 
 impl Default for Modes {
     fn default() -> Self {
-        Self { is_training: true, detects_nan: false, most_nodes: 250_000, most_bytes: MIB.saturating_mul(4096) }
+        Self {
+            is_training: true,
+            detects_nan: false,
+            most_nodes: 250_000,
+            most_bytes: MIB.saturating_mul(4096),
+            least_for_recipe: LEAST_BYTES,
+        }
     }
 }
 

@@ -122,10 +122,11 @@ pub(crate) fn check(family: &Family, seeds: Range<u64>, device: Device) -> Resul
         let run = |budget| within(device, budget, draw, Case::step);
         let ((want, _), plain_peak) = run(None)?;
         let least = least_in(&run(Some(1024)).expect_err("nothing fits in a kibibyte"));
+        println!("the least budget is {least}, and the plain peak {plain_peak}");
         let above = least + (RandomStream::new(seed).next_f64() * plain_peak.saturating_sub(least) as f64) as usize;
-        for budget in [least, above] {
+        for (is_least, budget) in [(true, least), (false, above)] {
             let ((got, has_tiles), _) = run(Some(budget))?;
-            tiled += usize::from(has_tiles && budget == least);
+            tiled += usize::from(has_tiles && is_least);
             assert_eq!(got.len(), want.len());
             for (index, (got, want)) in got.iter().zip(&want).enumerate() {
                 let size = want.iter().fold(1.0, |size: f64, value| size.max(value.abs()));
