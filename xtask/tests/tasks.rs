@@ -110,7 +110,7 @@ fn a_packs_script_prefers_the_libraries_of_pytorch() {
         mkdir -p "my wheels/cu13/lib" && touch "my wheels/cu13/lib/"lib{nvrtc,cublas}.so.13
         echo 'readlink "${LD_LIBRARY_PATH%%:*}"/lib{nvrtc,cublas}.so' > xtask
         echo 'echo "$PWD/my wheels"' > python
-        chmod +x xtask python && tar -czf tapeworks.tar.gz xtask && cp "$0" run
+        chmod +x xtask python && tar -cJf tapeworks.tar.xz xtask && cp "$0" run
         PEERS_PYTHON=./python TAPEWORKS_STAND_IN= bash ./run xtask
     "#;
     let arguments = ["-ec", script, concat!(env!("CARGO_MANIFEST_DIR"), "/src/pack/run")];

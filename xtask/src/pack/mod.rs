@@ -16,7 +16,7 @@ use crate::workspace_root;
 
 /// Set by `run` to where it has unpacked the archive.
 const UNPACKED_VARIABLE: &str = "TAPEWORKS_UNPACKED";
-const ARCHIVE: &str = "tapeworks.tar.gz";
+const ARCHIVE: &str = "tapeworks.tar.xz";
 const MOST_BYTES: u64 = 50_000_000;
 
 #[derive(clap::Args)]
@@ -56,7 +56,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     add_programs(&contents, &options.packages)?;
     copy(&workspace_root().join("peers/bench.py"), &contents.join("peers/bench.py"))?;
     let archive = draft.path().join(ARCHIVE);
-    execute(Command::new("tar").arg("-czf").arg(std::path::absolute(&archive)?).arg(".").current_dir(&contents))?;
+    // The programs share most of their code, which xz's long window finds and gzip's does not.
+    execute(Command::new("tar").arg("-cJf").arg(std::path::absolute(&archive)?).arg(".").current_dir(&contents))?;
     let bytes = fs::metadata(&archive)?.len();
     ensure!(bytes < MOST_BYTES, Limit, "a pack must stay under {MOST_BYTES} bytes, got {bytes}; choose crates with -p");
 
