@@ -19,6 +19,8 @@ fn matmul(timer: &mut Timer) -> Result<()> {
     let mut matrix = || random.normal_on([sized(1024, 128); 2], DType::F32, device());
     let (a, b) = (matrix()?, matrix()?);
     let product = timer.time(|| a.matmul(&b))?;
+    timer.show_inputs([&a, &b])?;
+    timer.show_results([&product])?;
     // The row sums of a·b are a times the row sums of b.
     let expected = (&a * b.sum_over(1))?.sum_over(1)?;
     let error: f64 = ((product.sum_over(1)? - &expected)?.norm()? / expected.norm())?.item()?;
@@ -35,6 +37,8 @@ fn small_ops(timer: &mut Timer) -> Result<()> {
         let y = (0..1000).try_fold(w.clone(), |y, _| (y * &w + &w)?.tanh())?;
         y.sum()?.backward()?.of(&w)
     })?;
+    timer.show_inputs([&weights])?;
+    timer.show_results([&gradient])?;
     let (weights, gradient) = (weights.to_device(Device::CPU)?, gradient.to_device(Device::CPU)?);
     for (w, got) in weights.to_dtype(DType::F64)?.to_vec::<f64>()?.into_iter().zip(gradient.to_vec::<f32>()?) {
         let (_, slope) = (0..1000).fold((w, 1.0), |(y, slope): (f64, f64), _| {

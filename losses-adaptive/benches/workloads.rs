@@ -44,6 +44,8 @@ fn mean_loss(timer: &mut Timer, robust: &AdaptiveLoss, shape: &[usize]) -> Resul
         Ok((loss.item::<f64>()?, loss.backward()?, x.leaf()))
     })?;
     ensure!(gradients.len() == 3, Check, "there are {} gradients", gradients.len());
+    timer.show_inputs([&x])?;
+    timer.show_results([&gradients.of(leaf)?])?;
 
     // At α = c = 1, the loss is √(1 + r²) − 1 + ln(2e·K₁(1)), and ⟨x, gradient⟩ is the mean of r²/√(1 + r²).
     const BESSEL_K1_AT_1: f64 = 0.601_907_230_197_234_6;
@@ -58,6 +60,8 @@ fn cosine_transform(timer: &mut Timer, sides: [usize; 3]) -> Result<()> {
     let sides = shrunk(sides);
     let x = RandomStream::new(0).normal_on(sides, DType::F32, device())?;
     let coefficients = timer.time(|| dct(Tape::inference().input(x.clone()), ..)?.detach())?;
+    timer.show_inputs([&x])?;
+    timer.show_results([&coefficients])?;
     ensure_close("the norm", coefficients.norm()?.item()?, x.norm()?.item()?)?;
 
     // One coefficient, by its definition.

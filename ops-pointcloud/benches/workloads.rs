@@ -35,6 +35,7 @@ fn main() -> ExitCode {
 fn further_workloads() -> Vec<Workload> {
     let cubes = |n, m| Result::<_>::Ok([cube(n, 1.0, 0)?, cube(m, 1.0, 1)?]);
     let mut workloads = vec![
+        Workload::new("sinkhorn-100k", |timer| time_sinkhorn(timer, surfaces(1, 100_000, 1.2)?)),
         Workload::new("emd-100k", |timer| time_emd_once(timer, 0.01, surfaces(1, 100_000, 1.2)?)),
         Workload::new("emd-100k-cubes", move |timer| time_emd_once(timer, 0.01, cubes(100_000, 100_000)?)),
         Workload::new("emd-batch", |timer| time_emd_once(timer, 0.01, surfaces(sized(32, 2), sized(2048, 128), 1.2)?))
@@ -98,6 +99,8 @@ fn time_chamfer(timer: &mut Timer, [x, y]: [Tensor; 2]) -> Result<()> {
         let loss = chamfer(x.clone(), tape.input(y.clone()))?;
         Ok((loss.item::<f64>()?, loss.backward()?.of(&x)?))
     })?;
+    timer.show_inputs([&x, &y])?;
+    timer.show_results([&gradient, &Tensor::scalar(loss)?])?;
     ensure!(gradient.norm()?.item::<f64>()? > 0.0, Check, "there is no gradient");
     let tape = Tape::inference();
     let both = nndistance(tape.input(x.clone()), tape.input(y.clone()))?;
@@ -130,7 +133,10 @@ fn check_plan(plan: &Plan, [x, y]: &[Tensor; 2], tolerance: f64) -> Result<()> {
 }
 
 fn time_exact_emd(timer: &mut Timer, clouds: [Tensor; 2]) -> Result<()> {
-    check_plan(&timer.time(|| solve(&Emd::exact(), &clouds))?, &clouds, 0.0)
+    let plan = timer.time(|| solve(&Emd::exact(), &clouds))?;
+    timer.show_inputs(&clouds)?;
+    timer.show_results([&Tensor::scalar(plan.upper)?])?;
+    check_plan(&plan, &clouds, 0.0)
 }
 
 /// A tolerance of 0 asks for the exact distance.
@@ -151,6 +157,8 @@ fn time_sinkhorn(timer: &mut Timer, clouds: [Tensor; 2]) -> Result<()> {
         let value = Sinkhorn::annealed().solve(x.clone(), tape.input(clouds[1].clone()))?.value.sum()?;
         Ok((value.item::<f64>()?, value.backward()?.of(&x)?))
     })?;
+    timer.show_inputs(&clouds)?;
+    timer.show_results([&gradient, &Tensor::scalar(value)?])?;
     // Undoing the stretch costs the mean of (0.2·x)²/2, which is 0.02/3. Sampling adds a little, and more for fewer points.
     ensure!((0.006..sized(0.009, 0.018)).contains(&value), Check, "the divergence is {value}, not about 0.007");
     let widening = (gradient * &clouds[0])?.select(-1, 0)?.sum()?.item::<f64>()?;

@@ -44,6 +44,7 @@ fn train(timer: &mut Timer, shape: &[usize], depth: usize) -> Result<()> {
         let mut gradients = model.forward(x.clone())?.square()?.mean()?.backward()?;
         Ok((gradients.remove(&x), gradients))
     };
+    timer.show_training(&[&x], &model, || Ok(input_gradient(&model)?.1))?;
     let mut optimizer = Adam::new(&model, 1e-3);
     timer.time(|| optimizer.step(input_gradient(&model)?.1))?;
 

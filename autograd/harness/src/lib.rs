@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod leaks;
+mod meter;
 mod place;
 #[doc(hidden)]
 pub mod protocol;

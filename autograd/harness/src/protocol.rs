@@ -24,6 +24,8 @@ pub enum Request {
         steps: Option<usize>,
         /// The bytes that a workload's steps must fit in.
         budget: Option<usize>,
+        /// The folder in which a workload leaves its inputs and results for the peers.
+        exchange: Option<PathBuf>,
         /// The device to run on.
         device: Place,
     },
@@ -102,9 +104,22 @@ pub struct Timing {
     pub peak_bytes: usize,
     /// The peak of the process's resident memory, on systems that report it in `/proc`.
     pub resident_bytes: Option<usize>,
+    /// What the meter that the peers share has read, if there are peers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub footprint: Option<Footprint>,
     /// Whether it ran on the stand-in, so that the time means nothing. It is printed only if so.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub emulated: bool,
+}
+
+/// The memory of a step, by a meter that any library can be put on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Footprint {
+    /// The inputs, params and optimiser state, which are the same for every library.
+    pub held_bytes: usize,
+    /// How far one step raises resident memory once all freed memory is back with the system. On a GPU, how far it raises the
+    /// allocated memory.
+    pub rise_bytes: usize,
 }
 
 /// How one runner fared with one case, in all dtypes.

@@ -2,16 +2,18 @@
 
 use std::fmt;
 use std::hint::black_box;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use autograd::Budget;
+use autograd::{Budget, Gradients, Module};
+use tensor_core::files::npy;
 use tensor_core::memory::Account;
-use tensor_core::{Context, Device, Result, bail, ensure};
+use tensor_core::{Context, Device, Result, Tensor, bail, ensure};
 
-use crate::place;
-use crate::protocol::{Entry, Message, Request, Timing};
+use crate::protocol::{Entry, Footprint, Message, Request, Timing};
 use crate::serve::{find, serve};
+use crate::{meter, place};
 
 /// The peers are timed by the same rule.
 const DURATION: Duration = Duration::from_secs(2);
@@ -31,9 +33,12 @@ pub struct Workload {
 pub struct Timer {
     device: Device,
     budget: Option<usize>,
+    exchange: Option<PathBuf>,
     counts_set_up: bool,
     /// The median in milliseconds, and the peak.
     measured: Option<(f64, usize)>,
+    resident_bytes: Option<usize>,
+    footprint: Option<Footprint>,
 }
 
 impl Workload {
@@ -62,21 +67,17 @@ impl Workload {
         Self { shrinkage: place::is_emulated().then_some(shrinkage), ..self }
     }
 
-    fn measure(&self, device: Device, budget: Option<usize>) -> Result<Timing> {
-        let mut timer = Timer { device, budget, counts_set_up: self.counts_set_up, measured: None };
+    fn measure(&self, device: Device, budget: Option<usize>, exchange: Option<PathBuf>) -> Result<Timing> {
+        let Self { counts_set_up, .. } = *self;
+        let mut timer =
+            Timer { device, budget, exchange, counts_set_up, measured: None, resident_bytes: None, footprint: None };
         let name = &self.entry.name;
         Account::process(device).reset_peak();
         (self.work)(&mut timer).context(name)?;
         let Some((ms, peak_bytes)) = timer.measured else { bail!(Argument, "{name}: nothing was timed") };
-        let (resident_bytes, emulated) = (peak_resident_bytes(), place::is_emulated());
-        Ok(Timing { workload: name.clone(), ms, peak_bytes, resident_bytes, emulated })
+        let (resident_bytes, emulated) = (meter::peak_resident_bytes().max(timer.resident_bytes), place::is_emulated());
+        Ok(Timing { workload: name.clone(), ms, peak_bytes, resident_bytes, footprint: timer.footprint, emulated })
     }
-}
-
-fn peak_resident_bytes() -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.trim().strip_suffix("kB")?.trim().parse::<usize>().ok()? * 1024)
 }
 
 impl fmt::Debug for Workload {
@@ -94,13 +95,55 @@ impl Timer {
         }
         let _budget = self.state_budget()?;
         step()?;
-        self.record(FEWEST_RUNS, DURATION, step)
+        let result = self.record(FEWEST_RUNS, DURATION, &mut step)?;
+        if self.exchange.is_none() {
+            return Ok(result);
+        }
+        drop(result);
+        self.resident_bytes = meter::peak_resident_bytes();
+        let mut result = None;
+        self.footprint = meter::footprint(self.device, || step().map(|value| result = Some(value)))?;
+        Ok(result.expect("the step has run"))
     }
 
     /// Runs `step` just once, for a long workload whose point is its peak.
     pub fn time_once<R>(&mut self, step: impl FnMut() -> Result<R>) -> Result<R> {
         let _budget = self.state_budget()?;
         self.record(1, Duration::ZERO, step)
+    }
+
+    /// Gives the peers the inputs of the step, if there are peers.
+    pub fn show_inputs<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        self.show("input", inputs)
+    }
+
+    /// Gives the peers the results that theirs must match. One that has fewer is held to the first ones.
+    pub fn show_results<'a>(&self, results: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        self.show("result", results)
+    }
+
+    /// Gives the peers a batch and a model's params as the inputs, and the first param's gradient as the result.
+    pub fn show_training(
+        &self,
+        batch: &[&Tensor],
+        model: &impl Module,
+        backward: impl FnOnce() -> Result<Gradients>,
+    ) -> Result<()> {
+        if self.exchange.is_none() {
+            return Ok(());
+        }
+        let params = model.params();
+        let values: Vec<Tensor> = params.iter().map(|param| param.value()).collect();
+        self.show_inputs(batch.iter().copied().chain(&values))?;
+        let _budget = self.state_budget()?;
+        self.show_results([&backward()?.of(&params[0])?])
+    }
+
+    fn show<'a>(&self, kind: &str, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
+        let Some(folder) = &self.exchange else { return Ok(()) };
+        tensors.into_iter().enumerate().try_for_each(|(index, tensor)| {
+            npy::write(folder.join(format!("{kind}-{index}.npy")), &tensor.to_device(Device::CPU)?)
+        })
     }
 
     fn state_budget(&self) -> Result<Option<Budget>> {
@@ -153,7 +196,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
             workloads.iter().for_each(|workload| Message::Entry(workload.entry.clone()).send());
             Ok(())
         }
-        Request::Run { name, device, budget, .. } => {
+        Request::Run { name, device, budget, exchange, .. } => {
             let workload = find(workloads, |workload| &workload.entry, &name)?;
             ensure!(
                 workload.entry.runs_on_cuda || device.is_cpu(),
@@ -161,7 +204,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
                 "the workload `{name}` runs only on the CPU"
             );
             workload.shrinkage.into_iter().for_each(|shrinkage| Message::Shrunk(shrinkage.to_owned()).send());
-            Message::Timing(workload.measure(device.open()?, budget)?).send();
+            Message::Timing(workload.measure(device.open()?, budget, exchange)?).send();
             Ok(())
         }
         Request::Compare { .. } => bail!(Argument, "a `workloads` target has no reference cases"),
@@ -169,7 +212,7 @@ pub fn run_workloads(workloads: &[Workload]) -> ExitCode {
     serve(answer, || {
         let mut count = 0;
         for workload in workloads.iter().filter(|workload| workload.entry.is_chosen()) {
-            let Timing { workload, ms, peak_bytes, .. } = workload.measure(Device::CPU, None)?;
+            let Timing { workload, ms, peak_bytes, .. } = workload.measure(Device::CPU, None, None)?;
             println!("{workload}: {ms:.3} ms, with a peak of {peak_bytes} bytes");
             count += 1;
         }

@@ -1,5 +1,6 @@
 //! The timed workloads of this crate.
 
+mod attention;
 mod mlp;
 mod resnet;
 mod spatial;
@@ -13,6 +14,7 @@ use harness::Workload;
 const TOPICS: &[fn() -> Vec<Workload>] = &[
     resnet::workloads,
     spatial::workloads,
+    attention::workloads,
     mlp::workloads,
     steps::workloads,
 ];

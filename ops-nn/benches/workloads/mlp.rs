@@ -19,6 +19,7 @@ fn mlp(timer: &mut Timer) -> Result<()> {
         .then(Linear::new(width, 10, random)?)
         .to_device(device())?;
     let (x, mut optimizer) = (random.normal_on([sized(256, 8), 784], DType::F32, device())?, Adam::new(&model, 1e-3));
+    timer.show_training(&[&x], &model, || mse(model.forward(Tape::new().input(x.clone()))?, 0.0)?.backward())?;
     let mut step = || {
         let tape = Tape::new();
         let loss = mse(model.forward(tape.input(x.clone()))?, 0.0)?;

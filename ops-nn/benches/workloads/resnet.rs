@@ -18,6 +18,9 @@ fn train(timer: &mut Timer) -> Result<()> {
     let (count, side) = sized((8, 224), (2, 32));
     let images = random.normal_on([count, 3, side, side], DType::F32, device())?;
     let classes = random.integers([count], 0..1000)?.to_device(device())?;
+    timer.show_training(&[&images, &classes], &model, || {
+        cross_entropy(model.forward(Tape::new().input(images.clone()), |_, _| Ok(()))?, &classes)?.backward()
+    })?;
     let mut optimizer = Sgd::new(&model, 1e-3).momentum(0.9);
     let mut step = || {
         let tape = Tape::new();

@@ -81,11 +81,16 @@ fn time(timer: &mut Timer, shape: &[usize], channel_axis: isize, make: Make) -> 
         let gradients = tape.backward_from([(y.clone(), dy.clone())])?;
         Ok((y.detach()?, gradients.of(&x)?, gradients))
     })?;
+    let params = layer.params();
+    let values: Vec<Tensor> = params.iter().map(|param| param.value()).collect();
+    timer.show_inputs([&x, &dy].into_iter().chain(&values))?;
+    let of_params = params.iter().map(|param| gradients.of(param)).collect::<Result<Vec<_>>>()?;
+    timer.show_results([&dx, &y].into_iter().chain(&of_params))?;
 
     // Scaling the bias and either other operand scales y. So Σ y·dy is the sum of their products with their gradients.
     let dot = |a: &Tensor, b: &Tensor| (a.to_dtype(DType::F64)? * b.to_dtype(DType::F64)?)?.sum()?.item::<f64>();
     let (mut terms, mut bias_term) = (vec![dot(&x, &dx)?], 0.0);
-    if let [weight, bias] = &layer.params()[..] {
+    if let [weight, bias] = &params[..] {
         terms.push(dot(&weight.value(), &gradients.of(weight)?)?);
         bias_term = dot(&bias.value(), &gradients.of(bias)?)?;
     }

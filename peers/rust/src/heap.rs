@@ -1,11 +1,10 @@
-//! The system allocator with byte counters. They are off until `start`, so timings do not pay for them.
+//! The system allocator with a byte counter. It is off until `start`, so timings do not pay for it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 static COUNTING: AtomicBool = AtomicBool::new(false);
 static LIVE: AtomicIsize = AtomicIsize::new(0);
-static PEAK: AtomicIsize = AtomicIsize::new(0);
 
 pub fn start() {
     COUNTING.store(true, Relaxed);
@@ -16,23 +15,9 @@ pub fn live() -> isize {
     LIVE.load(Relaxed)
 }
 
-pub fn peak() -> isize {
-    PEAK.load(Relaxed)
-}
-
-/// How far one step raises the heap, so without its inputs and params.
-pub fn peak_of(mut step: impl FnMut() -> crate::Result<()>) -> crate::Result<isize> {
-    LIVE.store(0, Relaxed);
-    PEAK.store(0, Relaxed);
-    start();
-    let outcome = step();
-    COUNTING.store(false, Relaxed);
-    outcome.map(|()| peak())
-}
-
 fn count(change: isize) {
     if COUNTING.load(Relaxed) {
-        PEAK.fetch_max(LIVE.fetch_add(change, Relaxed) + change, Relaxed);
+        LIVE.fetch_add(change, Relaxed);
     }
 }
 

@@ -2,8 +2,9 @@
 
 use std::f64::consts::E;
 
-use candle_core::{DType, Device, IndexOp, Module, Shape, Tensor, Var};
-use candle_nn::{AdamW, Conv2dConfig, Linear, Optimizer, ParamsAdamW, SGD, VarBuilder, VarMap};
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Device, Module, Tensor, Var};
+use candle_nn::{AdamW, Conv2d, Conv2dConfig, Linear, Optimizer, ParamsAdamW, SGD, VarBuilder, VarMap};
 use candle_nn::{linear, ops::sigmoid};
 
 use crate::Result;
@@ -12,53 +13,55 @@ use crate::leaks::{Library, WIDTH};
 
 const CPU: &Device = &Device::Cpu;
 
-fn normal(shape: impl Into<Shape>) -> Result<Tensor> {
-    Ok(Tensor::randn(0f32, 1.0, shape, CPU)?)
+pub fn values(x: Tensor) -> Result<Vec<f32>> {
+    Ok(x.flatten_all()?.to_vec1()?)
 }
 
-fn layers(sizes: [(usize, usize); 3]) -> Result<([Linear; 3], Vec<Var>)> {
-    let params = VarMap::new();
-    let builder = VarBuilder::from_varmap(&params, DType::F32, CPU);
-    let layer = |i: usize| linear(sizes[i].0, sizes[i].1, builder.pp(i));
-    Ok(([layer(0)?, layer(1)?, layer(2)?], params.all_vars()))
+fn variables(tensors: &[Tensor]) -> Result<Vec<Var>> {
+    tensors.iter().map(|tensor| Ok(Var::from_tensor(&tensor.copy()?)?)).collect()
 }
 
-pub fn matmul() -> Result<Step> {
-    let (a, b) = (normal((1024, 1024))?, normal((1024, 1024))?);
-    step(move || Ok(a.matmul(&b)?))
+fn gradient(gradients: &GradStore, x: &Tensor) -> Result<Tensor> {
+    Ok(gradients.get(x).ok_or("no gradient")?.clone())
 }
 
-pub fn mlp() -> Result<Step> {
-    let ([first, second, third], params) = layers([(784, 1024), (1024, 1024), (1024, 10)])?;
-    let no_decay = ParamsAdamW { weight_decay: 0.0, ..Default::default() };
-    let mut adam = AdamW::new(params, no_decay)?;
-    let x = normal((256, 784))?;
-    step(move || {
-        let y = x.apply(&first)?.relu()?.apply(&second)?.relu()?.apply(&third)?;
-        Ok(adam.backward_step(&y.sqr()?.mean_all()?)?)
-    })
+pub fn matmul(inputs: &[Tensor]) -> Result<Step> {
+    let (a, b) = (inputs[0].clone(), inputs[1].clone());
+    step(move || Ok(a.matmul(&b)?), values)
+}
+
+pub fn mlp(inputs: &[Tensor]) -> Result<Step> {
+    let (x, params) = (inputs[0].clone(), variables(&inputs[1..])?);
+    let [first, second, third] =
+        [0, 2, 4].map(|at| Linear::new(params[at].as_tensor().clone(), Some(params[at + 1].as_tensor().clone())));
+    let mut adam = AdamW::new(params, ParamsAdamW { weight_decay: 0.0, ..Default::default() })?;
+    let work = move || {
+        let gradients =
+            x.apply(&first)?.relu()?.apply(&second)?.relu()?.apply(&third)?.sqr()?.mean_all()?.backward()?;
+        adam.step(&gradients)?;
+        gradient(&gradients, first.weight())
+    };
+    step(work, values)
 }
 
 /// `backward` takes no cotangent, so a product and a sum bring it in.
-pub fn conv2d() -> Result<Step> {
-    let params = VarMap::new();
-    let builder = VarBuilder::from_varmap(&params, DType::F32, CPU);
+pub fn conv2d(inputs: &[Tensor]) -> Result<Step> {
+    let (x, cotangent, params) = (Var::from_tensor(&inputs[0])?, inputs[1].clone(), variables(&inputs[2..])?);
     let same = Conv2dConfig { padding: 1, ..Default::default() };
-    let conv = candle_nn::conv2d(64, 64, 3, same, builder)?;
-    let x = Var::from_tensor(&normal((16, 64, 56, 56))?)?;
-    let cotangent = normal(x.shape())?;
-    step(move || Ok((conv.forward(&x)? * &cotangent)?.sum_all()?.backward()?))
+    let conv = Conv2d::new(params[0].as_tensor().clone(), Some(params[1].as_tensor().clone()), same);
+    step(move || gradient(&(conv.forward(&x)? * &cotangent)?.sum_all()?.backward()?, &x), values)
 }
 
-pub fn small_ops() -> Result<Step> {
-    let w = Var::rand(0f32, 1.0, 16, CPU)?.into_inner();
-    step(move || {
+pub fn small_ops(inputs: &[Tensor]) -> Result<Step> {
+    let w = Var::from_tensor(&inputs[0])?.into_inner();
+    let work = move || {
         let y = (0..1000).try_fold(w.clone(), |y, _| (y * &w)?.add(&w)?.tanh())?;
-        Ok(y.sum_all()?.backward()?)
-    })
+        gradient(&y.sum_all()?.backward()?, &w)
+    };
+    step(work, values)
 }
 
-/// `robust_nll` of `bench.py`.
+/// `robust_nll` of `robust.py`.
 fn robust_nll(x: &Tensor, latent_alpha: &Tensor, latent_scale: &Tensor) -> Result<Tensor> {
     let alpha = sigmoid(latent_alpha)?.affine(1.998, 0.001)?;
     let softplus = ((latent_scale + (E - 1.0).ln())?.exp()? + 1.0)?.log()?;
@@ -70,11 +73,10 @@ fn robust_nll(x: &Tensor, latent_alpha: &Tensor, latent_scale: &Tensor) -> Resul
     Ok(nll.broadcast_add(&(alpha.affine(0.02, -0.33)? * alpha)?)?.mean_all()?)
 }
 
-pub fn adaptive() -> Result<Step> {
-    let x = Var::from_tensor(&normal((64, 65536))?)?;
-    let alpha = Var::zeros(65536, DType::F32, CPU)?;
-    let scale = Var::zeros(65536, DType::F32, CPU)?;
-    step(move || Ok(robust_nll(&x, &alpha, &scale)?.backward()?))
+pub fn adaptive(inputs: &[Tensor]) -> Result<Step> {
+    let x = Var::from_tensor(&inputs[0])?;
+    let (alpha, scale) = (Var::zeros(x.dim(1)?, DType::F32, CPU)?, Var::zeros(x.dim(1)?, DType::F32, CPU)?);
+    step(move || gradient(&robust_nll(&x, &alpha, &scale)?.backward()?, &x), values)
 }
 
 pub struct Candle {
@@ -86,9 +88,10 @@ impl Library for Candle {
     type Tensor = Tensor;
 
     fn new() -> Result<Self> {
-        let (layers, params) = layers([(WIDTH, WIDTH); 3])?;
-        let sgd = SGD::new(params, 1e-4)?;
-        Ok(Self { layers, sgd })
+        let params = VarMap::new();
+        let builder = VarBuilder::from_varmap(&params, DType::F32, CPU);
+        let layer = |index: usize| linear(WIDTH, WIDTH, builder.pp(index));
+        Ok(Self { layers: [layer(0)?, layer(1)?, layer(2)?], sgd: SGD::new(params.all_vars(), 1e-4)? })
     }
 
     fn untracked(mut self) -> Self {
@@ -97,10 +100,9 @@ impl Library for Candle {
         self
     }
 
-    fn loss(&self, both: bool) -> Result<Tensor> {
-        let [trunk, head, other_head] = &self.layers;
-        let hidden = normal((WIDTH, WIDTH))?.apply(trunk)?.relu()?;
-        let _unused = both.then(|| hidden.apply(other_head)).transpose()?;
+    fn loss(&self) -> Result<Tensor> {
+        let [trunk, head, _] = &self.layers;
+        let hidden = Tensor::randn(0f32, 1.0, (WIDTH, WIDTH), CPU)?.apply(trunk)?.relu()?;
         Ok(hidden.apply(head)?.sqr()?.mean_all()?)
     }
 
@@ -109,33 +111,11 @@ impl Library for Candle {
         Ok(self)
     }
 
-    fn leaf(len: usize) -> Result<Tensor> {
-        Ok(Var::randn(0f64, 1.0, len, CPU)?.into_inner())
-    }
-
     fn add(a: Tensor, b: Tensor) -> Result<Tensor> {
         Ok((a + b)?)
     }
 
-    fn sum(x: &Tensor) -> Result<Tensor> {
-        Ok(x.sum_all()?)
-    }
-
-    fn tanh(x: Tensor) -> Result<Tensor> {
-        Ok(x.tanh()?)
-    }
-
     fn detach(x: Tensor) -> Tensor {
         x.detach()
-    }
-
-    fn corner_of_outer_sum(x: &Tensor) -> Result<Tensor> {
-        let a = Tensor::randn(0f64, 1.0, (x.elem_count(), 1), CPU)?;
-        Ok(a.broadcast_add(&x.unsqueeze(0)?)?.i((0, 0))?)
-    }
-
-    fn backward(root: &Tensor) -> Result<()> {
-        root.backward()?;
-        Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! The Chamfer loss and its gradient from kiddo's immutable tree and rayon.
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use kiddo::{ImmutableKdTree, SquaredEuclidean};
 use rayon::prelude::*;
 
 use crate::Result;
 use crate::bench::{Step, step};
+use crate::with_candle::values;
 
 type Point = [f32; 3];
 type Tree = ImmutableKdTree<f32, 3>;
@@ -18,35 +19,8 @@ pub enum Order {
     Tree,
 }
 
-/// A batch of pairs of clouds, drawn as in `bench.py`.
-pub struct Clouds(Vec<(Vec<Point>, Vec<Point>)>);
-
-impl Clouds {
-    pub fn cubes() -> Result<Self> {
-        let cube = |count, side| points(Tensor::rand(0f32, side, (count, 3), &Device::Cpu)?);
-        Ok(Self(vec![(cube(1024, 20.0)?, cube(2048, 10.0)?)]))
-    }
-
-    pub fn batch() -> Result<Self> {
-        let pairs = (0..32).map(|_| Ok((surface(2048, 1.2)?, surface(2048, 1.0)?)));
-        Ok(Self(pairs.collect::<Result<_>>()?))
-    }
-
-    pub fn million() -> Result<Self> {
-        Ok(Self(vec![(surface(1_000_000, 1.02)?, surface(1_000_000, 1.0)?)]))
-    }
-}
-
-fn points(rows: Tensor) -> Result<Vec<Point>> {
-    Ok(rows.flatten_all()?.to_vec1::<f32>()?.as_chunks().0.to_vec())
-}
-
-/// Points on the unit sphere, stretched along x by `scale`, with noise of sigma 0.01.
-fn surface(count: usize, scale: f32) -> Result<Vec<Point>> {
-    let rays = Tensor::randn(0f32, 1.0, (count, 3), &Device::Cpu)?;
-    let sphere = rays.broadcast_div(&rays.sqr()?.sum_keepdim(1)?.sqrt()?)?;
-    let stretch = Tensor::new(&[scale, 1.0, 1.0], &Device::Cpu)?;
-    points((sphere.broadcast_mul(&stretch)? + rays.randn_like(0.0, 0.01)?)?)
+fn clouds(batch: &Tensor) -> Result<Vec<Vec<Point>>> {
+    (0..batch.dim(0)?).map(|cloud| Ok(values(batch.get(cloud)?)?.as_chunks().0.to_vec())).collect()
 }
 
 /// Pairs the index of each point of `cloud` with that of its nearest point in `other`.
@@ -84,9 +58,11 @@ fn loss_and_gradient(x: &[Point], y: &[Point], order: Order) -> Result<(f64, Vec
     Ok((loss, gradient))
 }
 
-pub fn chamfer(Clouds(pairs): Clouds, order: Order) -> Result<Step> {
-    step(move || {
-        let results = pairs.par_iter().map(|(x, y)| loss_and_gradient(x, y, order));
-        results.collect::<Result<Vec<_>>>()
+pub fn chamfer(inputs: &[Tensor], order: Order) -> Result<Step> {
+    let (x, y) = (clouds(&inputs[0])?, clouds(&inputs[1])?);
+    let work = move || x.par_iter().zip(&y).map(|(x, y)| loss_and_gradient(x, y, order)).collect::<Result<Vec<_>>>();
+    step(work, |pairs| {
+        let slopes = pairs.iter().flat_map(|(_, gradient)| gradient.as_flattened());
+        Ok(slopes.map(|slope| slope / pairs.len() as f32).collect())
     })
 }

@@ -6,7 +6,7 @@ mod trade_off;
 
 use std::collections::HashSet;
 use std::num::NonZeroUsize;
-use std::time::{Duration, Instant};
+use std::path::Path;
 
 use harness::protocol::{Message, Request, Timing};
 use serde::Serialize;
@@ -17,8 +17,8 @@ use crate::targets::{Scope, Target};
 use crate::terminal::{Terminal, mebibytes};
 use peers::{PeerTiming, Peers};
 
-/// A longer round evens out the noise by itself.
-const TIME_FOR_ROUNDS: Duration = Duration::from_secs(45);
+/// A peer that takes this many times as long as the fastest sits out further rounds.
+const FAR_BEHIND: f64 = 1.5;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -28,11 +28,11 @@ pub(crate) struct Options {
     /// Print one JSON object a line, and nothing else.
     #[arg(long)]
     json: bool,
-    /// Time the peers after each workload, and print the fastest one's time over ours.
+    /// Time the peers after each workload, and print the time of the fastest one with our result over ours.
     #[arg(long)]
     peers: bool,
     /// Take this many turns with the peers, and keep each one's best median. It steadies the ratios on a busy machine.
-    /// No further turn starts once a workload has had 45 seconds.
+    /// Peers that are far behind take only the first.
     #[arg(long, default_value = "1", value_name = "N")]
     rounds: NonZeroUsize,
     /// Make the steps fit in this many mebibytes. It exits with 1 if they cannot.
@@ -60,26 +60,20 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     ensure!(!(options.peers && device.is_emulated()), Argument, "emulated times cannot be compared with the peers'");
     let workloads = options.scope.choose("workloads", &options.names)?;
     let names: Vec<&str> = workloads.iter().map(|(_, name)| name.as_str()).collect();
-    let peers = if options.peers { Peers::find(device, &names) } else { Peers::default() };
+    let peers = options.peers.then(|| Peers::find(device, &names));
     let terminal = Terminal::new(workloads.len());
     if options.trade_off {
-        return trade_off::run(options, &workloads, &peers, &terminal).map(|()| true);
+        return trade_off::run(options, &workloads, peers.as_ref(), &terminal).map(|()| true);
     }
     let width = names.iter().map(|name| name.len()).fold("workload".len(), usize::max);
     if !options.json {
-        let of_peer = if options.peers { "   ratio    peer's ms   its MiB  fastest peer" } else { "" };
+        let of_peer = if options.peers { "   ratio    peer's ms   our MiB   its MiB  fastest peer" } else { "" };
         terminal.line(format_args!("{:width$}    median ms  peak MiB{of_peer}", "workload"))?;
     }
     let mut rows = Vec::new();
     for (index, (target, name)) in workloads.iter().enumerate() {
         terminal.progress(index, name, 0, 1);
-        let round = || -> Result<Row> {
-            let own = measure(target, name, options.budget, &options.scope, &terminal).context(name)?;
-            Ok(Row { own, peers: peers.measure(name, |notice| terminal.notice(notice)) })
-        };
-        let start = Instant::now();
-        let mut further = (1..options.rounds.get()).take_while(|_| start.elapsed() < TIME_FOR_ROUNDS);
-        match round().and_then(|first| further.try_fold(first, |best, _| Ok(best.best_with(round()?)))) {
+        match Row::measure(target, name, options.budget, peers.as_ref(), options, &terminal) {
             Ok(row) => {
                 if options.json {
                     terminal.json(&row)
@@ -100,10 +94,23 @@ pub(crate) fn run(options: &Options) -> Result<bool> {
     Ok(rows.len() == workloads.len())
 }
 
-fn measure(target: &Target, name: &str, budget: Option<u32>, scope: &Scope, terminal: &Terminal) -> Result<Timing> {
+fn measure(
+    target: &Target,
+    name: &str,
+    budget: Option<u32>,
+    exchange: Option<&Path>,
+    scope: &Scope,
+    terminal: &Terminal,
+) -> Result<Timing> {
     let (mut timing, budget) = (None, budget.map(|mebibytes| (mebibytes as usize).saturating_mul(MIB)));
     target.ask(
-        &Request::Run { name: name.to_owned(), steps: None, budget, device: scope.device.clone() },
+        &Request::Run {
+            name: name.to_owned(),
+            steps: None,
+            budget,
+            exchange: exchange.map(Path::to_owned),
+            device: scope.device.clone(),
+        },
         |message| match message {
             Message::Shrunk(shrinkage) => {
                 terminal.notice(format_args!("{name} is shrunk for the stand-in: {shrinkage}."))
@@ -117,23 +124,64 @@ fn measure(target: &Target, name: &str, budget: Option<u32>, scope: &Scope, term
 }
 
 impl Row {
-    /// The better of two rounds, for us and for each peer.
-    fn best_with(self, other: Self) -> Self {
-        let (mut peers, mut seen) = (Vec::from_iter(self.peers.into_iter().chain(other.peers)), HashSet::new());
-        peers.sort_by(|a, b| a.ms.total_cmp(&b.ms));
-        peers.retain(|timing| seen.insert(timing.peer.clone()));
-        Self { own: if other.own.ms < self.own.ms { other.own } else { self.own }, peers }
+    /// Takes turns with the peers, and keeps each one's best round.
+    fn measure(
+        target: &Target,
+        name: &str,
+        budget: Option<u32>,
+        peers: Option<&Peers>,
+        options: &Options,
+        terminal: &Terminal,
+    ) -> Result<Self> {
+        let round = |chosen: &[&str]| -> Result<Self> {
+            let exchange = peers.map(|_| tempfile::tempdir()).transpose()?;
+            let exchange = exchange.as_ref().map(|folder| folder.path());
+            let own = measure(target, name, budget, exchange, &options.scope, terminal).context(name)?;
+            let of_peers = |(peers, exchange): (&Peers, _)| {
+                peers.measure(name, exchange, chosen, |notice| terminal.notice(notice))
+            };
+            Ok(Self::new(own, peers.zip(exchange).map(of_peers).unwrap_or_default()))
+        };
+        let mut best = round(&[])?;
+        for PeerTiming { peer, difference, .. } in best.peers.iter().filter(|timing| !timing.agrees) {
+            let difference = difference.unwrap_or(f64::NAN);
+            terminal.notice(format_args!(
+                "{name}: {peer} does not count, since its result is {difference:.1e} away from ours."
+            ));
+        }
+        for _ in 1..options.rounds.get() {
+            let limit = best.ratio().map_or(0.0, |(_, fastest)| FAR_BEHIND * fastest.ms);
+            let close = best.peers.iter().filter(|timing| timing.agrees && timing.ms <= limit);
+            let next = round(&close.map(|timing| timing.peer.as_str()).collect::<Vec<_>>())?;
+            let own = if next.own.ms < best.own.ms { next.own } else { best.own };
+            best = Self::new(own, best.peers.into_iter().chain(next.peers).collect());
+        }
+        Ok(best)
     }
 
-    /// The fastest peer's time over ours, with that peer.
+    fn new(own: Timing, mut peers: Vec<PeerTiming>) -> Self {
+        let mut seen = HashSet::new();
+        peers.sort_by(|a, b| a.ms.total_cmp(&b.ms));
+        peers.retain(|timing| seen.insert(timing.peer.clone()));
+        Self { own, peers }
+    }
+
+    /// The time of the fastest peer that gives our result over ours, with that peer.
     fn ratio(&self) -> Option<(f64, &PeerTiming)> {
-        self.peers.first().map(|peer| (peer.ms / self.own.ms, peer))
+        self.peers.iter().find(|peer| peer.agrees).map(|peer| (peer.ms / self.own.ms, peer))
+    }
+
+    /// What is held between steps and what a step adds, in MiB: of a peer, or our own.
+    fn footprint(&self, peer: Option<&PeerTiming>) -> Option<f64> {
+        let own = self.own.footprint?;
+        Some(mebibytes(own.held_bytes + peer.map_or(Some(own.rise_bytes), |peer| peer.rise_bytes)?))
     }
 
     fn cells(&self) -> String {
-        let of_peer = self.ratio().map_or_else(String::new, |(ratio, PeerTiming { peer, ms, peak_bytes })| {
-            let peak = peak_bytes.map_or("-".to_owned(), |bytes| format!("{:.1}", mebibytes(bytes)));
-            format!(" {ratio:>7.2} {ms:>12.3} {peak:>9}  {peer}")
+        let of_peer = self.ratio().map_or_else(String::new, |(ratio, fastest @ PeerTiming { peer, ms, .. })| {
+            let [own, its] = [None, Some(fastest)]
+                .map(|side| self.footprint(side).map_or("-".to_owned(), |mib| format!("{mib:.1}")));
+            format!(" {ratio:>7.2} {ms:>12.3} {own:>9} {its:>9}  {peer}")
         });
         format!(" {:>12.3} {:>9.1}{of_peer}", self.own.ms, mebibytes(self.own.peak_bytes))
     }

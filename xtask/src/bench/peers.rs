@@ -1,5 +1,6 @@
-//! Running the programs in `peers/`, which time other libraries on the same workloads.
+//! Running the programs in `peers/`, which time other libraries on our inputs and compare their results with ours.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use harness::protocol::Place;
@@ -13,33 +14,36 @@ use crate::workspace_root;
 pub(super) struct PeerTiming {
     pub peer: String,
     pub ms: f64,
-    /// What a step takes beyond its inputs and params. For a whole training step, those are included.
-    pub peak_bytes: Option<usize>,
+    /// As in [`Footprint`](harness::protocol::Footprint).
+    pub rise_bytes: Option<usize>,
+    /// The greatest distance of a result from ours, as a share of our result's norm. It is missing if it is not finite.
+    pub difference: Option<f64>,
+    /// Whether that is close enough to count as the same result.
+    pub agrees: bool,
 }
 
-/// A program that takes `--list` or a workload's name.
+/// A program that takes a workload's name, the folder of its inputs and results, and the peers to run if not all.
 #[derive(Clone, Copy)]
 enum Program {
-    /// A script in `peers/`.
-    Python(&'static str),
+    Python,
     Rust,
 }
 
 /// The programs that can run here, with their workloads.
 #[derive(Default)]
 pub(super) struct Peers {
-    programs: Vec<(Program, Vec<String>)>,
+    programs: Vec<(Program, String)>,
     device: Place,
 }
 
 impl Program {
-    fn command(self) -> Command {
+    fn command(self, device: &Place) -> Command {
         let folder = workspace_root().join("peers");
         match self {
-            Self::Python(script) => {
+            Self::Python => {
                 let own = folder.join(if cfg!(windows) { ".venv/Scripts/python" } else { ".venv/bin/python" });
                 let mut python = Command::new(std::env::var_os("PEERS_PYTHON").unwrap_or(own.into()));
-                python.arg(folder.join(script));
+                python.arg(folder.join("bench.py")).arg(format!("--device={device}"));
                 python
             }
             Self::Rust => {
@@ -53,7 +57,7 @@ impl Program {
 
     fn advice(self) -> &'static str {
         match self {
-            Self::Python(_) => {
+            Self::Python => {
                 "A Python peer is missing or failed. Install them with\n    python3 -m venv peers/.venv\n    \
                  peers/.venv/bin/pip install -r peers/requirements.txt\nor set PEERS_PYTHON to a Python that has them."
             }
@@ -62,51 +66,49 @@ impl Program {
             }
         }
     }
+}
 
-    /// The lines that it printed, and whether it succeeded.
-    fn run(self, device: &Place, argument: &str) -> (Vec<String>, bool) {
-        let mut command = self.command();
-        command.args((!device.is_cpu()).then(|| format!("--device={device}")));
-        let Ok(output) = command.arg(argument).stderr(Stdio::inherit()).output() else {
-            return (Vec::new(), false);
-        };
-        (String::from_utf8_lossy(&output.stdout).lines().map(str::to_owned).collect(), output.status.success())
-    }
+/// What a command printed, and whether it succeeded.
+fn output_of(command: &mut Command) -> (String, bool) {
+    let output = command.stderr(Stdio::inherit()).output();
+    output
+        .map(|output| (String::from_utf8_lossy(&output.stdout).into_owned(), output.status.success()))
+        .unwrap_or_default()
 }
 
 impl Peers {
-    /// Asks each program for its workloads, and says how to install one that does not answer.
+    /// Finds each program's workloads, and says how to install the Python peers if they do not answer.
     pub(super) fn find(device: &Place, workloads: &[&str]) -> Self {
-        let mut programs = vec![Program::Python("bench.py")];
-        if device.is_cpu() {
-            programs.push(Program::Python("step_memory.py"));
-            if workloads.iter().any(|name| !name.starts_with("step-")) {
-                eprintln!("Looking for the peers. The Rust ones take about ten minutes to build the first time.");
-                programs.push(Program::Rust);
-            }
+        let (listed, has_succeeded) = output_of(Program::Python.command(device).arg("--list"));
+        if !has_succeeded {
+            eprintln!("{}", Program::Python.advice());
         }
-        let answer = |program: Program| {
-            let (workloads, has_succeeded) = program.run(device, "--list");
-            if !has_succeeded {
-                eprintln!("{}", program.advice());
-            }
-            has_succeeded.then_some((program, workloads))
-        };
-        Self { programs: programs.into_iter().filter_map(answer).collect(), device: device.clone() }
+        let mut programs = vec![(Program::Python, listed)];
+        let listed = std::fs::read_to_string(workspace_root().join("peers/rust/workloads.txt")).unwrap_or_default();
+        if device.is_cpu() && listed.lines().any(|name| workloads.contains(&name)) {
+            eprintln!("The Rust peers take about ten minutes to build the first time.");
+            programs.push((Program::Rust, listed));
+        }
+        Self { programs, device: device.clone() }
     }
 
-    /// Every peer's figures for a workload, the fastest first.
-    pub(super) fn measure(&self, workload: &str, notify: impl Fn(&str)) -> Vec<PeerTiming> {
-        let mut timings: Vec<PeerTiming> = Vec::new();
-        for (program, _) in self.programs.iter().filter(|(_, workloads)| workloads.iter().any(|name| name == workload))
-        {
-            let (lines, has_succeeded) = program.run(&self.device, workload);
-            timings.extend(lines.iter().filter_map(|line| serde_json::from_str(line).ok()));
+    /// The figures of the `chosen` peers of a workload, or of all if none is.
+    pub(super) fn measure(
+        &self,
+        workload: &str,
+        exchange: &Path,
+        chosen: &[&str],
+        notify: impl Fn(&str),
+    ) -> Vec<PeerTiming> {
+        let mut timings = Vec::new();
+        for (program, _) in self.programs.iter().filter(|(_, listed)| listed.lines().any(|name| name == workload)) {
+            let (output, has_succeeded) =
+                output_of(program.command(&self.device).arg(workload).arg(exchange).args(chosen));
+            timings.extend(output.lines().filter_map(|line| serde_json::from_str::<PeerTiming>(line).ok()));
             if !has_succeeded {
                 notify(program.advice());
             }
         }
-        timings.sort_by(|a, b| a.ms.total_cmp(&b.ms));
         timings
     }
 }

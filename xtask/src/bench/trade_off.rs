@@ -1,13 +1,12 @@
 //! A step's time against its memory, at ever smaller budgets and beside the peers.
 
-use harness::protocol::Timing;
 use plotters::prelude::*;
 use serde::Serialize;
+use tensor_core::Result;
 use tensor_core::memory::MIB;
-use tensor_core::{Context, Result};
 
 use super::peers::Peers;
-use super::{Options, measure};
+use super::{Options, Row};
 use crate::svg::{self, Area, Drawn, FONT};
 use crate::targets::Target;
 use crate::terminal::{Terminal, mebibytes};
@@ -16,7 +15,7 @@ use crate::terminal::{Terminal, mebibytes};
 const SHRINKAGE: f64 = 0.85;
 const PANEL: (u32, u32) = (760, 300);
 
-/// One way to take a step. Memory is resident memory wherever that is known.
+/// One way to take a step. Memory is by the meter that the peers share, wherever that can be read.
 #[derive(Serialize)]
 struct Point<'a> {
     workload: &'a str,
@@ -28,24 +27,29 @@ struct Point<'a> {
     mib: f64,
 }
 
-pub(super) fn run(options: &Options, workloads: &[(Target, String)], peers: &Peers, terminal: &Terminal) -> Result<()> {
+pub(super) fn run(
+    options: &Options,
+    workloads: &[(Target, String)],
+    peers: Option<&Peers>,
+    terminal: &Terminal,
+) -> Result<()> {
     let mut panels = Vec::new();
     for (index, (target, name)) in workloads.iter().enumerate() {
         terminal.progress(index, name, 0, 1);
-        let best = |budget| -> Result<Timing> {
-            let once = || measure(target, name, budget, &options.scope, terminal);
-            (1..options.rounds.get()).try_fold(once()?, |a, _| once().map(|b| if b.ms < a.ms { b } else { a }))
-        };
-        let (mut points, mut last) = (Vec::new(), Some((None, best(None).context(name)?)));
-        while let Some((budget_mib, Timing { ms, peak_bytes, resident_bytes, .. })) = last {
-            let bytes = resident_bytes.filter(|_| options.scope.device.is_cpu()).unwrap_or(peak_bytes);
-            points.push(Point { workload: name, peer: None, budget_mib, ms, mib: mebibytes(bytes) });
-            let next = Some((SHRINKAGE * peak_bytes as f64 / MIB as f64) as u32).filter(|&budget| budget > 0);
-            last = next.and_then(|_| Some((next, best(next).inspect_err(|error| terminal.notice(error)).ok()?)));
-        }
-        for timing in peers.measure(name, |notice| terminal.notice(notice)) {
-            let (peer, ms, mib) = (Some(timing.peer), timing.ms, timing.peak_bytes.map(mebibytes));
-            points.extend(mib.map(|mib| Point { workload: name, peer, budget_mib: None, ms, mib }));
+        // Under a budget no peer is timed, but the step is on their meter all the same.
+        let nobody = Peers::default();
+        let measure = |budget, peers| Row::measure(target, name, budget, Some(peers), options, terminal);
+        let (mut points, mut last) = (Vec::new(), Some((None, measure(None, peers.unwrap_or(&nobody))?)));
+        while let Some((budget_mib, row)) = last {
+            let mib = row.footprint(None).unwrap_or(mebibytes(row.own.peak_bytes));
+            points.push(Point { workload: name, peer: None, budget_mib, ms: row.own.ms, mib });
+            points.extend(row.peers.iter().filter(|timing| timing.agrees).filter_map(|timing| {
+                let (peer, mib) = (Some(timing.peer.clone()), row.footprint(Some(timing))?);
+                Some(Point { workload: name, peer, budget_mib: None, ms: timing.ms, mib })
+            }));
+            let next = Some((SHRINKAGE * row.own.peak_bytes as f64 / MIB as f64) as u32).filter(|&budget| budget > 0);
+            last = next
+                .and_then(|_| Some((next, measure(next, &nobody).inspect_err(|error| terminal.notice(error)).ok()?)));
         }
         for point @ Point { peer, budget_mib, ms, mib, .. } in &points {
             let own = || budget_mib.map_or("no budget".to_owned(), |budget| format!("a budget of {budget} MiB"));

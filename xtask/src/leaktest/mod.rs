@@ -93,13 +93,15 @@ fn measure(
     let mut outcome = LeakOutcome { figures, failures: vec!["it gave no result".to_owned()], ..LeakOutcome::default() };
     progress(0, 1);
     let ending =
-        target.ask(&Request::Run { name: name.to_owned(), steps, budget: None, device }, |message| match message {
-            Message::Progress(done, planned) => progress(done, planned),
-            Message::Shrunk(shrinkage) => {
-                terminal.notice(format_args!("{name} is shrunk for the stand-in: {shrinkage}."))
+        target.ask(&Request::Run { name: name.to_owned(), steps, budget: None, exchange: None, device }, |message| {
+            match message {
+                Message::Progress(done, planned) => progress(done, planned),
+                Message::Shrunk(shrinkage) => {
+                    terminal.notice(format_args!("{name} is shrunk for the stand-in: {shrinkage}."))
+                }
+                Message::Leak(result) => outcome = result,
+                _ => {}
             }
-            Message::Leak(result) => outcome = result,
-            _ => {}
         });
     if let Err(error) = ending {
         outcome.figures.passed = false;

@@ -54,7 +54,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
     add_references(&contents.join("reference"), &options.references)?;
     add_programs(&contents, &options.packages)?;
-    copy(&workspace_root().join("peers/bench.py"), &contents.join("peers/bench.py"))?;
+    for entry in fs::read_dir(workspace_root().join("peers"))? {
+        let entry = entry?;
+        if entry.path().extension().is_some_and(|extension| extension == "py") {
+            copy(&entry.path(), &contents.join("peers").join(entry.file_name()))?;
+        }
+    }
     let archive = draft.path().join(ARCHIVE);
     // The programs share most of their code, which xz's long window finds and gzip's does not.
     execute(Command::new("tar").arg("-cJf").arg(std::path::absolute(&archive)?).arg(".").current_dir(&contents))?;

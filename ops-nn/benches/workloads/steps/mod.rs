@@ -1,4 +1,4 @@
-//! Whole training steps: forward, cross-entropy, backward and Adam. The models are those of `peers/step_memory.py`, and
+//! Whole training steps: forward, cross-entropy, backward and Adam. The models are those of `peers/steps.py`, and
 //! their code is the same with and without a budget.
 
 mod pointnet;
@@ -32,6 +32,10 @@ fn train(timer: &mut Timer, model: impl Model, batch: [Tensor; 2], classes: usiz
     model.set_device(device())?;
     let [inputs, labels] = batch.map(|tensor| tensor.to_device(device()));
     let (inputs, labels, mut adam, mut losses) = (inputs?, labels?, Adam::new(&model, 1e-4), Vec::new());
+    timer.show_training(&[&inputs, &labels], &model, || {
+        let tape = Tape::new();
+        model.loss(tape.input(inputs.clone()), tape.input(labels.clone()))?.backward()
+    })?;
     timer.time(|| {
         let tape = Tape::new();
         let loss = model.loss(tape.input(inputs.clone()), tape.input(labels.clone()))?;

@@ -1,29 +1,13 @@
-#!/usr/bin/env python3
-"""Measure the memory and the time of PyTorch's training steps with Adam, each variant in a fresh process.
+"""Whole training steps: the forward pass, the loss, the backward pass and the optimiser."""
 
-Usage: step_memory.py [WORKLOAD...]    Prints one JSON line per workload and variant.
-       step_memory.py --list           Prints the names of the workloads.
-
-A step runs eagerly, with a checkpoint around every block, and under torch.compile with two activation memory budgets. The
-U-Net runs eagerly in both layouts, and otherwise with its channels last, which is the faster one.
-
-`peak_bytes` counts the params, Adam's moments and the batch, and how far a step raises resident memory. So it leaves out the
-interpreter and the compiler. It needs Linux and glibc.
-"""
-
-import ctypes
-import json
-import statistics
-import subprocess
-import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from peer import Peers, Workload, channels_last, load, training
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -53,10 +37,10 @@ class UNet(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         widths = (16, 32, 64, 128)
-        self.stem, self.head = double_conv(4, 16), nn.Conv3d(16, 4, 1)
+        self.stem = double_conv(4, 16)
         self.downs = nn.ModuleList(nn.Sequential(nn.MaxPool3d(2), double_conv(*pair)) for pair in pairwise(widths))
         self.ups = nn.ModuleList(Up(width) for width in widths[-2::-1])
-        self.batch = torch.randn(1, 4, 96, 96, 96), torch.randint(4, (1, 96, 96, 96))
+        self.head = nn.Conv3d(16, 4, 1)
 
     def forward(self, call: Call, volume: Tensor, labels: Tensor) -> Tensor:
         x, skips = call(self.stem, volume), []
@@ -88,7 +72,6 @@ class Transformer(nn.Module):
         self.words, self.places = nn.Embedding(16384, 384), nn.Embedding(512, 384)
         self.layers = nn.ModuleList(Decoder() for _ in range(12))
         self.head = nn.Sequential(nn.LayerNorm(384), nn.Linear(384, 16384, bias=False))
-        self.batch = torch.randint(16384, (4, 512)), torch.randint(16384, (4, 512))
 
     def forward(self, call: Call, tokens: Tensor, labels: Tensor) -> Tensor:
         x = self.words(tokens) + self.places.weight
@@ -108,7 +91,6 @@ class PointNet(nn.Module):
 
         self.first, self.second, self.wide = unit(3, 64), unit(64, 128), unit(128, 1024)
         self.head = nn.Sequential(unit(1024, 512), unit(512, 256), nn.Linear(256, 40))
-        self.batch = torch.randn(16, 8192, 3), torch.randint(40, (16,))
 
     def forward(self, call: Call, points: Tensor, labels: Tensor) -> Tensor:
         x = call(self.second, call(self.first, points.flatten(0, 1)))
@@ -116,59 +98,80 @@ class PointNet(nn.Module):
         return call(lambda x: F.cross_entropy(self.head(x), labels), x)
 
 
-MODELS: dict[str, Callable[[], nn.Module]] = {"step-unet": UNet, "step-transformer": Transformer, "step-pointnet": PointNet}
-COMPILED = {"compiled": 1.0, "compiled, budget 0.2": 0.2}
-VARIANTS = ["eager", "checkpointed", *COMPILED]
-CHANNELS_FIRST = "eager, channels first"
-
-
-def status(key: str) -> int:
-    return 1024 * int(Path("/proc/self/status").read_text().split(key)[1].split()[0])
-
-
 def directly(block: Call, *inputs: Tensor) -> Tensor:
     return block(*inputs)
 
 
-def measure(name: str, variant: str) -> dict[str, float]:
-    torch.manual_seed(0)
-    model = MODELS[name]()
-    if isinstance(model, UNet) and variant != CHANNELS_FIRST:
-        model.to(memory_format=torch.channels_last_3d)
-        model.batch = model.batch[0].to(memory_format=torch.channels_last_3d), model.batch[1]
-    adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
-    call = partial(checkpoint, use_reentrant=False) if variant == "checkpointed" else directly
-    forward = model
-    if variant in COMPILED:
-        torch._functorch.config.activation_memory_budget = COMPILED[variant]
-        forward = torch.compile(model, fullgraph=True, dynamic=False)
-
-    def step() -> float:
-        start = time.perf_counter()
-        forward(call, *model.batch).backward()
-        adam.step()
-        adam.zero_grad()
-        return time.perf_counter() - start
-
-    step()
-    ctypes.CDLL("libc.so.6").malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    resident = status("VmRSS:")
-    times, rise = [step()], status("VmHWM:") - resident
-    times += [step(), step()]
-    state = 3 * sum(param.nbytes for param in model.parameters()) + sum(tensor.nbytes for tensor in model.batch)
-    return {"ms": round(1e3 * statistics.median(times), 3), "peak_bytes": state + rise}
+def layouts(x: np.ndarray) -> list[tuple[str, bool, Tensor]]:
+    """For each layout of a batch, with the channels last at the end: what it adds to a name, whether they are, and the batch."""
+    batch = torch.tensor(x)
+    return (
+        [(" channels-first", False, batch), (" channels-last", True, channels_last(batch))]
+        if x.ndim > 3
+        else [("", False, batch)]
+    )
 
 
-if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["--list"]:
-            print("\n".join(MODELS))
-        case ["--here", name, variant]:
-            print(json.dumps({"workload": name, "peer": f"torch {variant}", **measure(name, variant)}), flush=True)
-        case names:
-            if set(names) - set(MODELS):
-                sys.exit(__doc__)
-            for name in names or list(MODELS):
-                for variant in VARIANTS + [CHANNELS_FIRST] * (MODELS[name] is UNet):
-                    subprocess.run([sys.executable, __file__, "--here", name, variant], check=True)
+def whole_step(make: Callable[[], nn.Module], inputs: np.ndarray, labels: np.ndarray, *params: np.ndarray) -> Peers:
+    """Eagerly in each layout. In the last, which is the faster, also with each block checkpointed, and compiled in two ways."""
+    targets = torch.tensor(labels)
+    variants = [("eager", layout) for layout in layouts(inputs)]
+    variants += [(way, layouts(inputs)[-1]) for way in ("checkpointed", "compiled", "compiled, budget 0.2")]
+    for way, (suffix, is_last, batch) in variants:
+        model = load(make(), params, is_last)
+        forward: Call = model
+        if compiles := way.startswith("compiled"):
+            torch.compiler.reset()
+            torch._functorch.config.activation_memory_budget = 0.2 if "budget" in way else 1.0
+            forward = torch.compile(model, fullgraph=True, dynamic=False)
+        call = partial(checkpoint, use_reentrant=False) if way == "checkpointed" else directly
+        adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
+        yield training(f"torch {way}{suffix}", adam, partial(forward, call, batch, targets), compiles)
+
+
+def mean_square(model: nn.Module, x: Tensor) -> Tensor:
+    x.grad = None
+    return model(x).square().mean()
+
+
+def mlp(x: np.ndarray, *params: np.ndarray) -> Peers:
+    model = load(nn.Sequential(nn.Linear(784, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10)), params)
+    yield training("torch", torch.optim.Adam(model.parameters(), fused=True), partial(mean_square, model, torch.tensor(x)))
+
+
+def reversible(x: np.ndarray, *params: np.ndarray) -> Peers:
+    import revtorch
+
+    half, conv = x.shape[1] // 2, nn.Conv2d if x.ndim == 4 else nn.Conv3d
+
+    def inner() -> nn.Module:
+        return nn.Sequential(nn.GroupNorm(half // 2, half), nn.LeakyReLU(), conv(half, half, 3, padding=1, bias=False))
+
+    for suffix, is_last, batch in layouts(x):
+        blocks = nn.ModuleList(revtorch.ReversibleBlock(inner(), inner()) for _ in range(len(params) // 6))
+        model = load(revtorch.ReversibleSequence(blocks), params, is_last)
+        adam = torch.optim.Adam(model.parameters(), fused=True)
+        yield training(f"revtorch{suffix}", adam, partial(mean_square, model, batch.requires_grad_()))
+
+
+def resnet(images: np.ndarray, classes: np.ndarray, *params: np.ndarray) -> Peers:
+    import timm
+
+    def loss(model: nn.Module, batch: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(model(batch), labels)
+
+    for suffix, is_last, _ in layouts(images):
+        model = load(timm.create_model("resnet18"), params, is_last)
+        sgd = torch.optim.SGD(model.parameters(), 1e-3, 0.9, fused=True)
+        yield training(f"torch{suffix}", sgd, partial(loss, model, torch.tensor(images), torch.tensor(classes)))
+
+
+WORKLOADS: dict[str, Workload] = {
+    "mlp": mlp,
+    "reversible-2d": reversible,
+    "reversible-3d": reversible,
+    "resnet18": resnet,
+    "step-unet": partial(whole_step, UNet),
+    "step-transformer": partial(whole_step, Transformer),
+    "step-pointnet": partial(whole_step, PointNet),
+}
