@@ -7,9 +7,10 @@
 //! When no mass is left, every lot lies within ε of its source's best value, and so the plan within ε of the optimum.
 //! Each phase cuts ε, and starts from the prices of the one before. Masses are integers, so none is lost to rounding.
 
-use tensor_core::Result;
 use tensor_core::cpu::parallel;
+use tensor_core::cpu::simd::prelude::*;
 use tensor_core::memory::Buffer;
+use tensor_core::{Result, with_simd};
 
 use super::list::List;
 use super::market::{Market, Shortlist};
@@ -22,6 +23,10 @@ use crate::search::row::{greater, lesser};
 const NONE: u32 = u32::MAX;
 /// The sources in one job of a review.
 const JOB: usize = 256;
+/// The most bids in a round. In longer ones, prices would outrun the shortlists that were renewed at the start.
+const ROUND: usize = 512;
+/// After a round with this many searches, those of the next are worth sharing among threads.
+const SHARED_SEARCHES: usize = 32;
 
 /// Mass that goes from a source to a sink, both given by their indices.
 #[derive(Clone, Copy)]
@@ -102,9 +107,9 @@ impl<'a> Auction<'a> {
         let (market, points) = (&self.market, self.points);
         let jobs = self.sources.chunks_mut(JOB).zip(self.shortlists.chunks_mut(JOB)).enumerate();
         parallel::for_each(jobs, |(job, (sources, shortlists))| {
-            for (index, (source, shortlist)) in (job * JOB..).zip(sources.iter_mut().zip(shortlists)) {
-                source.level = market.offer(points.point(index), shortlist, 0.0).0.best;
-            }
+            with_simd!(simd => for (index, (source, shortlist)) in (job * JOB..).zip(sources.iter_mut().zip(shortlists)) {
+                source.level = market.offer(simd, points.point(index), shortlist, 0.0).0.best;
+            });
         });
         let unplaced = self.sources.iter().map(|source| source.excess as f64 * source.level).sum();
         let mut review = Review { unplaced, ..Review::default() };
@@ -145,17 +150,42 @@ impl<'a> Auction<'a> {
                 place = lot.next;
             }
         }
+        with_simd!(simd => self.take_bids(simd, epsilon))
+    }
+
+    #[inline(always)]
+    fn take_bids<S: Simd>(&mut self, simd: S, epsilon: f64) -> Result<usize> {
         // A survey costs about as much as this many searches gain by it.
-        let (survey_period, mut searches, mut bids) = (self.sinks.len().div_ceil(64), 0, 0);
-        while let Some(source) = self.waiting.pop() {
-            searches += usize::from(self.bid(source, epsilon)?);
-            bids += 1;
-            if searches == survey_period {
+        let (survey_period, mut unsurveyed, mut searches, mut bids) = (self.sinks.len().div_ceil(32), 0, 0, 0);
+        while self.waiting.len > 0 {
+            let count = self.waiting.len.min(ROUND.min(self.sinks.len() / 16).max(1));
+            searches = if searches >= SHARED_SEARCHES { self.renew_shortlists(count, epsilon)? } else { 0 };
+            for _ in 0..count {
+                let source = self.waiting.pop().expect("so many are waiting");
+                searches += usize::from(self.bid(simd, source, epsilon)?);
+            }
+            (bids, unsurveyed) = (bids + count, unsurveyed + searches);
+            if unsurveyed >= survey_period {
                 self.market.survey();
-                searches = 0;
+                unsurveyed = 0;
             }
         }
         Ok(bids)
+    }
+
+    /// Searches on all threads for those of the next `count` bidders who would have to, and counts them. The bids still come one
+    /// after another, so no result depends on the threads.
+    fn renew_shortlists(&mut self, count: usize, epsilon: f64) -> Result<usize> {
+        let mut renewed = List::from_fn(count, |_| None)?;
+        parallel::for_each(renewed.chunks_mut(SHARED_SEARCHES / 4).enumerate(), |(job, renewed)| {
+            with_simd!(simd => for (place, renewed) in (job * (SHARED_SEARCHES / 4)..).zip(renewed) {
+                let source = self.waiting.get(place);
+                let mut shortlist = self.shortlists[source];
+                *renewed = self.market.offer(simd, self.points.point(source), &mut shortlist, epsilon / 2.0).1.then_some((source, shortlist));
+            });
+        });
+        renewed.iter().flatten().for_each(|&(source, shortlist)| self.shortlists[source] = shortlist);
+        Ok(renewed.iter().flatten().count())
     }
 
     /// Keeps the plan, and raises the price of each sink that a source prefers to one of its own by more than `slack`.
@@ -204,9 +234,10 @@ impl<'a> Auction<'a> {
     }
 
     /// Gives whether the source had to search the market.
-    fn bid(&mut self, index: usize, epsilon: f64) -> Result<bool> {
+    #[inline(always)]
+    fn bid<S: Simd>(&mut self, simd: S, index: usize, epsilon: f64) -> Result<bool> {
         let (offer, has_searched) =
-            self.market.offer(self.points.point(index), &mut self.shortlists[index], epsilon / 2.0);
+            self.market.offer(simd, self.points.point(index), &mut self.shortlists[index], epsilon / 2.0);
         let own = self.lots_of(offer.sink).find(|(_, lot)| lot.source as usize == index).map(|(place, _)| place);
         let (source, sink) = (&mut self.sources[index], &mut self.sinks[offer.sink]);
         // The level holds for all of a source's lots, and to those at other sinks this one is the rival.
@@ -301,6 +332,11 @@ impl Queue {
         let source = self.sources[self.first];
         self.first = self.wrap(self.first + 1);
         Some(source as usize)
+    }
+
+    /// The source that has so many before it.
+    fn get(&self, place: usize) -> usize {
+        self.sources[self.wrap(self.first + place)] as usize
     }
 
     fn wrap(&self, place: usize) -> usize {
