@@ -1,7 +1,9 @@
 //! The distances between queries and the targets that a search has chosen for them.
 
+use std::ops::Range;
+
 use autograd::{Backward, Fixed, Forward, One, Op, Saved, Var, apply};
-use tensor_core::cpu::parallel;
+use tensor_core::cpu::{parallel, prefetch};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Shape, Tensor, with_float};
 
@@ -12,6 +14,10 @@ use crate::search::Output;
 
 /// Below this many pairs, a backward pass is quicker than waking a thread.
 const FEW_PAIRS: usize = 1 << 13;
+/// The queries whose gradients make a job.
+const PART: usize = 1 << 14;
+/// How many slots the prefetching runs ahead.
+const AHEAD: usize = 24;
 
 /// What a search fills in: the same number of slots for each query of a batch, all empty at first.
 pub(super) struct Slots<T: Float> {
@@ -115,39 +121,63 @@ impl Pairs {
                 gradient.fill(T::nan());
                 return Ok(());
             }
+            if slots == 0 {
+                return Ok(());
+            }
             let points = [own.cloud::<T>(pair)?, self.clouds[1 - side].cloud(pair)?];
             let (indices, weights) = (&indices[pair * slots..][..slots], &weights[pair * slots..][..slots]);
-            let mut totals = Buffer::zeroed(gradient.len())?;
-            if own.dimension == 3 && self.distance == Distance::Squared {
-                let points = points.map(|points| Points { dimension: 3, ..points });
-                self.add_slopes(side, points, Distance::Squared, indices, weights, &mut totals);
-            } else {
-                self.add_slopes(side, points, self.distance, indices, weights, &mut totals);
-            }
-            gradient.iter_mut().zip(totals.iter()).for_each(|(value, &total)| *value = T::from_f64(total));
-            Ok(())
+            // Any query may have chosen a target, so the targets are one part.
+            let part = if side == 0 { PART } else { own.lengths[pair].max(1) };
+            parallel::try_for_each(gradient.chunks_mut(part * own.dimension).enumerate(), |(job, gradient)| {
+                let mut totals = Buffer::zeroed(gradient.len())?;
+                let part =
+                    Part { side, owners: job * part..job * part + gradient.len() / own.dimension, indices, weights };
+                if own.dimension == 3 && self.distance == Distance::Squared {
+                    let points = points.map(|points| Points { dimension: 3, ..points });
+                    part.add_slopes(points, self.per_query, Distance::Squared, &mut totals);
+                } else {
+                    part.add_slopes(points, self.per_query, self.distance, &mut totals);
+                }
+                gradient.iter_mut().zip(totals.iter()).for_each(|(value, &total)| *value = T::from_f64(total));
+                Ok(())
+            })
         })?;
         Tensor::from_buffer(gradient, own.values.shape())
     }
+}
 
+/// Some points of one side of a pair of clouds, and the slots of all its queries.
+struct Part<'a, T> {
+    side: usize,
+    owners: Range<usize>,
+    indices: &'a [i64],
+    weights: &'a [T],
+}
+
+impl<T: Float> Part<'_, T> {
     #[inline(always)]
-    fn add_slopes<T: Float>(
-        &self,
-        side: usize,
-        [own, other]: [Points<T>; 2],
-        distance: Distance,
-        indices: &[i64],
-        weights: &[T],
-        totals: &mut [f64],
-    ) {
-        let rows = indices.chunks_exact(self.per_query).zip(weights.chunks_exact(self.per_query));
-        for (query, (indices, weights)) in rows.enumerate() {
-            for (&target, weight) in indices.iter().zip(weights) {
-                let Ok(target) = usize::try_from(target) else { break };
+    fn add_slopes(&self, [own, other]: [Points<T>; 2], per_query: usize, distance: Distance, totals: &mut [f64]) {
+        let Self { side, ref owners, indices, weights } = *self;
+        let slots = if side == 0 { owners.start * per_query..owners.end * per_query } else { 0..indices.len() };
+        let (mut query, mut rank) = (slots.start / per_query, 0);
+        for (slot, (&target, weight)) in slots.clone().zip(indices[slots.clone()].iter().zip(&weights[slots])) {
+            // Targets lie all over memory.
+            if let Some(next) =
+                indices.get(slot + AHEAD).filter(|_| indices.len() > PART).and_then(|&next| usize::try_from(next).ok())
+            {
+                prefetch(&[other, own][side].point(next)[..1]);
+                totals
+                    .get(next * own.dimension..=next * own.dimension)
+                    .filter(|_| side == 1)
+                    .into_iter()
+                    .for_each(prefetch);
+            }
+            if let Ok(target) = usize::try_from(target) {
                 let (from, to) = if side == 0 { (query, target) } else { (target, query) };
-                let total = &mut totals[from * own.dimension..][..own.dimension];
+                let total = &mut totals[(from - owners.start) * own.dimension..][..own.dimension];
                 distance.add_slope(own.point(from), other.point(to), weight.as_f64(), total);
             }
+            (query, rank) = if rank + 1 == per_query { (query + 1, 0) } else { (query, rank + 1) };
         }
     }
 }

@@ -254,8 +254,8 @@ impl<S: Simd, T: Coordinate> Search for Nearest<'_, S, T> {
         let (least, none) = (least[0].min(least[1]), self.packet.splat(T::infinity()));
         if least.simd_le(self.sums).any_true() {
             let mut tags = none;
-            for (sums, &tag) in sums.iter().zip(self.packet.targets.tags(leaf)) {
-                tags = tags.min(sums.simd_eq(least).select(self.packet.splat(tag), none));
+            for (sums, &tag) in sums.iter().zip(self.packet.targets.tags(leaf)).rev() {
+                tags = sums.simd_eq(least).select(self.packet.splat(tag), tags);
             }
             self.tags = self.beaten_by(least, tags).select(tags, self.tags);
             self.sums = self.sums.min(least);

@@ -1,6 +1,7 @@
 //! A k-d tree with tight boxes, whose leaves hold their points axis by axis.
 
 mod build;
+mod halve;
 
 use std::ops::Range;
 
@@ -17,7 +18,7 @@ const MOST_LEVELS: usize = 28;
 pub(crate) struct Tree<T: Coordinate> {
     len: usize,
     dimension: usize,
-    /// For each leaf, a row for each axis and a row of tags. The last leaf repeats its last point.
+    /// For each leaf, a row for each axis and a row of tags, which ascend. The last leaf repeats its last point.
     rows: Buffer<T>,
     /// For each node in preorder, its box's low corner, its high corner and its lowest tag. A flat tree has none.
     boxes: Buffer<T>,
@@ -167,20 +168,17 @@ impl<'a, T: Coordinate> View<'a, T> {
     /// Scans every leaf that matters, depth first and the more promising child first.
     #[inline(always)]
     pub(crate) fn search<Q: Search>(self, search: &mut Q) {
-        let root = self.root();
-        let mut waiting = [None; MOST_LEVELS];
-        let (mut node, mut depth) = (root, 0);
+        // Bounding a waiting node again is quicker than storing its bound.
+        let (mut waiting, mut node, mut depth) = ([self.root(); MOST_LEVELS], self.root(), 0);
         loop {
             match node.children() {
                 Some([left, right]) if !self.is_flat() => {
-                    let (mut near, mut far) = ((left, search.bound(left)), (right, search.bound(right)));
-                    if Q::is_more_promising(far.1, near.1) {
-                        (near, far) = (far, near);
-                    }
-                    waiting[depth] = Some(far);
-                    depth += usize::from(search.matters(far.1));
-                    if search.matters(near.1) {
-                        node = near.0;
+                    let (of_left, of_right) = (search.bound(left), search.bound(right));
+                    let (left_matters, right_matters) = (search.matters(of_left), search.matters(of_right));
+                    if left_matters | right_matters {
+                        let goes_right = !left_matters | (right_matters & Q::is_more_promising(of_right, of_left));
+                        (node, waiting[depth]) = if goes_right { (right, left) } else { (left, right) };
+                        depth += usize::from(left_matters & right_matters);
                         continue;
                     }
                 }
@@ -193,9 +191,8 @@ impl<'a, T: Coordinate> View<'a, T> {
             node = loop {
                 let Some(top) = depth.checked_sub(1) else { return };
                 depth = top;
-                match waiting[top] {
-                    Some((node, bound)) if search.matters(bound) => break node,
-                    _ => {}
+                if search.matters(search.bound(waiting[top])) {
+                    break waiting[top];
                 }
             };
         }
