@@ -135,12 +135,14 @@ impl<S: Simd, T: Coordinate> Search for Sum<'_, S, T> {
         if !self.matters(largest) {
             return;
         }
-        let (maxima, mut totals) = (self.maxima.max(largest), [self.packet.splat(T::zero()); 2]);
+        let (maxima, mut totals) = (self.maxima.max(largest), [self.packet.splat(T::zero()); 4]);
         let decay = exp2::<S, T>(simd, self.maxima - maxima);
         if self.slopes.is_empty() {
-            for (lane, &term) in terms.iter().enumerate() {
-                let (fraction, power) = exp2_factors::<S, T>(simd, term - maxima);
-                totals[lane % 2] = fraction.mul_add(power, totals[lane % 2]);
+            for group in terms.as_chunks::<4>().0 {
+                for (total, &term) in totals.iter_mut().zip(group) {
+                    let (fraction, power) = exp2_factors::<S, T>(simd, term - maxima);
+                    *total = fraction.mul_add(power, *total);
+                }
             }
         } else {
             for term in &mut terms {
@@ -149,7 +151,8 @@ impl<S: Simd, T: Coordinate> Search for Sum<'_, S, T> {
             }
             self.add_slopes(leaf, decay, terms);
         }
-        (self.maxima, self.sums) = (maxima, self.sums.mul_add(decay, totals[0] + totals[1]));
+        (self.maxima, self.sums) =
+            (maxima, self.sums.mul_add(decay, (totals[0] + totals[1]) + (totals[2] + totals[3])));
         self.floors = self.terms.floors(simd, self.maxima, self.sums);
     }
 }

@@ -20,7 +20,7 @@ use crate::batch::Points;
 use crate::search::Coordinate;
 use crate::search::row::{LEAF, Row, fold, greater};
 use crate::search::tree::{Node, Tree, View};
-use series::Block;
+use series::{Block, Left};
 use terms::{MAXIMA, SLOPES, SUMS, Terms};
 
 /// The pairs of points that are worth a job.
@@ -99,9 +99,11 @@ impl Kernel {
         });
         parallel::for_each(jobs, |(node, (totals, answer))| {
             totals.chunks_mut(terms.height).for_each(|rows| rows[MAXIMA].fill(T::min_value()));
-            let block = Block::new(from, node, &terms);
-            if block.is_none_or(|block| !series::add_up(&terms, from, block, totals)) {
-                direct::add_up(&terms, from, node, block, totals);
+            match Block::new(from, node, &terms).map_or(Left::All, |block| series::add_up(&terms, from, block, totals))
+            {
+                Left::None => {}
+                Left::Strangers(block) => direct::add_up(&terms, from, node, Some(block), totals),
+                Left::All => direct::add_up(&terms, from, node, None, totals),
             }
             with_simd!(_ => for (answer, rows) in answer.iter_mut().zip(totals.chunks(terms.height)) {
                 for (answer, (maximum, sum)) in answer.iter_mut().zip(rows[MAXIMA].iter().zip(rows[SUMS])) {

@@ -87,6 +87,7 @@ impl<T: Coordinate> Block<T> {
     }
 
     /// The greatest exponent of any of a node's targets for any of these queries.
+    #[inline(always)]
     fn bound(&self, node: Node, terms: &Terms<T>) -> T {
         let (low, high, _) = terms.targets.bounds(node);
         let gap = |axis: usize| {
@@ -132,33 +133,56 @@ fn load<S: Simd, T: Coordinate>(simd: S, row: &Row<T>, lane: usize) -> Vector<S,
     Vector::<S, T>::from_slice(simd, &row[lane..][..Vector::<S, T>::LEN])
 }
 
-/// Adds to a block's totals the terms of all its partners that matter, and tells whether no other targets do.
+/// Which targets that matter are left.
+pub(super) enum Left<T> {
+    None,
+    /// Those that are not partners of this block.
+    Strangers(Block<T>),
+    All,
+}
+
+/// Adds to a block's totals the terms of all its partners that matter.
 pub(super) fn add_up<T: Coordinate>(
     terms: &Terms<T>,
     queries: View<T>,
     block: Block<T>,
     totals: &mut [Row<T>],
-) -> bool {
-    let (mut waiting, mut floor, mut greatest_left) = (vec![terms.targets.root()], T::min_value(), T::neg_infinity());
-    while let Some(node) = waiting.pop() {
-        let bound = block.bound(node, terms);
-        if bound < floor {
-            continue;
-        }
-        if let Some(partner) = block.partner(node, terms) {
-            let pair = Pair { terms, queries, blocks: [block, partner] };
-            floor = with_simd!(simd => pair.add_up(simd, totals));
-        } else if let Some([left, right]) = node.children().filter(|[_, right]| block.pays(right.leaves().len())) {
-            waiting.extend(if block.bound(left, terms) > block.bound(right, terms) {
-                [right, left]
+) -> Left<T> {
+    let (mut waiting, mut floor, mut greatest_left) = (vec![terms.targets.root()], None, T::neg_infinity());
+    with_simd!(simd => {
+        let mut scratch = None;
+        while let Some(node) = waiting.pop() {
+            let bound = block.bound(node, terms);
+            if bound < floor.unwrap_or(T::min_value()) {
+                continue;
+            }
+            if let Some(partner) = block.partner(node, terms) {
+                let pair = Pair { terms, queries, blocks: [block, partner] };
+                floor = Some(pair.add_up(simd, totals, scratch.get_or_insert_with(#[inline(always)] || Scratch::new(simd))));
+            } else if let Some([left, right]) = node.children().filter(|[_, right]| block.pays(right.leaves().len())) {
+                waiting.extend(if block.bound(left, terms) > block.bound(right, terms) { [right, left] } else { [left, right] });
             } else {
-                [left, right]
-            });
-        } else {
-            greatest_left = greater(greatest_left, bound);
+                greatest_left = greater(greatest_left, bound);
+            }
         }
+    });
+    floor.map_or(Left::All, |floor| if greatest_left < floor { Left::None } else { Left::Strangers(block) })
+}
+
+struct Scratch<S: Simd, T: Coordinate> {
+    /// Of a group of targets, by axis and exponent. Along x they carry the targets' weights.
+    powers: [[[Vector<S, T>; GROUP]; MOST_DEGREE + 1]; AXES],
+    /// They are zero between two uses.
+    moments: [Vector<S, T>; MOST_MONOMIALS],
+    coefficients: [T; MOST_MONOMIALS],
+}
+
+impl<S: Simd, T: Coordinate> Scratch<S, T> {
+    #[inline(always)]
+    fn new(simd: S) -> Self {
+        let zero = Vector::<S, T>::splat(simd, T::zero());
+        Self { powers: [[[zero; _]; _]; _], moments: [zero; _], coefficients: [T::zero(); _] }
     }
-    greatest_left < floor
 }
 
 /// A block of queries and its partner.
@@ -171,15 +195,15 @@ struct Pair<'a, T> {
 impl<T: Coordinate> Pair<'_, T> {
     /// Gives the least exponent that then matters to any query.
     #[inline(always)]
-    fn add_up<S: Simd>(&self, simd: S, totals: &mut [Row<T>]) -> T {
+    fn add_up<S: Simd>(&self, simd: S, totals: &mut [Row<T>], scratch: &mut Scratch<S, T>) -> T {
         let (partner, mut top) = (&self.blocks[1], Vector::<S, T>::splat(simd, T::min_value()));
         for place in (0..).map_while(|index| partner.vector::<S>(index)) {
             top = top.max(self.exponents(simd, place, partner.offsets(simd, self.terms.targets, place)));
         }
-        let (top, mut floor, mut coefficients) = (top.reduce_max(), T::infinity(), [T::zero(); MOST_MONOMIALS]);
+        let (top, mut floor) = (top.reduce_max(), T::infinity());
         for row in SUMS..self.terms.height {
-            self.find_coefficients(simd, top, row, &mut coefficients);
-            floor = lesser(floor, self.evaluate(simd, top, row, &coefficients, totals));
+            self.find_coefficients(simd, top, row, scratch);
+            floor = lesser(floor, self.evaluate(simd, top, row, &scratch.coefficients, totals));
         }
         floor
     }
@@ -203,12 +227,9 @@ impl<T: Coordinate> Pair<'_, T> {
 
     /// The polynomial in u for one row of the totals, in units of 2^`top`. Monomials xᵃyᵇzᶜ come by falling a, b and c.
     #[inline(always)]
-    fn find_coefficients<S: Simd>(&self, simd: S, top: T, row: usize, coefficients: &mut [T; MOST_MONOMIALS]) {
+    fn find_coefficients<S: Simd>(&self, simd: S, top: T, row: usize, scratch: &mut Scratch<S, T>) {
         let (partner, zero) = (&self.blocks[1], Vector::<S, T>::splat(simd, T::zero()));
-        let (scales, mut moments) = (partner.scales(), [zero; MOST_MONOMIALS]);
-        let moments = &mut moments[..monomials(degree::<T>())];
-        // Along x they carry the targets' weights.
-        let mut powers = [[[zero; GROUP]; MOST_DEGREE + 1]; AXES];
+        let (Scratch { powers, moments, coefficients }, scales) = (scratch, partner.scales());
         for first in (0..partner.vector_count::<S>()).step_by(GROUP) {
             for member in 0..GROUP {
                 let (mut weights, mut offsets) = (zero, [zero; AXES]);
@@ -229,15 +250,19 @@ impl<T: Coordinate> Pair<'_, T> {
                 }
             }
             let mut rest = &mut moments[..];
-            for (a, b) in pairs(degree::<T>()) {
-                let mut factors = powers[0][a];
-                for member in 0..GROUP {
-                    factors[member] *= powers[1][b][member];
-                }
-                let run = rest.split_off_mut(..=degree::<T>() - a - b).expect("each monomial has a moment");
-                for (moment, powers) in run.iter_mut().rev().zip(&powers[2]) {
+            for a in (0..degree::<T>() + 1).rev() {
+                for b in (0..degree::<T>() + 1 - a).rev() {
+                    let mut factors = powers[0][a];
                     for member in 0..GROUP {
-                        *moment = factors[member].mul_add(powers[member], *moment);
+                        factors[member] *= powers[1][b][member];
+                    }
+                    let run = rest.split_off_mut(..degree::<T>() + 1 - a - b).expect("each monomial has a moment");
+                    for (moment, powers) in run.iter_mut().rev().zip(&powers[2]) {
+                        let mut sum = *moment;
+                        for member in 0..GROUP {
+                            sum = factors[member].mul_add(powers[member], sum);
+                        }
+                        *moment = sum;
                     }
                 }
             }
@@ -255,10 +280,12 @@ impl<T: Coordinate> Pair<'_, T> {
             }
         }
         let mut places = coefficients.iter_mut().zip(moments);
-        for (a, b) in pairs(degree::<T>()) {
-            for (c, (coefficient, moment)) in (0..degree::<T>() + 1 - a - b).rev().zip(&mut places) {
-                *coefficient =
-                    moment.reduce_sum() * (by_axis[0][a] * by_axis[1][b] * by_axis[2][c] * by_degree[a + b + c]);
+        for a in (0..degree::<T>() + 1).rev() {
+            for b in (0..degree::<T>() + 1 - a).rev() {
+                for (c, (coefficient, moment)) in (0..degree::<T>() + 1 - a - b).rev().zip(&mut places) {
+                    *coefficient = std::mem::replace(moment, zero).reduce_sum()
+                        * (by_axis[0][a] * by_axis[1][b] * by_axis[2][c] * by_degree[a + b + c]);
+                }
             }
         }
     }
@@ -307,15 +334,6 @@ impl<T: Coordinate> Pair<'_, T> {
         }
         floors.reduce_min()
     }
-}
-
-/// The exponents a and b of the monomials, both falling.
-#[inline(always)]
-fn pairs(degree: usize) -> impl Iterator<Item = (usize, usize)> {
-    std::iter::successors(Some((degree, 0usize)), move |&(a, b)| match b.checked_sub(1) {
-        Some(b) => Some((a, b)),
-        None => a.checked_sub(1).map(|a| (a, degree - a)),
-    })
 }
 
 /// Horner's rule in z within Horner's rule in y within that in x.
