@@ -4,7 +4,7 @@ use tensor_core::Float;
 use tensor_core::cpu::simd::{Arithmetic, Vector};
 
 use super::direction::Direction;
-use super::plan::{Block, GROUP, Mix, Plan};
+use super::plan::{Block, MOST_HEIGHT, Mixes, Plan};
 
 /// The lines in a panel: two of the widest vectors.
 pub(super) const fn panel_width<T>() -> usize {
@@ -17,80 +17,99 @@ pub(super) struct Panel<'a, T> {
     pub stride: usize,
 }
 
-type Pair<S, T> = [<S as Arithmetic>::Vector<T>; 2];
+/// A row of a panel takes this many of the narrowest vectors.
+const MOST_VECTORS: usize = 8;
+
+type Row<S, T> = [<S as Arithmetic>::Vector<T>; MOST_VECTORS];
+
+/// The vectors in a row of a panel.
+const fn vectors<S: Arithmetic, T: Float>() -> usize {
+    panel_width::<T>() / S::Vector::<T>::LEN
+}
 
 impl<T: Float> Panel<'_, T> {
     /// Transforms the lines in place. `spare` is scratch.
     #[inline(always)]
     pub(super) fn transform<S: Arithmetic>(&mut self, simd: S, plan: &Plan<T>, spare: &mut Panel<T>) {
-        for left in (0..panel_width::<T>()).step_by(2 * S::Vector::<T>::LEN) {
-            let lines = &mut Panel { data: &mut self.data[left..], stride: self.stride };
-            if plan.direction == Direction::Forward {
-                lines.mix(simd, &plan.fold, Some(spare));
-                spare.mix(simd, &plan.before, None);
-                spare.multiply(simd, &plan.blocks, lines);
-                lines.mix(simd, &plan.after, None);
-            } else {
-                lines.mix(simd, &plan.after, None);
-                lines.multiply(simd, &plan.blocks, spare);
-                spare.mix(simd, &plan.before, None);
-                spare.mix(simd, &plan.fold, Some(lines));
-            }
+        if plan.direction == Direction::Forward {
+            self.mix(simd, &plan.fold, Some(spare));
+            spare.mix(simd, &plan.before, None);
+            spare.multiply(simd, &plan.blocks, self);
+            self.mix(simd, &plan.after, None);
+        } else {
+            self.mix(simd, &plan.after, None);
+            self.multiply(simd, &plan.blocks, spare);
+            spare.mix(simd, &plan.before, None);
+            spare.mix(simd, &plan.fold, Some(self));
         }
     }
 
     #[inline(always)]
-    fn load<S: Arithmetic>(&self, simd: S, row: usize) -> Pair<S, T> {
-        let lanes = S::Vector::<T>::LEN;
-        let (low, high) = self.data[row * self.stride..][..2 * lanes].split_at(lanes);
-        [S::Vector::<T>::from_slice(simd, low), S::Vector::<T>::from_slice(simd, high)]
+    fn load<S: Arithmetic>(&self, simd: S, row: usize) -> Row<S, T> {
+        let (lanes, mut row_vectors) = (S::Vector::<T>::LEN, [S::Vector::<T>::splat(simd, T::zero()); MOST_VECTORS]);
+        let values = &self.data[row * self.stride..][..panel_width::<T>()];
+        for v in 0..vectors::<S, T>() {
+            row_vectors[v] = S::Vector::<T>::from_slice(simd, &values[v * lanes..][..lanes]);
+        }
+        row_vectors
     }
 
     #[inline(always)]
-    fn store<S: Arithmetic>(&mut self, row: usize, vectors: Pair<S, T>) {
-        let lanes = S::Vector::<T>::LEN;
-        let (low, high) = self.data[row * self.stride..][..2 * lanes].split_at_mut(lanes);
-        vectors[0].store_slice(low);
-        vectors[1].store_slice(high);
+    fn store<S: Arithmetic>(&mut self, row: usize, row_vectors: Row<S, T>) {
+        let (lanes, values) = (S::Vector::<T>::LEN, &mut self.data[row * self.stride..][..panel_width::<T>()]);
+        for v in 0..vectors::<S, T>() {
+            row_vectors[v].store_slice(&mut values[v * lanes..][..lanes]);
+        }
     }
 
     /// Without an `out`, it works in place.
     #[inline(always)]
-    fn mix<S: Arithmetic>(&mut self, simd: S, mixes: &[Mix<T>], mut out: Option<&mut Panel<T>>) {
-        for &Mix { places, matrix } in mixes {
-            let (a, b) = (self.load(simd, places[0]), self.load(simd, places[1]));
-            for i in 0..2 {
-                let (of_a, of_b) =
-                    (S::Vector::<T>::splat(simd, matrix[i][0]), S::Vector::<T>::splat(simd, matrix[i][1]));
-                let mixed = [of_a.mul_add(a[0], of_b * b[0]), of_a.mul_add(a[1], of_b * b[1])];
-                match &mut out {
-                    Some(out) => out.store::<S>(places[i], mixed),
-                    None => self.store::<S>(places[i], mixed),
+    fn mix<S: Arithmetic>(&mut self, simd: S, stages: &[Mixes<T>], mut out: Option<&mut Panel<T>>) {
+        let count = vectors::<S, T>();
+        for Mixes { places, matrices } in stages {
+            for (index, places) in places.iter().enumerate() {
+                let [first, second] = places.map(usize::from);
+                let (mut a, mut b) = (self.load(simd, first), self.load(simd, second));
+                if let Some(&[[p, q], [r, s]]) = matrices.get(index) {
+                    for v in 0..count {
+                        (a[v], b[v]) = (a[v].scale_add(p, b[v] * q), a[v].scale_add(r, b[v] * s));
+                    }
+                } else {
+                    for v in 0..count {
+                        (a[v], b[v]) = (a[v] + b[v], a[v] - b[v]);
+                    }
                 }
+                let mut out = match &mut out {
+                    Some(out) => Panel { data: &mut *out.data, stride: out.stride },
+                    None => Panel { data: &mut *self.data, stride: self.stride },
+                };
+                out.store::<S>(first, a);
+                out.store::<S>(second, b);
             }
         }
     }
 
     #[inline(always)]
     fn multiply<S: Arithmetic>(&self, simd: S, blocks: &[Block<T>], out: &mut Panel<T>) {
-        // Half of the registers hold sums, two vectors for each output.
-        let height = S::REGISTERS / 4;
+        // Up to three quarters of the registers hold sums, a whole row for each output.
+        let (count, zero) = (vectors::<S, T>(), S::Vector::<T>::splat(simd, T::zero()));
+        let height = (S::REGISTERS * 3 / 4 / count).min(MOST_HEIGHT);
         for Block { inputs, outputs, entries } in blocks {
+            let pitch = inputs.len() + MOST_HEIGHT;
             for (first, outputs) in (0..).step_by(height).zip(outputs.chunks(height)) {
-                let (entries, _) = entries[first / GROUP * GROUP * inputs.len()..].as_chunks::<GROUP>();
-                let top = first / height % (GROUP / height) * height;
-                let mut sums = [[S::Vector::<T>::splat(simd, T::zero()); 2]; GROUP];
-                for (factors, &input) in entries.iter().zip(inputs) {
-                    let [low, high] = self.load(simd, input);
-                    for i in 0..height {
-                        let factor = S::Vector::<T>::splat(simd, factors[top + i]);
-                        sums[i] = [factor.mul_add(low, sums[i][0]), factor.mul_add(high, sums[i][1])];
+                let mut sums = [[zero; MOST_VECTORS]; MOST_HEIGHT];
+                for (factors, &input) in entries.chunks_exact(pitch).zip(inputs) {
+                    let (row, factors) = (self.load(simd, input), &factors[first..][..height]);
+                    for v in 0..count {
+                        for i in 0..height {
+                            sums[i][v] = row[v].scale_add(factors[i], sums[i][v]);
+                        }
                     }
                 }
                 // A fixed count keeps the sums in registers.
-                for (i, &sums) in sums[..height].iter().enumerate() {
+                for i in 0..height {
                     if let Some(&output) = outputs.get(i) {
-                        out.store::<S>(output, sums);
+                        out.store::<S>(output, sums[i]);
                     }
                 }
             }

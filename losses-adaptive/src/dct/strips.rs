@@ -25,20 +25,19 @@ pub(super) fn transform<T: Float>(x: Tensor, axes: &[usize], direction: Directio
     // Lanes past the last line keep old values, which reach no other lane.
     let make_scratch = || Buffer::<T>::zeroed(passes.iter().map(Pass::scratch_len).max().unwrap_or(0));
     overwrite(x, |mut source, out| {
-        if let Some(first) = inner.first() {
-            let slab_len = (SLAB_BYTES / size_of::<T>()).next_multiple_of(first.step_len());
-            let source = source.take();
-            parallel::try_for_each_with(out.chunks_mut(slab_len).enumerate(), make_scratch, |scratch, (slab, out)| {
-                let mut source = source.map(|x| &x[slab * slab_len..][..out.len()]);
-                inner.iter().try_for_each(|pass| pass.transform_slab(source.take(), out, scratch))
-            })?;
-        }
         outer.iter().try_for_each(|pass| {
             let (blocks, source) = (pass.blocks(out.len()), source.take());
             parallel::try_for_each_with(blocks.split(Some(out)).enumerate(), make_scratch, |scratch, (block, out)| {
                 pass.transform_block(blocks, block, source, out, scratch);
                 Ok(())
             })
+        })?;
+        let Some(first) = inner.first() else { return Ok(()) };
+        let slab_len = (SLAB_BYTES / size_of::<T>()).next_multiple_of(first.step_len());
+        parallel::try_for_each_with(out.chunks_mut(slab_len).enumerate(), make_scratch, |scratch, (slab, out)| {
+            // The last axis reads memory in order, and leaves the slab in the cache for the others.
+            let mut source = source.map(|x| &x[slab * slab_len..][..out.len()]);
+            inner.iter().rev().try_for_each(|pass| pass.transform_slab(source.take(), out, scratch))
         })
     })
 }
@@ -89,10 +88,8 @@ impl<T: Float> Pass<T> {
 
     fn transform_slab(&self, source: Option<&[T]>, out: &mut [T], scratch: &mut [T]) -> Result<()> {
         if !self.transposes() {
-            let blocks = self.blocks(out.len());
-            for (block, out) in blocks.split(Some(out)).enumerate() {
-                self.transform_block(blocks, block, source, out, scratch);
-            }
+            source.into_iter().for_each(|source| out.copy_from_slice(source));
+            out.chunks_mut(self.matrix_len()).try_for_each(|matrix| self.transform_matrix(matrix, scratch))?;
             return Ok(());
         }
         let (lanes, matrix_len) = (panel_width::<T>(), self.matrix_len());
@@ -101,6 +98,19 @@ impl<T: Float> Pass<T> {
             Matrix::row_major(from, [count, matrix_len])?.transposed().copy_to(scratch, lanes)?;
             self.transform_strip(scratch, self.stride());
             Matrix::strided(scratch, [count, matrix_len], [1, lanes])?.copy_to(out, matrix_len)?;
+        }
+        Ok(())
+    }
+
+    /// Whole panels are transformed where they lie.
+    fn transform_matrix(&self, matrix: &mut [T], scratch: &mut [T]) -> Result<()> {
+        let (whole, rest) = (self.inner - self.inner % panel_width::<T>(), self.inner % panel_width::<T>());
+        self.transform_panels(Panel { data: matrix, stride: self.inner }, whole, scratch);
+        if rest > 0 {
+            Matrix::strided(&matrix[whole..], [self.length, rest], [self.inner, 1])?.copy_to(scratch, self.stride())?;
+            self.transform_strip(scratch, rest);
+            Matrix::strided(scratch, [self.length, rest], [self.stride(), 1])?
+                .copy_to(&mut matrix[whole..], self.inner)?;
         }
         Ok(())
     }
@@ -127,11 +137,14 @@ impl<T: Float> Pass<T> {
     }
 
     fn transform_strip(&self, scratch: &mut [T], lines: usize) {
-        let stride = self.stride();
-        let (strip, spare) = scratch.split_at_mut(self.length * stride);
+        let (strip, spare) = scratch.split_at_mut(self.length * self.stride());
+        self.transform_panels(Panel { data: strip, stride: self.stride() }, lines, spare);
+    }
+
+    fn transform_panels(&self, Panel { data, stride }: Panel<T>, lines: usize, spare: &mut [T]) {
         with_arithmetic!(simd => for left in (0..lines).step_by(panel_width::<T>()) {
             let mut spare = Panel { data: &mut *spare, stride: panel_width::<T>() };
-            Panel { data: &mut strip[left..], stride }.transform(simd, &self.plan, &mut spare);
+            Panel { data: &mut data[left..], stride }.transform(simd, &self.plan, &mut spare);
         });
     }
 }

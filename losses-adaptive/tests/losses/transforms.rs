@@ -45,7 +45,8 @@ proptest! {
 
 #[test]
 fn every_kernel_of_the_dct_runs_on_every_instruction_set() -> Result<()> {
-    let shapes = [[70, 128, 1], [1, 96, 250], [35, 37, 3], [2, 101, 1], [5, 701, 3]];
+    let shapes =
+        [[70, 128, 1], [1, 96, 250], [35, 37, 3], [2, 101, 1], [5, 701, 3], [2, 189, 40], [1, 175, 33], [40, 238, 1]];
     for level in simd::levels() {
         simd::with_level(level, || shapes.iter().try_for_each(|shape| check_against_definition(shape, 1)))?;
     }
