@@ -8,10 +8,8 @@ use tensor_core::{Float, with_arithmetic};
 
 use super::exact::{Alpha, LEAST_GAP};
 use super::series::Horner;
-use super::tile::{LARGEST_RATIO, Tile, Wanted};
+use super::tile::{LARGEST_EXPONENT, LARGEST_RATIO, Tile, Wanted};
 
-/// An exponential magnifies its argument's relative error by the argument. This much keeps five digits of an `f32`.
-const LARGEST_EXPONENT: f64 = 16.0;
 /// The α for which L < 1 puts t and m within the reach of the series, as ∂ρ/∂α needs.
 const SERIES_ALPHAS: [f64; 2] = [-2.0, 4.0];
 /// The α for which u does not underflow before ρ does.
@@ -25,8 +23,8 @@ pub(super) struct BoundedAlpha<T> {
 
 /// α = low + (high − low)·σ(p), measured from the nearer bound so that α − 2 keeps its digits.
 #[inline(always)]
-pub(super) fn bounded_alpha<T: Float>(latent: T, low: f64, high: f64) -> BoundedAlpha<T> {
-    let decay = math::exp(-latent.abs());
+pub(super) fn bounded_alpha<T: Float>(latent: T, low: f64, high: f64, exp: impl Fn(T) -> T) -> BoundedAlpha<T> {
+    let decay = exp(-latent.abs());
     let larger = (T::one() + decay).recip();
     let inset = T::from_f64(high - low) * decay * larger;
     let is_high = latent > T::zero();
@@ -39,15 +37,14 @@ pub(super) fn bounded_alpha<T: Float>(latent: T, low: f64, high: f64) -> Bounded
 
 pub(super) fn prepare_columns<T: Float>(tile: &mut Tile<T>, bounds: Option<[f64; 2]>) {
     let (two, least_gap) = (T::from_f64(2.0), T::from_f64(LEAST_GAP));
-    with_arithmetic!(_ => {
-        if let Some([low, high]) = bounds {
-            for i in tile.lanes() {
-                let BoundedAlpha { alpha, gap, slope } = bounded_alpha(tile.shape[i], low, high);
-                (tile.shape[i], tile.gap[i], tile.shape_slope[i]) = (alpha, gap, slope);
-            }
-        } else {
-            for i in tile.lanes() {
-                (tile.gap[i], tile.shape_slope[i]) = (tile.shape[i] - two, T::one());
+    with_arithmetic!(simd => {
+        match bounds {
+            Some(bounds) if tile.are_moderate(&tile.shape) => bound_shapes(tile, bounds, #[inline(always)] |y| Horner::on(simd).exp(y)),
+            Some(bounds) => bound_shapes(tile, bounds, math::exp),
+            None => {
+                for i in tile.lanes() {
+                    (tile.gap[i], tile.shape_slope[i]) = (tile.shape[i] - two, T::one());
+                }
             }
         }
         for i in tile.lanes() {
@@ -57,6 +54,14 @@ pub(super) fn prepare_columns<T: Float>(tile: &mut Tile<T>, bounds: Option<[f64;
             tile.inverse_exponent[i] = two / tile.shape[i];
         }
     });
+}
+
+#[inline(always)]
+fn bound_shapes<T: Float>(tile: &mut Tile<T>, [low, high]: [f64; 2], exp: impl Fn(T) -> T + Copy) {
+    for i in tile.lanes() {
+        let BoundedAlpha { alpha, gap, slope } = bounded_alpha(tile.shape[i], low, high, exp);
+        (tile.shape[i], tile.gap[i], tile.shape_slope[i]) = (alpha, gap, slope);
+    }
 }
 
 pub(super) fn evaluate_row<T: Float>(tile: &mut Tile<T>, wanted: Wanted) {

@@ -14,6 +14,7 @@ mod tile;
 use tensor_core::cpu::math;
 use tensor_core::{Float, with_arithmetic};
 
+use series::Horner;
 pub(crate) use tile::{TILE, Tile, Wanted};
 
 /// ln(e − 1), whose softplus is 1.
@@ -53,7 +54,7 @@ impl Family {
     pub(crate) fn shape_at(self, input: f64) -> f64 {
         match self {
             Self::General => input,
-            Self::Bounded { low, high } => general::bounded_alpha(input, low, high).alpha,
+            Self::Bounded { low, high } => general::bounded_alpha(input, low, high, math::exp).alpha,
             Self::StudentsT => students_t::degrees_of_freedom(input),
         }
     }
@@ -63,11 +64,16 @@ impl Scale {
     /// c, and its derivative by the input.
     #[inline(always)]
     pub(crate) fn at<T: Float>(self, input: T) -> (T, T) {
+        self.through(input, math::exp, math::ln_1p)
+    }
+
+    #[inline(always)]
+    fn through<T: Float>(self, input: T, exp: impl Fn(T) -> T, ln_1p: impl Fn(T) -> T) -> (T, T) {
         let Self::Softplus { floor, initial } = self else { return (input, T::one()) };
         let (shifted, span) = (input + T::from_f64(SOFTPLUS_SHIFT), T::from_f64(initial - floor));
-        let decay = math::exp(-shifted.abs());
+        let decay = exp(-shifted.abs());
         let (linear, rise) = if shifted > T::zero() { (shifted, T::one()) } else { (T::zero(), decay) };
-        (T::from_f64(floor) + span * (linear + math::ln_1p(decay)), span * rise / (T::one() + decay))
+        (T::from_f64(floor) + span * (linear + ln_1p(decay)), span * rise / (T::one() + decay))
     }
 }
 
@@ -102,7 +108,7 @@ impl Formula {
                 _ => partition::normalise(tile, order),
             }
         }
-        with_arithmetic!(_ => prepare_scales(tile, self.scale, self.is_likelihood && wanted.value));
+        with_arithmetic!(simd => prepare_scales(Horner::on(simd), tile, self.scale, self.is_likelihood && wanted.value));
     }
 
     /// Computes ρ and its derivatives for the residuals in `x`.
@@ -115,21 +121,34 @@ impl Formula {
 }
 
 #[inline(always)]
-fn prepare_scales<T: Float>(tile: &mut Tile<T>, scale: Scale, adds_logarithm: bool) {
+fn prepare_scales<T: Float>(horner: Horner, tile: &mut Tile<T>, scale: Scale, adds_logarithm: bool) {
     match scale {
         Scale::Given => tile.scale_slope.fill(T::one()),
-        Scale::Softplus { .. } => {
+        Scale::Softplus { .. } if tile.are_moderate(&tile.scale) => {
             for i in tile.lanes() {
-                (tile.scale[i], tile.scale_slope[i]) = scale.at(tile.scale[i]);
+                (tile.scale[i], tile.scale_slope[i]) = scale.through(
+                    tile.scale[i],
+                    #[inline(always)]
+                    |y| horner.exp(y),
+                    #[inline(always)]
+                    |u| horner.ln_1p(u),
+                );
             }
         }
+        Scale::Softplus { .. } => {
+            tile.lanes().for_each(|i| (tile.scale[i], tile.scale_slope[i]) = scale.at(tile.scale[i]))
+        }
     }
+    let mut are_normal = true;
     for i in tile.lanes() {
         tile.inverse_scale[i] = tile.scale[i].recip();
+        are_normal &= (tile.scale[i] >= T::min_positive_value()) & (tile.scale[i] < T::infinity());
     }
-    if adds_logarithm {
+    if adds_logarithm && are_normal {
         for i in tile.lanes() {
-            tile.normaliser[0][i] += math::ln(tile.scale[i]);
+            tile.normaliser[0][i] += horner.ln(tile.scale[i]);
         }
+    } else if adds_logarithm {
+        tile.lanes().for_each(|i| tile.normaliser[0][i] += math::ln(tile.scale[i]));
     }
 }

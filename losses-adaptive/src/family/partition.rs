@@ -3,7 +3,7 @@
 //! ln Z is not analytic at 0, 2 and ∞; at 2 it behaves like b·ln b. So α is cut at 1, 2 and 3 into four sides, each
 //! with a coordinate in (0, 1) that shrinks toward its bad end, and every octave of a coordinate is one panel.
 
-use std::array;
+use std::hint::select_unpredictable;
 use std::sync::OnceLock;
 
 use tensor_core::cpu::parallel;
@@ -11,6 +11,7 @@ use tensor_core::{Float, with_arithmetic};
 
 use super::chebyshev::Chebyshev;
 use super::exact::{Alpha, LEAST_GAP};
+use super::series::Horner;
 use super::tile::{TILE, Tile};
 
 /// Octaves from [`LEAST_GAP`] to 1.
@@ -19,16 +20,17 @@ const OCTAVES: usize = 52;
 const FLOOR: f64 = 1.0 / 128.0;
 /// The Chebyshev polynomials of a panel.
 const TERMS: usize = 14;
-/// For `f32`, a panel is cut again into this many cells, on which cubics are enough.
-const CELLS: usize = 16;
+/// So many of them reach the last place of an `f32`.
+const SHORT_TERMS: usize = 10;
 
 /// The table lives in the program's own image, so filling it allocates nothing.
 static PANELS: [OnceLock<Panel>; 4 * OCTAVES] = [const { OnceLock::new() }; 4 * OCTAVES];
 
 /// Interpolants of ln Z, at index 0, and of its derivative.
 struct Panel {
-    fine: [Chebyshev<f64, TERMS>; 2],
-    cells: [[Chebyshev<f32, 4>; CELLS]; 2],
+    fine: [Chebyshev<TERMS>; 2],
+    /// The same for `f32`, as coefficients of the powers.
+    coarse: [[f32; SHORT_TERMS]; 2],
 }
 
 impl Panel {
@@ -40,14 +42,9 @@ impl Panel {
     #[cold]
     fn compute(side: usize, octave: usize) -> Self {
         let start = LEAST_GAP * (1u64 << octave) as f64;
-        let integrals =
-            Chebyshev::<f64, TERMS>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
+        let integrals = Chebyshev::<TERMS>::nodes().map(|node| integrate(alpha_at(side, start * (1.5 + 0.5 * node))));
         let fine = [0, 1].map(|order| Chebyshev::through(integrals.map(|pair| pair[order])));
-        let cell = |order: usize, cell: usize| {
-            let in_panel = |node: f64| (node + (2 * cell + 1) as f64) / CELLS as f64 - 1.0;
-            Chebyshev::through(Chebyshev::<f32, 4>::nodes().map(|node| fine[order].at(in_panel(node))))
-        };
-        Self { cells: [0, 1].map(|order| array::from_fn(|index| cell(order, index))), fine }
+        Self { coarse: fine.each_ref().map(Chebyshev::leading_powers), fine }
     }
 }
 
@@ -126,19 +123,27 @@ pub(super) fn normalise<T: Float>(tile: &mut Tile<T>, order: usize) {
         }
         return;
     }
-    // The exponent and the leading bits of a coordinate number its cell, and the other bits are its place there.
-    const PLACE_BITS: u32 = f32::MANTISSA_DIGITS - 1 - CELLS.ilog2();
-    let (mut cells, mut places) = ([0u32; TILE], [0f32; TILE]);
-    with_arithmetic!(_ => {
+    // The exponent of a coordinate numbers its octave, and the other bits are its place there.
+    const PLACE_BITS: u32 = f32::MANTISSA_DIGITS - 1;
+    let (mut panels, mut places) = ([0u32; TILE], [0f32; TILE]);
+    with_arithmetic!(simd => {
+        let mut next = u32::MAX;
         for i in tile.lanes() {
             let (side, coordinate) = locate(tile.shape[i], tile.gap[i]);
             let bits = (coordinate.as_f64() as f32).to_bits() - (LEAST_GAP as f32).to_bits();
-            cells[i] = side * (OCTAVES * CELLS) as u32 + (bits >> PLACE_BITS);
-            places[i] = (bits % (1 << PLACE_BITS)) as f32 / (1 << (PLACE_BITS - 1)) as f32 - 1.0;
+            panels[i] = side * OCTAVES as u32 + (bits >> PLACE_BITS);
+            places[i] = f32::from_bits(2f32.to_bits() | (bits % (1 << PLACE_BITS))) - 3.0;
+            next = next.min(panels[i]);
         }
-        for i in tile.lanes() {
-            let cubic = &Panel::get(cells[i] as usize / CELLS).cells[order][cells[i] as usize % CELLS];
-            tile.normaliser[order][i] = T::from_f64(cubic.at(places[i]).into());
+        // A tile meets few panels. A pass over all lanes for each is quicker than a look-up for each lane.
+        while next < u32::MAX {
+            let panel = std::mem::replace(&mut next, u32::MAX);
+            let coefficients = Panel::get(panel as usize).coarse[order];
+            for i in tile.lanes() {
+                let (value, old) = (Horner::on(simd).polynomial(&coefficients, places[i]), tile.normaliser[order][i]);
+                tile.normaliser[order][i] = select_unpredictable(panels[i] == panel, T::from_f64(value.into()), old);
+                next = next.min(if panels[i] > panel { panels[i] } else { u32::MAX });
+            }
         }
     });
 }

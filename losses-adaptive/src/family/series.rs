@@ -36,12 +36,34 @@ impl Horner {
         if self.is_fused { sum.mul_add(at, coefficient) } else { sum * at + coefficient }
     }
 
+    /// The coefficients come lowest first.
+    #[inline(always)]
+    pub(super) fn polynomial<T: Float, const N: usize>(self, coefficients: &[T; N], at: T) -> T {
+        let mut sum = coefficients[N - 1];
+        for k in 2..N + 1 {
+            sum = self.step(sum, at, coefficients[N - k]);
+        }
+        sum
+    }
+
     /// ln(1 + u), for a finite u ≥ 0.
     #[inline(always)]
     pub(super) fn ln_1p<T: Float>(self, u: T) -> T {
         let (significand, exponent) = (T::one() + u).split_exponent();
         // Below √2 − 1 the exponent is 0, and u still has the digits that the sum has lost.
-        let f = if u < T::from_f64(0.4) { u } else { significand - T::one() };
+        self.ln_of_parts(if u < T::from_f64(0.4) { u } else { significand - T::one() }, exponent)
+    }
+
+    /// ln x, for a positive normal x.
+    #[inline(always)]
+    pub(super) fn ln<T: Float>(self, x: T) -> T {
+        let (significand, exponent) = x.split_exponent();
+        self.ln_of_parts(significand - T::one(), exponent)
+    }
+
+    /// ln((1 + f)·2^`exponent`).
+    #[inline(always)]
+    fn ln_of_parts<T: Float>(self, f: T, exponent: T) -> T {
         // ln(1 + f) = 2·atanh s.
         let s = f / (T::from_f64(2.0) + f);
         let mut sum = T::from_f64(2.0 / (2 * T::LN_TERMS + 1) as f64);

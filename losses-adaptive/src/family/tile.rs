@@ -16,6 +16,9 @@ const VECTOR: usize = 16;
 /// Up to this u, products of 1 + u with the other factors of a loss stay finite in `f32`.
 pub(super) const LARGEST_RATIO: f64 = (1u128 << 90) as f64;
 
+/// An exponential magnifies its argument's relative error by the argument. This much keeps five digits of an `f32`.
+pub(super) const LARGEST_EXPONENT: f64 = 16.0;
+
 /// What a pass over a tile computes.
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted {
@@ -101,6 +104,12 @@ impl<T: Float> Tile<T> {
     #[inline(always)]
     pub(crate) fn lanes(&self) -> Range<usize> {
         0..self.width.min(TILE).div_ceil(VECTOR) * VECTOR
+    }
+
+    /// Whether the quick exponential is accurate for all these inputs of the columns, as it is in any sound model.
+    #[inline(always)]
+    pub(super) fn are_moderate(&self, inputs: &[T; TILE]) -> bool {
+        inputs[self.lanes()].iter().fold(true, |all, input| all & (input.abs() <= T::from_f64(LARGEST_EXPONENT)))
     }
 
     /// Fills `ratio` and `log`, with which both families begin. Past [`LARGEST_RATIO`], `log` means nothing.

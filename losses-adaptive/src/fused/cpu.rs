@@ -137,9 +137,16 @@ impl<'a, T: Float> Kernel<'a, T> {
         let (mut totals, zeros) = ([0.0; TILE], [T::zero(); TILE]);
         for (within, rows) in self.tiles(block) {
             self.load_columns(&mut scratch.tile, block, &within, wanted);
+            let next = within.end..within.end + TILE;
+            for row in [out.first(), by_shape.first(), by_scale.first()].into_iter().flatten() {
+                row.get(next.clone()).into_iter().for_each(prefetch);
+            }
             let mut sums = ColumnSums { weight: zeros, by_shape: zeros, by_scale: zeros };
             for (row, range) in rows.enumerate() {
-                self.prefetch_next_row(source, &range);
+                self.prefetch(source, &range, self.blocks.row_len);
+                if row == 0 && self.blocks.width > TILE {
+                    self.prefetch(source, &range, TILE);
+                }
                 let out = piece(out, row, &within);
                 self.evaluate(scratch, source.map_or(out, |x| &x[range.clone()]), range, wanted);
                 if wanted.value {
@@ -174,6 +181,7 @@ impl<'a, T: Float> Kernel<'a, T> {
         let (first, lanes) = (self.blocks.extent(block).1.start + within.start, tile.lanes());
         for (to, from) in [&mut tile.shape, &mut tile.scale].into_iter().zip(self.columns) {
             let to = &mut to[lanes.clone()];
+            from.get(first + TILE..first + 2 * TILE).into_iter().for_each(prefetch);
             match (from, from.get(first..first + to.len())) {
                 (&[only], _) => to.fill(only),
                 (_, Some(from)) => to.copy_from_slice(from),
@@ -183,8 +191,9 @@ impl<'a, T: Float> Kernel<'a, T> {
         self.formula.prepare_columns(tile, wanted);
     }
 
-    fn prefetch_next_row(&self, source: Option<&[T]>, range: &Range<usize>) {
-        let next = range.start + self.blocks.row_len..range.end + self.blocks.row_len;
+    /// Fetches the inputs that lie so far after `range`.
+    fn prefetch(&self, source: Option<&[T]>, range: &Range<usize>, ahead: usize) {
+        let next = range.start + ahead..range.end + ahead;
         [source, self.weights].into_iter().filter_map(|all| all?.get(next.clone())).for_each(prefetch);
     }
 
