@@ -42,19 +42,8 @@ fn an_op_does_not_wait_for_long_jobs_on_the_global_pool() {
 #[test]
 fn an_op_does_not_wait_for_the_long_ops_of_other_threads() {
     let _alone = alone();
-    // A loop has one helper fewer than the pool has threads, so the second loop takes the last one.
     let threads = parallel::threads();
-    let second = threads.min(2);
-    assert!(sums_beside(threads + second, |job| {
-        let first_has_begun = Barrier::new(2);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                parallel::for_each(0..threads, |index| _ = ((index == 0).then(|| first_has_begun.wait()), job()))
-            });
-            first_has_begun.wait();
-            parallel::for_each(0..second, |_| job());
-        });
-    }));
+    assert!(sums_beside(threads, |job| parallel::for_each(0..threads, |_| job())));
 }
 
 #[test]

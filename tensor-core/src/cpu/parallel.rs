@@ -11,11 +11,7 @@
 //! not depend on the number of threads, cut sums into jobs by the size of the input alone and combine them in order.
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::thread;
-use std::time::{Duration, Instant};
 
 use super::pool::Helpers;
 use super::simd;
@@ -25,10 +21,6 @@ use crate::memory::{Account, if_there_is_room};
 
 /// The number of cheap elements that make a job worth waking a thread for.
 pub const GRAIN: usize = 1 << 17;
-
-/// How long a thread without a job stays awake for the others. Waking it again costs tens of microseconds, and the next
-/// loop usually follows at once.
-const SPIN_TIME: Duration = Duration::from_micros(200);
 
 thread_local! {
     static MOST_THREADS: Cell<usize> = const { Cell::new(usize::MAX) };
@@ -155,29 +147,11 @@ fn share(job_count: usize, own: &mut dyn FnMut(), drain: &(dyn Fn() + Sync)) {
     // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
     let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
     let (account, level, caller) = (Account::current(), simd::level(), call::state());
-    let members = helpers.count() + 1;
-    // Each member counts once when it runs out of jobs, and each helper once more when it leaves.
-    let progress = AtomicUsize::new(0);
     let help = || {
         let _call = Call::begin(caller);
         Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
-        progress.fetch_add(1, Relaxed);
-        spin_until(|| progress.load(Relaxed) >= members);
-        progress.fetch_add(1, Relaxed);
     };
-    helpers.run(&help, || {
-        with_threads(nested_threads, own);
-        progress.fetch_add(1, Relaxed);
-        spin_until(|| progress.load(Relaxed) == 2 * members - 1);
-    });
-}
-
-/// Spins to save the cost of a wake-up. No result depends on it, so it gives up after [`SPIN_TIME`].
-fn spin_until(is_done: impl Fn() -> bool) {
-    let start = Instant::now();
-    while !is_done() && start.elapsed() < SPIN_TIME {
-        thread::yield_now();
-    }
+    helpers.run(&help, || with_threads(nested_threads, own));
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
