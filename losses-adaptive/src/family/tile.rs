@@ -117,6 +117,8 @@ impl<T: Float> Tile<T> {
     pub(super) fn take_logarithms(&mut self, horner: Horner) {
         for i in self.lanes() {
             let r = self.x[i] * self.inverse_scale[i];
+            // A subnormal u would slow every step that follows.
+            let r = if r.abs() < T::min_positive_value().sqrt() { T::zero() } else { r };
             self.ratio[i] = r * r * self.inverse_spread[i];
             self.log[i] = horner.ln_1p(self.ratio[i]);
         }

@@ -1,9 +1,10 @@
 //! Elementary functions without branches or calls, so that a loop over them vectorises.
 //!
 //! Each is within 4 units in the last place, treats NaN, infinities and subnormals as the standard library does,
-//! and gives the same bits on every instruction set.
+//! and gives the same bits on every instruction set. A product with a subnormal number takes many times as long, so none is taken
+//! unless the result itself is subnormal.
 
-use std::f64::consts::LOG2_E;
+use std::f64::consts::{LN_2, LOG2_E};
 
 use crate::Float;
 
@@ -23,6 +24,9 @@ pub trait FloatBits: Copy {
 
     /// (m, n) with `self` = m·2ⁿ and m in [√½, √2), for a positive normal `self`.
     fn split_exponent(self) -> (Self, Self);
+
+    /// `self`·2^(`BIAS` − 1) for a positive subnormal `self`, without a product.
+    fn lift(self) -> Self;
 }
 
 macro_rules! float_bits {
@@ -47,6 +51,11 @@ macro_rules! float_bits {
                 let significand = Self::from_bits((shifted & ((1 << $fraction_bits) - 1)) + lowest);
                 let exponent = Self::from_bits(unit.to_bits() | (shifted >> $fraction_bits));
                 (significand, exponent - (unit + $bias as Self))
+            }
+
+            #[inline(always)]
+            fn lift(self) -> Self {
+                Self::from_bits(self.to_bits() | Self::to_bits(1.0)) - 1.0
             }
         }
     };
@@ -77,13 +86,28 @@ fn round<T: Float>(x: T) -> T {
     (x + shift) - shift
 }
 
+/// `x`, or 0 if it is too small to change 1. The powers of such a number would be subnormal.
+#[inline(always)]
+pub fn beside_one<T: Float>(x: T) -> T {
+    if is_lost_beside_one(x) { T::zero() } else { x }
+}
+
+#[inline(always)]
+fn is_lost_beside_one<T: Float>(x: T) -> bool {
+    x.abs() < T::epsilon() * T::from_f64(0.125)
+}
+
+/// Beyond this, e⁻ˣ is lost beside 1.
+const SATURATION: f64 = 40.0;
+
 /// (q, a, b) with eˣ = (1 + q)·a·b. The power of two comes in halves, so that it may overflow or be subnormal.
 #[inline(always)]
 fn reduce_exp<T: Float>(x: T) -> (T, T, T) {
-    // Past this bound eˣ is 0 or ∞ anyway. The comparisons let a NaN through.
-    let bound = T::from_f64(f64::from(T::BIAS));
-    let x = if x > bound { bound } else { x };
-    let x = if x < -bound { -bound } else { x };
+    // Past these bounds eˣ is ∞ or 0 anyway. The comparisons let a NaN through.
+    let (high, low) = (T::from_f64(f64::from(T::BIAS)), T::from_f64(-LN_2 * f64::from(T::BIAS + T::FRACTION_BITS + 1)));
+    let vanishes = x < low;
+    let x = if x > high { high } else { x };
+    let x = if vanishes { T::zero() } else { beside_one(x) };
     let n = round(x * T::from_f64(LOG2_E));
     let r = (x - n * T::from_f64(LN_2_HIGH)) - n * T::from_f64(LN_2_LOW);
     let mut series = T::from_f64(INVERSE_FACTORIALS[T::EXP_TERMS]);
@@ -91,7 +115,7 @@ fn reduce_exp<T: Float>(x: T) -> (T, T, T) {
         series = series * r + T::from_f64(INVERSE_FACTORIALS[k]);
     }
     let half = round(n * T::from_f64(0.5));
-    (r + r * r * series, half.power_of_two(), (n - half).power_of_two())
+    (r + r * r * series, half.power_of_two(), if vanishes { T::zero() } else { (n - half).power_of_two() })
 }
 
 /// eˣ.
@@ -104,16 +128,19 @@ pub fn exp<T: Float>(x: T) -> T {
 /// eˣ − 1, accurate near 0.
 #[inline(always)]
 pub fn exp_m1<T: Float>(x: T) -> T {
-    let (q, a, b) = reduce_exp(x);
+    let saturation = T::from_f64(SATURATION);
+    let (q, a, b) = reduce_exp(if x < -saturation { -saturation } else { x });
     let (near, far) = (a * b * q + (a * b - T::one()), (T::one() + q) * a * b);
-    if x > T::from_f64(40.0) { far } else { near.copysign(x) }
+    let value = if x > saturation { far } else { near };
+    if is_lost_beside_one(x) { x } else { value }
 }
 
 /// The natural logarithm.
 #[inline(always)]
 pub fn ln<T: Float>(x: T) -> T {
-    let lift = if x < T::min_positive_value() { T::from_f64(f64::from(T::FRACTION_BITS)) } else { T::zero() };
-    let (significand, exponent) = (x * lift.power_of_two()).split_exponent();
+    let (normal, lift) =
+        if x < T::min_positive_value() { (x.lift(), T::from_f64(f64::from(T::BIAS - 1))) } else { (x, T::zero()) };
+    let (significand, exponent) = normal.split_exponent();
     let (f, n, two) = (significand - T::one(), exponent - lift, T::from_f64(2.0));
     // ln(1 + f) = 2·atanh s = f − s·(f − Σ 2s²ᵏ/(2k + 1)), with s = f/(2 + f).
     let s = f / (two + f);
@@ -133,16 +160,19 @@ pub fn ln<T: Float>(x: T) -> T {
 pub fn ln_1p<T: Float>(x: T) -> T {
     let sum = T::one() + x;
     // What rounding the sum lost, times the logarithm's slope. It is NaN where the logarithm is not finite.
-    let correction = (x - (sum - T::one())) / sum;
-    (ln(sum) + if correction.is_nan() { T::zero() } else { correction }).copysign(x)
+    let correction = (beside_one(x) - (sum - T::one())) / sum;
+    let value = ln(sum) + if correction.is_nan() { T::zero() } else { correction };
+    if is_lost_beside_one(x) { x } else { value }
 }
 
 /// The hyperbolic tangent.
 #[inline(always)]
 pub fn tanh<T: Float>(x: T) -> T {
-    let (q, a, b) = reduce_exp(T::from_f64(-2.0) * x.abs());
+    let (double, saturation) = (x.abs() + x.abs(), T::from_f64(SATURATION));
+    let (q, a, b) = reduce_exp(-if double > saturation { saturation } else { double });
     let decay_m1 = a * b * q + (a * b - T::one());
-    (decay_m1 / (T::from_f64(2.0) + decay_m1)).copysign(x)
+    let value = (decay_m1 / (T::from_f64(2.0) + decay_m1)).copysign(x);
+    if is_lost_beside_one(x) { x } else { value }
 }
 
 /// The logistic function 1/(1 + e⁻ˣ).

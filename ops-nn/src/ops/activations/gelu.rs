@@ -35,11 +35,12 @@ impl Curve for Gelu {
 
     #[inline(always)]
     fn value<T: Float>(self, x: T) -> T {
-        x * normal_distribution(x)
+        x * normal_distribution(math::beside_one(x))
     }
 
     #[inline(always)]
     fn gradient<T: Float>(self, dy: T, x: T) -> T {
+        let x = math::beside_one(x);
         dy * (normal_distribution(x) + x * T::from_f64(PEAK_DENSITY) * bell(x))
     }
 
@@ -97,12 +98,13 @@ impl Curve for GeluTanh {
 
     #[inline(always)]
     fn value<T: Float>(self, x: T) -> T {
-        x * math::sigmoid(Self::logit(x))
+        x * math::sigmoid(Self::logit(math::beside_one(x)))
     }
 
     /// σ + σ′·x·u′. The products go from the left, so that σ′ = 0 comes before x³ can overflow.
     #[inline(always)]
     fn gradient<T: Float>(self, dy: T, x: T) -> T {
+        let x = math::beside_one(x);
         let u = Self::logit(x);
         let gate = math::sigmoid(u);
         let x_slope = gate * math::sigmoid(-u) * x;

@@ -47,7 +47,7 @@ impl Curve for Silu {
 
     #[inline(always)]
     fn gradient<T: Float>(self, dy: T, x: T) -> T {
-        dy * math::sigmoid(x) * (T::one() + x * math::sigmoid(-x))
+        dy * (math::sigmoid(x) * (T::one() + math::beside_one(x) * math::sigmoid(-x)))
     }
 
     cuda_formulas!(self, "x * sigmoid(x)", "dy * sigmoid(s) * (1 + s * sigmoid(-s))");
