@@ -8,7 +8,14 @@ use tensor_core::memory::Buffer;
 use tensor_core::{Float, Number, Result, Tensor, with_simd};
 
 use super::plan::{Plan, Route};
-use crate::ops::spatial::window::AXES;
+use crate::ops::spatial::window::{AXES, Window};
+
+/// The leader of a window that has met no cell yet.
+const NONE: u32 = u32::MAX;
+/// Up to this stride, a vector holds enough wanted windows.
+const LONGEST_SKIP: usize = 4;
+/// The windows that are compared at once.
+const LANES: usize = 16;
 
 impl Route {
     pub(super) fn run<T: Float, W: Number>(&mut self, x: &Tensor, keeps_winners: bool) -> Result<Tensor> {
@@ -45,37 +52,39 @@ impl Plan {
 
     /// Fills `y` with the maxima, and `winners` with their taps unless it is empty.
     fn search<T: Float, W: Number>(&self, x: &[T], y: &mut [T], winners: &mut [W]) -> Result<()> {
-        const NONE: u32 = u32::MAX;
         let Self { windows: [depth, height, width], input, output, .. } = self;
         let (columns, inner, mut winners) = (self.columns(), input.inner, winners.chunks_mut(output.job_len()));
         let jobs = y.chunks_mut(output.job_len()).map(|y| (y, winners.next().unwrap_or_default())).enumerate();
-        parallel::try_for_each_with(
-            jobs,
-            || Buffer::<u32>::dirty(output.row_len()),
-            |leaders, (job, (y, winners))| {
-                let (mut winners, leaders) = (winners.chunks_mut(output.row_len()), &mut leaders[..]);
-                with_simd!(_ => for (y, [volume, plane, row]) in y.chunks_mut(output.row_len()).zip(output.of_job(job)) {
-                    leaders.fill(NONE);
-                    for (d, h) in depth.taps_inside(plane).flat_map(|d| height.taps_inside(row).map(move |h| (d, h))) {
-                        let x = &x[input.row([volume, depth.source(plane, d) as usize, height.source(row, h) as usize])];
-                        for (w, outputs, first) in &columns {
-                            let (tap, outputs) = (self.tap_number([d, h, *w]), outputs.start * inner..outputs.end * inner);
-                            let (y, leaders, x) = (&mut y[outputs.clone()], &mut leaders[outputs], &x[first * inner..]);
-                            for_pairs(y.len(), inner, width.stride, #[inline(always)] |outputs, inputs| {
-                                for ((y, leader), &x) in y[outputs.clone()].iter_mut().zip(&mut leaders[outputs]).zip(&x[inputs]) {
-                                    let wins = (x > *y) | x.is_nan() | (*leader == NONE);
-                                    (*y, *leader) = select_unpredictable(wins, (x, tap), (*y, *leader));
-                                }
-                            });
-                        }
+        // With the channels first, trying every window of a row takes whole vectors. The wanted ones are picked afterwards.
+        let spacing = if inner == 1 && width.stride <= LONGEST_SKIP { width.stride } else { 1 };
+        let make_scratch =
+            || Ok((Buffer::<T>::dirty(output.row_len() * spacing)?, Buffer::<u32>::dirty(output.row_len() * spacing)?));
+        parallel::try_for_each_with(jobs, make_scratch, |(maxima, leaders), (job, (y, winners))| {
+            let (mut winners, maxima, leaders) =
+                (winners.chunks_mut(output.row_len()), &mut maxima[..], &mut leaders[..]);
+            with_simd!(_ => for (y, [volume, plane, row]) in y.chunks_mut(output.row_len()).zip(output.of_job(job)) {
+                leaders.fill(NONE);
+                let best = if spacing == 1 { &mut *y } else { &mut *maxima };
+                for (d, h) in depth.taps_inside(plane).flat_map(|d| height.taps_inside(row).map(move |h| (d, h))) {
+                    let x = &x[input.row([volume, depth.source(plane, d) as usize, height.source(row, h) as usize])];
+                    for (w, outputs, first) in &columns {
+                        let (tap, places) = (self.tap_number([d, h, *w]), outputs.start * spacing * inner..((outputs.end - 1) * spacing + 1) * inner);
+                        let (best, leaders, x) = (&mut best[places.clone()], &mut leaders[places], &x[first * inner..]);
+                        for_pairs(best.len(), inner, width.stride / spacing, #[inline(always)] |outputs, inputs| {
+                            compete(&mut best[outputs.clone()], &mut leaders[outputs], &x[inputs], tap);
+                        });
                     }
-                    for (winner, &leader) in winners.next().unwrap_or_default().iter_mut().zip(&*leaders) {
-                        *winner = W::from_i64(leader.into());
-                    }
-                });
-                Ok(())
-            },
-        )
+                }
+                let winners = winners.next().unwrap_or_default();
+                if spacing == 1 {
+                    winners.iter_mut().zip(&*leaders).for_each(|(winner, &leader)| *winner = W::from_i64(leader.into()));
+                } else {
+                    y.iter_mut().zip(maxima.chunks_exact(spacing)).for_each(|(y, maxima)| *y = maxima[0]);
+                    winners.iter_mut().zip(leaders.chunks_exact(spacing)).for_each(|(winner, leaders)| *winner = W::from_i64(leaders[0].into()));
+                }
+            });
+            Ok(())
+        })
     }
 
     /// Fills each cell of `x` with the sum of `y` over the windows that it won.
@@ -87,6 +96,10 @@ impl Plan {
             with_simd!(_ => for (x, [volume, plane, row]) in x.chunks_mut(input.row_len()).zip(input.of_job(job)) {
                 for ((plane, d), (row, h)) in depth.readers(plane).flat_map(|d| height.readers(row).map(move |h| (d, h))) {
                     let (y, winners) = (&y[output.row([volume, plane, row])], &winners[output.row([volume, plane, row])]);
+                    if inner == 1 && width.stride > 1 {
+                        spread_row(width, self.tap_number([d, h, 0]), y, winners, x);
+                        continue;
+                    }
                     for (w, outputs, first) in &columns {
                         let (tap, outputs) = (W::from_i64(self.tap_number([d, h, *w]).into()), outputs.start * inner..outputs.end * inner);
                         let (y, winners, x) = (&y[outputs.clone()], &winners[outputs], &mut x[first * inner..]);
@@ -114,6 +127,38 @@ impl Plan {
                 *y = x[width.source(index / input.inner, w) as usize * input.inner + index % input.inner];
             }
         }
+    }
+}
+
+/// Lets the cells `x` at one tap compete in their windows. Doing so twice changes nothing, so the last lanes overlap the others.
+#[inline(always)]
+fn compete<T: Float>(best: &mut [T], leaders: &mut [u32], x: &[T], tap: u32) {
+    let choose = |best: T, leader: u32, x: T| {
+        select_unpredictable((x > best) | x.is_nan() | (leader == NONE), (x, tap), (best, leader))
+    };
+    let Some(last) = x.len().checked_sub(LANES) else {
+        return best
+            .iter_mut()
+            .zip(leaders)
+            .zip(x)
+            .for_each(|((best, leader), &x)| (*best, *leader) = choose(*best, *leader, x));
+    };
+    for start in (0..x.len()).step_by(LANES).map(|start| start.min(last)) {
+        let (best, leaders, x) = (&mut best[start..][..LANES], &mut leaders[start..][..LANES], &x[start..][..LANES]);
+        for lane in 0..LANES {
+            (best[lane], leaders[lane]) = choose(best[lane], leaders[lane], x[lane]);
+        }
+    }
+}
+
+/// Adds each of `y` whose winner lies in the row `x`, where `first_tap` is. No vector helps here, so each is looked at only once.
+#[inline(always)]
+fn spread_row<T: Float, W: Number>(width: &Window, first_tap: u32, y: &[T], winners: &[W], x: &mut [T]) {
+    for (output, (&y, winner)) in y.iter().zip(winners).enumerate() {
+        let tap = (winner.as_i64() as u32).wrapping_sub(first_tap) as usize;
+        let is_here = tap < width.kernel;
+        let cell = width.source(output, select_unpredictable(is_here, tap, 0)) as usize;
+        x[cell.min(x.len() - 1)] += select_unpredictable(is_here, y, T::zero());
     }
 }
 
