@@ -4,7 +4,7 @@ use autograd::{ErrorKind, Result, Tape, Tensor};
 use ops_pointcloud::{Batch, Distance, Emd, Plan, Sinkhorn};
 use proptest::prelude::*;
 use tensor_core::cpu::{parallel, simd};
-use tensor_core::{DType, RandomStream};
+use tensor_core::{DType, Keep, RandomStream};
 
 use crate::clouds::{KINDS, Kind, assert_close, cloud, config, kinds, measure, normal, rows};
 
@@ -84,6 +84,20 @@ proptest! {
 }
 
 #[test]
+fn emd_is_the_best_matching_of_clouds_with_a_deep_tree() -> Result<()> {
+    let (x, y) = (normal([530, 3], 0), (normal([530, 3], 1) * 1.3)?);
+    let (from, to) = (rows::<f64>(&x), rows::<f64>(&y));
+    for distance in [Distance::Squared, Distance::Euclidean, Distance::Manhattan] {
+        let costs: Vec<Vec<f64>> =
+            from.iter().map(|from| to.iter().map(|to| measure(distance, from, to)).collect()).collect();
+        let (optimum, plan) = (hungarian(530, |i, j| costs[i][j]), plan(&Emd::exact().distance(distance), &x, &y)?);
+        assert_within(plan.upper, optimum, 1e-9);
+        assert_within(plan.lower, optimum, 1e-9);
+    }
+    Ok(())
+}
+
+#[test]
 fn emd_ends_on_every_kind_of_cloud() -> Result<()> {
     let mut random = RandomStream::new(0);
     for (first, second) in KINDS.into_iter().flat_map(|first| KINDS.map(|second| (first, second))) {
@@ -113,7 +127,8 @@ fn equal_clouds_give_zero() -> Result<()> {
 #[test]
 fn emd_does_not_depend_on_threads_or_instructions() -> Result<()> {
     let mut random = RandomStream::new(0);
-    let (x, y) = (cloud(Kind::Lattice, [600, 3], &mut random)?, cloud(Kind::Lattice, [600, 3], &mut random)?);
+    // So many sinks take two levels of branches, and have their searches shared among threads.
+    let (x, y) = (cloud(Kind::Lattice, [1100, 3], &mut random)?, cloud(Kind::Lattice, [1100, 3], &mut random)?);
     let matches = || plan(&Emd::exact(), &x, &y)?.y_indices.to_vec::<i64>();
     let expected = parallel::with_threads(1, matches)?;
     for level in simd::levels() {
@@ -150,8 +165,8 @@ fn a_ragged_batch_is_its_pairs_alone() -> Result<()> {
     Ok(())
 }
 
-/// The annealed divergence of uniform clouds in dense tensor ops.
-fn dense_annealed(x: &Tensor, y: &Tensor, blur: f64) -> Result<f64> {
+/// The annealed divergence of uniform clouds and its gradient for x, in dense tensor ops.
+fn dense_annealed(x: &Tensor, y: &Tensor, blur: f64) -> Result<(f64, Tensor)> {
     let both = Tensor::cat(&[x, y], 0)?;
     let diameter: f64 = (both.max_over(0)? - both.min_over(0)?)?.norm()?.item()?;
     let halved = std::iter::successors(Some(diameter), |blur| Some(blur / 2.0)).take_while(|&step| step > blur);
@@ -175,25 +190,50 @@ fn dense_annealed(x: &Tensor, y: &Tensor, blur: f64) -> Result<f64> {
             .collect::<Result<_>>()?;
     }
     let means = update(&potentials, blur)?.iter().map(|f| f.mean()?.item()).collect::<Result<Vec<f64>>>()?;
-    Ok(means[0] + means[1] - means[2] - means[3])
+    let barycentres = |role: usize, targets: &Tensor| {
+        let exponents = ((&potentials[[1, 0, 2][role]] - &costs[role])? / (blur * blur))?;
+        (&exponents - exponents.log_sum_exp_over(Keep(-1))?)?.exp()?.matmul(targets)
+    };
+    let gradient = ((barycentres(2, x)? - barycentres(0, y))? / x.length(0)? as f64)?;
+    Ok((means[0] + means[1] - means[2] - means[3], gradient))
 }
 
-/// At this blur most leaves are passed over.
+/// At the narrow blur most leaves are passed over. At the wider ones series add up some blocks or all, with their gradients too.
 #[test]
 fn sinkhorn_matches_dense_updates_on_every_instruction_set() -> Result<()> {
-    let tape = Tape::inference();
-    for dimension in [2, 3, 9] {
-        let (x, y) = (normal([300, dimension], 0), (normal([411, dimension], 1) + 0.5)?);
-        let expected = dense_annealed(&x, &y, 0.05)?;
+    let cases = [(2, 300, 0.05), (3, 300, 0.05), (9, 300, 0.05), (1, 700, 0.3), (2, 700, 1.0), (3, 600, 2.5)];
+    for (dimension, size, blur) in cases {
+        let (x, y) = (normal([size, dimension], 0), (normal([size + 111, dimension], 1) + 0.5)?);
+        let (expected, slopes) = dense_annealed(&x, &y, blur)?;
         for (dtype, tolerance) in [(DType::F64, 1e-12), (DType::F32, 1e-5)] {
-            let (x, y) = (tape.input(x.to_dtype(dtype)?), tape.input(y.to_dtype(dtype)?));
-            let value = || Sinkhorn::annealed().solve(x.clone(), y.clone())?.value.item::<f64>();
-            assert_eq!(parallel::with_threads(1, value)?, value()?);
+            let (x, y) = (x.to_dtype(dtype)?, y.to_dtype(dtype)?);
+            let solve = || divergence(&Sinkhorn::annealed().blur(blur), &x, &y);
+            assert_eq!(parallel::with_threads(1, solve)?.0, solve()?.0);
             for level in simd::levels() {
-                let got = simd::with_level(level, value)?;
+                let (got, gradient) = simd::with_level(level, solve)?;
                 assert!((got - expected).abs() <= tolerance * expected, "{got} is not {expected} in {dtype}");
+                let error: f64 = ((gradient - &slopes)?.norm()? / slopes.norm())?.item()?;
+                assert!(error <= 10.0 * tolerance, "the gradient is off by {error:e} in {dtype}, at a blur of {blur}");
             }
         }
+    }
+    Ok(())
+}
+
+/// A series takes each weight as it is, however far it lies below its neighbours'.
+#[test]
+fn sinkhorn_ignores_points_without_mass_at_any_blur() -> Result<()> {
+    let (x, y) = (normal([1200, 2], 0), (normal([900, 2], 1) + 0.5)?);
+    // The extremes keep their mass, so that the schedule is the same.
+    let has_mass: Vec<bool> =
+        rows::<f64>(&x).iter().map(|point| point[0] > 0.0 || point.iter().any(|it| it.abs() > 2.0)).collect();
+    let kept: Vec<i64> = (0..1200).filter(|&index| has_mass[index as usize]).collect();
+    let (weights, kept) =
+        (Tensor::from_fn([1200], |index| f64::from(has_mass[index]))?, Tensor::from_slice(&kept, [kept.len()])?);
+    for blur in [0.1, 1.0] {
+        let sinkhorn = Sinkhorn::annealed().blur(blur);
+        let expected = divergence(&sinkhorn, &x.index_select(0, &kept)?, &y)?.0;
+        assert_within(divergence(&sinkhorn.weights(weights.clone(), None), &x, &y)?.0, expected, 1e-11);
     }
     Ok(())
 }

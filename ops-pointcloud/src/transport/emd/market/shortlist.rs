@@ -16,10 +16,11 @@ pub(in crate::transport::emd) struct Shortlist {
 }
 
 impl Shortlist {
-    pub const EMPTY: Self = Self { sinks: [0; LEAF], costs: [f64::INFINITY; LEAF], threshold: f64::NEG_INFINITY };
+    pub(crate) const EMPTY: Self =
+        Self { sinks: [0; LEAF], costs: [f64::INFINITY; LEAF], threshold: f64::NEG_INFINITY };
 
     /// Each sink, with its cost.
-    pub fn entries(self) -> impl Iterator<Item = (usize, f64)> {
+    pub(crate) fn entries(self) -> impl Iterator<Item = (usize, f64)> {
         self.sinks.into_iter().map(|sink| sink as usize).zip(self.costs)
     }
 }
