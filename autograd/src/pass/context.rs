@@ -140,11 +140,11 @@ impl<'t> Backward<'t> {
         let mut graph = self.tape.graph.borrow_mut();
         let Node { role: Role::Op { arity, line, .. }, ref inputs, .. } = graph[node] else { return None };
         let ((own, captured), mut is_wanted) = (inputs.split_at(arity), false);
-        self.inputs.extend(own.iter().map(|&link| {
+        for &link in own {
             let is_needed = link.is_some_and(|link| self.pass.wants(&graph, link));
             is_wanted |= is_needed;
-            Input { link, is_needed, is_skipped: false }
-        }));
+            self.inputs.push(Input { link, is_needed, is_skipped: false });
+        }
         if !(captured.is_empty() && self.captured.is_empty()) {
             self.captured = self.pass.wanted_params(&graph, captured);
             is_wanted |= !self.captured.is_empty();

@@ -77,33 +77,50 @@ fn common_shape(inputs: &[Tensor]) -> Result<Shape> {
 /// For a few contiguous elements, alone or beside plain numbers, planning would cost more than the work.
 fn run<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
     const { assert!(N > 0, "an elementwise function needs an input") };
-    let leader = inputs.iter().find(|input| input.rank() > 0).unwrap_or(&inputs[0]);
-    let len = leader.len();
-    if len > TINY {
-        return run_blocks(inputs, kernel);
+    let mut slices = [&[][..]; N];
+    for index in 0..N {
+        slices[index] = match inputs[index].plain_slice() {
+            Some(slice) if slice.len() <= TINY && (index == 0 || inputs[index].shape() == inputs[0].shape()) => slice,
+            _ => return run_beside_numbers(inputs, kernel),
+        };
     }
-    let (mut slices, mut spares, mut reused) = ([&[][..]; N], [None; N], None);
+    let results = &mut [U::default(); TINY][..slices[0].len()];
+    kernel(slices, results);
+    store(inputs, 0, results)
+}
+
+#[inline(never)]
+fn run_beside_numbers<T: Element, U: Element, const N: usize>(
+    inputs: [Tensor; N],
+    kernel: Kernel<T, U, N>,
+) -> Result<Tensor> {
+    let leader = inputs.iter().position(|input| input.rank() > 0).unwrap_or(0);
+    let (mut slices, mut spares) = ([&[][..]; N], [None; N]);
     for (index, spare) in spares.iter_mut().enumerate() {
-        let input = &inputs[index];
-        slices[index] = match input.plain_slice() {
-            Some(slice) if std::ptr::eq(input, leader) || input.shape() == leader.shape() => {
-                reused = reused.or_else(|| input.can_become::<U>().then_some(index));
-                slice
-            }
-            Some(&[value]) if input.rank() == 0 => spare.insert([value; TINY]),
+        slices[index] = match inputs[index].plain_slice() {
+            Some(slice) if slice.len() <= TINY && inputs[index].shape() == inputs[leader].shape() => slice,
+            Some(&[value]) if inputs[index].rank() == 0 => spare.insert([value; TINY]),
             _ => return run_blocks(inputs, kernel),
         };
     }
-    let Some(reused) = reused else {
-        let mut out = U::output_buffer(len)?;
-        kernel(slices, &mut out);
-        return Ok(leader.with_elements(out));
-    };
-    let results = &mut [U::default(); TINY][..len];
+    let results = &mut [U::default(); TINY][..inputs[leader].len()];
     kernel(slices, results);
-    let mut out = inputs.into_iter().nth(reused).expect("it is one of the inputs");
-    out.storage_mut()?.copy_from_slice(results);
-    Ok(out)
+    store(inputs, leader, results)
+}
+
+/// A tensor of `results` in the shape of the `leader`, in the storage of an input if one is free.
+#[inline(always)]
+fn store<U: Element, const N: usize>(mut inputs: [Tensor; N], leader: usize, results: &[U]) -> Result<Tensor> {
+    for index in 0..N {
+        if inputs[index].rank() == inputs[leader].rank() && inputs[index].can_become::<U>() {
+            inputs[index].storage_mut()?.copy_from_slice(results);
+            inputs.swap(0, index);
+            return Ok(inputs.into_iter().next().expect("there is an input"));
+        }
+    }
+    let mut out = U::output_buffer(results.len())?;
+    out.copy_from_slice(results);
+    Ok(inputs[leader].with_elements(out))
 }
 
 #[inline(never)]

@@ -1,4 +1,4 @@
-//! Fetching the next plane's rows while this one is multiplied. They lie too far apart for the processor to foresee.
+//! Fetching the rows of the result and of the next plane while this one is multiplied. They lie too far apart for the processor to foresee.
 
 use tensor_core::cpu::prefetch;
 use tensor_core::ndarray::{Axis, Slice};
@@ -39,10 +39,14 @@ impl<'a, T> Ahead<'a, T> {
                 else {
                     return;
                 };
-                self.len += values.len();
-                self.rows.push(values);
+                self.add_row(values);
             }
         }
+    }
+
+    pub(super) fn add_row(&mut self, row: &'a [T]) {
+        self.len += row.len();
+        self.rows.push(row);
     }
 
     /// Fetches one point's share.

@@ -56,6 +56,11 @@ pub(in crate::ops::spatial::conv::cpu) fn convolve<T: Float>(
                 for plane in planes.clone() {
                     let runs = sweep.advance(source, plane);
                     let mut ahead = sweep.ahead(source);
+                    if part.weights.columns == channels {
+                        rows[..sweep.strips.iter().map(|strip| strip.height).sum()]
+                            .iter()
+                            .for_each(|row| ahead.add_row(row));
+                    }
                     for (point, values) in transformed.chunks(point_len).enumerate() {
                         ahead.fetch();
                         let (out, patch) =
