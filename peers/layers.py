@@ -58,7 +58,7 @@ def layer(module: nn.Module, layouts: list[str], x: np.ndarray, cotangent: np.nd
         tensors = [channels_last(torch.tensor(array)) if layout == "last" else torch.tensor(array) for array in (x, cotangent)]
         tensors[0].requires_grad_()
         yield Peer(f"torch channels-{layout}", partial(step, module, *tensors), tolerance)
-        if layout == "last" and params:
+        if layout == "last" and module in (LAYERS["conv2d"], LAYERS["conv3d"]):
             yield Peer(
                 "torch.compile channels-last", partial(step, torch.compile(module, dynamic=False), *tensors), tolerance, True
             )

@@ -12,6 +12,7 @@ mod element;
 mod error;
 #[cfg(feature = "files")]
 pub mod files;
+pub mod geometry;
 pub mod memory;
 mod ops;
 mod random;

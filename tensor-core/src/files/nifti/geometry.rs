@@ -1,86 +1,15 @@
-//! Where the voxels of a volume lie.
+//! The fields of a header that say where its voxels lie.
 
 use std::array;
 
 use super::fields::{FORM_CODES, Fields, PIXDIM, QFORM, SFORM, TOFFSET, XYZT_UNITS};
+use crate::geometry::{Affine, Geometry, Qform, Sform};
 use crate::{Result, ensure};
 
-/// Takes a voxel's indices (i, j, k, 1) to its centre (x, y, z), where x grows to the subject's right, y to the front
-/// and z upwards.
-pub type Affine = [[f64; 4]; 3];
-
-/// The place of a volume as its header gives it. The default has voxels of size 1 and no orientation.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Geometry {
-    /// The step along each axis: the voxel's three sizes, then the time between volumes.
-    pub spacing: [f64; 7],
-    /// The units of space and time, in the code of NIfTI's `xyzt_units`: 2 is millimetres, and 10 adds seconds.
-    pub units: u8,
-    /// The time of the first volume.
-    pub time_offset: f64,
-    /// The general transform, if the header has one.
-    pub sform: Option<Sform>,
-    /// The rigid transform, if the header has one.
-    pub qform: Option<Qform>,
-}
-
-/// Any affine transform.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Sform {
-    /// NIfTI's code for the space that it leads to: 1 is the scanner, 2 another scan, 3 Talairach and 4 MNI 152.
-    pub space: i16,
-    /// The transform.
-    pub affine: Affine,
-}
-
-/// A scaling by the voxel's sizes, then a rotation and a shift.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Qform {
-    /// The space that it leads to, as in [`Sform::space`].
-    pub space: i16,
-    /// The parts b, c and d of a unit quaternion whose real part is not negative.
-    pub quaternion: [f64; 3],
-    /// The centre of the first voxel.
-    pub offset: [f64; 3],
-    /// Whether the third axis is flipped before the rotation.
-    pub is_mirrored: bool,
-}
-
-impl Default for Geometry {
-    fn default() -> Self {
-        Self { spacing: [1.0; 7], units: 0, time_offset: 0.0, sform: None, qform: None }
-    }
-}
+/// A header rounds to `f32`, and many programs round the spacing to four digits.
+const SPACING_TOLERANCE: f64 = 1e-3;
 
 impl Geometry {
-    /// A geometry in millimetres with `affine` as its sform, and the voxel sizes that follow from it.
-    pub fn from_affine(affine: Affine) -> Self {
-        let spacing = array::from_fn(|axis| if axis < 3 { step(&affine, axis) } else { 1.0 });
-        Self { spacing, units: 2, sform: Some(Sform { space: 2, affine }), ..Self::default() }
-    }
-
-    /// The sform, or else the qform, or else a scaling by the voxel's sizes.
-    pub fn affine(&self) -> Affine {
-        const IDENTITY: Qform = Qform { space: 0, quaternion: [0.0; 3], offset: [0.0; 3], is_mirrored: false };
-        self.sform.map_or_else(|| self.qform.unwrap_or(IDENTITY).affine(&self.spacing), |sform| sform.affine)
-    }
-
-    /// The side of the body towards which each axis runs most nearly, such as `"RAS"` for right, anterior and superior.
-    /// There is none without a transform, or with one that collapses an axis.
-    ///
-    /// Two volumes of one shape may differ in this, and their voxels then do not correspond.
-    pub fn orientation(&self) -> Option<String> {
-        const LETTERS: [[char; 2]; 3] = [['L', 'R'], ['P', 'A'], ['I', 'S']];
-        const PAIRINGS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]];
-        let affine = self.affine();
-        let cosines = |rows: [usize; 3]| [0, 1, 2].map(|axis| affine[rows[axis]][axis] / step(&affine, axis));
-        let fit = |&rows: &[usize; 3]| cosines(rows).iter().product::<f64>().abs();
-        let rows = PAIRINGS.into_iter().max_by(|a, b| fit(a).total_cmp(&fit(b)))?;
-        let letters = rows.into_iter().zip(cosines(rows)).map(|(row, cosine)| LETTERS[row][usize::from(cosine > 0.0)]);
-        ((self.sform.is_some() || self.qform.is_some()) && fit(&rows) > 0.0).then(|| letters.collect())
-    }
-
     /// Analyze has only the spacing, and keeps other things where NIfTI has the rest.
     pub(super) fn from_fields(fields: &Fields, is_analyze: bool) -> Self {
         let [handedness, spacing @ ..] = fields.get::<8>(PIXDIM);
@@ -92,16 +21,28 @@ impl Geometry {
         let ([b, c, d, offset @ ..], rows) = (fields.get::<6>(QFORM), fields.get::<12>(SFORM));
         let affine = array::from_fn(|row| rows.as_chunks().0[row]);
         let is_mirrored = handedness < 0.0;
-        Self {
+        let geometry = Self {
             spacing,
             units: units as u8,
             time_offset,
             sform: sform_space.map(|space| Sform { space, affine }),
             qform: qform_space.map(|space| Qform { space, quaternion: [b, c, d], offset, is_mirrored }),
-        }
+            inherited_conflict: None,
+        };
+        Self { inherited_conflict: geometry.conflict(), ..geometry }
     }
 
     pub(super) fn store(&self, fields: &mut Fields) -> Result<()> {
+        let bits = |conflict: Option<([f64; 3], Affine)>| {
+            conflict.map(|(sizes, affine)| (sizes.map(f64::to_bits), affine.map(|row| row.map(f64::to_bits))))
+        };
+        ensure!(
+            self.conflict().is_none() || bits(self.conflict()) == bits(self.inherited_conflict),
+            Argument,
+            "the spacing must be that of the affine, {:?}, got {:?}; change both with `set_affine`",
+            self.voxel_sizes(),
+            &self.spacing[..3]
+        );
         let handedness = if self.qform.is_some_and(|qform| qform.is_mirrored) { -1.0 } else { 1.0 };
         fields.set(PIXDIM, &[&[handedness], &self.spacing[..]].concat());
         fields.set(XYZT_UNITS, &[self.units.into()]);
@@ -120,30 +61,11 @@ impl Geometry {
         }
         Ok(())
     }
-}
 
-impl Qform {
-    fn affine(&self, spacing: &[f64; 7]) -> Affine {
-        // A half turn has a = 0, and the square root would blow the rounding of b, c and d up to 10⁻⁴ and more.
-        let squares: f64 = self.quaternion.iter().map(|part| part * part).sum();
-        let (a, [b, c, d]) = if 1.0 - squares < 3.0 * f64::from(f32::EPSILON) {
-            (0.0, self.quaternion.map(|part| part / squares.sqrt()))
-        } else {
-            ((1.0 - squares).sqrt(), self.quaternion)
-        };
-        let rotation = [
-            [a * a + b * b - c * c - d * d, 2.0 * (b * c - a * d), 2.0 * (b * d + a * c)],
-            [2.0 * (b * c + a * d), a * a + c * c - b * b - d * d, 2.0 * (c * d - a * b)],
-            [2.0 * (b * d - a * c), 2.0 * (c * d + a * b), a * a + d * d - b * b - c * c],
-        ];
-        // Files of fewer than three axes often leave the other sizes at 0.
-        let [i, j, k] = [0, 1, 2].map(|axis| if spacing[axis] == 0.0 { 1.0 } else { spacing[axis].abs() });
-        let k = if self.is_mirrored { -k } else { k };
-        array::from_fn(|row| [rotation[row][0] * i, rotation[row][1] * j, rotation[row][2] * k, self.offset[row]])
+    /// The spacing and the sform, if they give the voxels different sizes. A qform is made from the spacing.
+    fn conflict(&self) -> Option<([f64; 3], Affine)> {
+        let (stated, actual) = ([0, 1, 2].map(|axis| self.spacing[axis]), self.voxel_sizes());
+        let agrees = |axis: usize| (stated[axis].abs() - actual[axis]).abs() <= SPACING_TOLERANCE * actual[axis];
+        self.sform.filter(|_| !(0..3).all(agrees)).map(|sform| (stated, sform.affine))
     }
-}
-
-/// The distance between neighbouring voxels along `axis`.
-fn step(affine: &Affine, axis: usize) -> f64 {
-    affine.iter().map(|row| row[axis] * row[axis]).sum::<f64>().sqrt()
 }

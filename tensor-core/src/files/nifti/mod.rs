@@ -24,12 +24,12 @@ mod read;
 mod write;
 
 pub use fields::Version;
-pub use geometry::{Affine, Geometry, Qform, Sform};
 pub use header::MAX_HEADER_BYTES;
 pub use read::{read, read_as};
 pub use write::{write, write_as};
 
 use crate::Tensor;
+pub use crate::geometry::{Affine, Geometry, Qform, Sform};
 
 /// Voxels, and where they lie.
 #[derive(Clone, Debug)]

@@ -68,6 +68,28 @@ fn assert_close(found: Affine, expected: Affine) {
 }
 
 #[test]
+fn a_spacing_that_contradicts_the_affine_is_written_only_if_a_file_had_it() -> Result<()> {
+    let (folder, affine) = (Folder::new(), [[0.0, -3.0, 0.0, 1.0], [2.0, 0.0, 0.0, 2.0], [0.0, 0.0, 4.0, 3.0]]);
+    let (path, mut volume) =
+        (folder.path("a.nii"), Volume::new(Tensor::ones([2, 2, 2], DType::U8)?, Geometry::from_affine(affine)));
+    volume.geometry.spacing[1] = 1.0;
+    let error = nifti::write(&path, &volume).unwrap_err().to_string();
+    assert!(error.contains("[2.0, 3.0, 4.0], got [2.0, 1.0, 4.0]"), "{error}");
+    volume.geometry.set_affine(affine);
+    nifti::write(&path, &volume)?;
+
+    // The second size is the third number of `pixdim`.
+    let mut bytes = std::fs::read(&path)?;
+    bytes[84..88].copy_from_slice(&1.5f32.to_le_bytes());
+    let mut volume = nifti::read(folder.save("b.nii", &bytes))?;
+    nifti::write(&path, &volume)?;
+    assert_eq!(nifti::read(&path)?.geometry, volume.geometry);
+    volume.geometry.spacing[1] = 1.0;
+    assert!(nifti::write(&path, &volume).is_err());
+    Ok(())
+}
+
+#[test]
 fn both_versions_and_byte_orders_are_read_plain_or_gzipped_whatever_the_name() -> Result<()> {
     let folder = Folder::new();
     for Image { bytes, .. } in
