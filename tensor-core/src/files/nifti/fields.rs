@@ -46,6 +46,9 @@ pub(super) struct Field([(usize, Encoding); 2]);
 
 const SIZEOF_HDR: Field = Field([(0, I32), (0, I32)]);
 pub(super) const DIM: Field = Field([(40, I16), (16, I64)]);
+pub(super) const INTENT_PARAMETERS: Field = Field([(56, F32), (80, F64)]);
+pub(super) const INTENT_CODE: Field = Field([(68, I16), (504, I32)]);
+pub(super) const INTENT_NAME: Field = Field([(328, U8), (508, U8)]);
 pub(super) const DATATYPE: Field = Field([(70, I16), (12, I16)]);
 pub(super) const BITPIX: Field = Field([(72, I16), (14, I16)]);
 pub(super) const PIXDIM: Field = Field([(76, F32), (104, F64)]);

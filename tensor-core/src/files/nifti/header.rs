@@ -1,7 +1,7 @@
 //! What a header says about its voxels.
 
 use super::fields::{BITPIX, DATATYPE, DIM, Fields, SCALING, VOX_OFFSET};
-use super::{Geometry, Version, Volume};
+use super::{Geometry, Intent, Version, Volume};
 use crate::files::{ByteOrder, Encoding};
 use crate::{Context, DType, Result, Shape, bail, ensure};
 
@@ -34,6 +34,7 @@ pub(super) struct Header {
     /// The byte at which they end.
     pub end: u64,
     pub geometry: Geometry,
+    pub intent: Intent,
 }
 
 impl Header {
@@ -69,7 +70,21 @@ impl Header {
         let [slope, intercept] = fields.get(SCALING).map(|value| if value.is_finite() { value } else { 0.0 });
         let scaling = Some([slope, intercept]).filter(|&scaling| slope != 0.0 && scaling != [1.0, 0.0]);
         let geometry = Geometry::from_fields(fields, is_analyze);
-        Ok(Self { shape, encoding, order: fields.order, scaling, start, end, geometry })
+        let intent = if is_analyze { Intent::default() } else { Intent::from_fields(fields) };
+        Ok(Self { shape, encoding, order: fields.order, scaling, start, end, geometry, intent })
+    }
+
+    /// How far from a whole number its stored form may lie. nibabel spreads labels over the range of an integer type, which
+    /// moves each by up to half a step, and by the rounding of the slope and the intercept.
+    pub(super) fn quantisation_error(&self, value: f64) -> f64 {
+        match self.scaling {
+            Some([slope, intercept])
+                if slope.abs() < 1.0 && !matches!(self.encoding, Encoding::F32 | Encoding::F64) =>
+            {
+                slope.abs() / 2.0 + (2.0 * f64::from(f32::EPSILON) * (value.abs() + intercept.abs())).min(1e-2)
+            }
+            _ => 0.0,
+        }
     }
 
     /// The narrowest float that holds the values as they are.
@@ -105,6 +120,7 @@ pub(super) fn describe(volume: &Volume, version: Version, is_pair: bool) -> Resu
     fields.set(BITPIX, &[8.0 * stored.size() as f64]);
     fields.set(VOX_OFFSET, &[if is_pair { 0.0 } else { version.least_offset() as f64 }]);
     fields.set(SCALING, &[1.0, 0.0]);
+    volume.intent.store(&mut fields);
     volume.geometry.store(&mut fields)?;
     Ok(fields)
 }

@@ -19,12 +19,14 @@
 mod fields;
 mod geometry;
 mod header;
+mod intent;
 mod names;
 mod read;
 mod write;
 
 pub use fields::Version;
 pub use header::MAX_HEADER_BYTES;
+pub use intent::Intent;
 pub use read::{read, read_as};
 pub use write::{write, write_as};
 
@@ -39,11 +41,13 @@ pub struct Volume {
     pub data: Tensor,
     /// The place of the voxels in the scanner or in a template.
     pub geometry: Geometry,
+    /// What the values mean. A new volume has none.
+    pub intent: Intent,
 }
 
 impl Volume {
     /// A volume of these voxels. For a result, give the geometry of the scan that it came from.
     pub fn new(data: Tensor, geometry: Geometry) -> Self {
-        Self { data, geometry }
+        Self { data, geometry, intent: Intent::default() }
     }
 }

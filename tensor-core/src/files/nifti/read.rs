@@ -31,7 +31,8 @@ pub fn read(path: impl AsRef<Path>) -> Result<Volume> {
 
 /// Like [`read`], straight into `dtype`: `f32` to halve the memory, or integers for labels.
 ///
-/// Floats round. A voxel that an integer dtype cannot hold exactly is an error.
+/// Floats round. A voxel that an integer dtype cannot hold is an error. In a file of scaled integers, the step that is
+/// nearest to a whole number counts as that number.
 #[located]
 pub fn read_as(path: impl AsRef<Path>, dtype: DType) -> Result<Volume> {
     read_volume(path.as_ref(), Some(dtype)).context(path.as_ref().display())
@@ -52,7 +53,7 @@ fn read_volume(path: &Path, dtype: Option<DType>) -> Result<Volume> {
         let data = read_voxels(path, &header, dtype)?;
         (header, data)
     };
-    Ok(Volume { data, geometry: header.geometry })
+    Ok(Volume { data, geometry: header.geometry, intent: header.intent })
 }
 
 fn read_header(path: &Path, is_pair: bool) -> Result<Header> {
@@ -87,6 +88,10 @@ fn decode<T: Element>(input: &mut Input, header: &Header, shape: Shape) -> Resul
         for (voxel, bytes) in voxels.iter_mut().zip(stored.chunks_exact(size)) {
             let value = header.encoding.decode(bytes, header.order);
             let value = header.scaling.map_or(value, |[slope, intercept]| slope * value + intercept);
+            let is_whole = !T::DTYPE.is_float()
+                && header.scaling.is_some()
+                && (value - value.round()).abs() <= header.quantisation_error(value);
+            let value = if is_whole { value.round() } else { value };
             *voxel = T::from_f64(value);
             // `i64::MAX` would pass for 2⁶³, to which it rounds.
             ensure!(

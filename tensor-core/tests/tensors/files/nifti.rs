@@ -164,6 +164,29 @@ fn each_datatype_gets_a_float_that_holds_it() -> Result<()> {
 }
 
 #[test]
+fn labels_that_were_spread_over_a_type_are_whole_again() -> Result<()> {
+    let (folder, spread) = (Folder::new(), Image::nifti1(false).f32(112, &[4.0 / 255.0, 0.0]));
+    let read = |stored| nifti::read_as(folder.save("a.nii", &spread.clone().i16(352, stored).bytes), DType::U8);
+    assert_eq!(read(&[0, 64, 128, 191, 255, 127])?.data.to_vec::<u8>()?, [0, 3, 1, 4, 2, 2]);
+    assert_eq!(read(&[0, 65, 0, 0, 0, 0]).unwrap_err().kind(), ErrorKind::DType);
+    Ok(())
+}
+
+#[test]
+fn the_intent_is_written_again() -> Result<()> {
+    let one = Image::nifti1(true).i16(68, &[1007]).f32(56, &[1.0, 2.0, 3.0]).u8(328, b"warp");
+    let two = Image::nifti2(false).i32(504, &[1007]).f64(80, &[1.0, 2.0, 3.0]).u8(508, b"warp");
+    let expected = nifti::Intent { code: 1007, parameters: [1.0, 2.0, 3.0], name: *b"warp\0\0\0\0\0\0\0\0\0\0\0\0" };
+    let folder = Folder::new();
+    let path = folder.save("a.nii", &one.bytes);
+    for (image, version) in [(one, Version::Nifti2), (two, Version::Nifti1)] {
+        nifti::write_as(&path, &image.read()?, version)?;
+        assert_eq!(nifti::read(&path)?.intent, expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn scaling_applies_unless_the_slope_is_zero_or_not_finite() -> Result<()> {
     for slope in [0.0, f32::NAN, f32::INFINITY] {
         assert_sample(&Image::nifti1(false).f32(112, &[slope, 5.0]).read()?);
