@@ -106,7 +106,7 @@ impl<T: Float> Panel<'_, T> {
                         }
                     }
                 }
-                // A fixed count keeps the sums in registers.
+                #[expect(clippy::needless_range_loop, reason = "a fixed count keeps the sums in registers")]
                 for i in 0..height {
                     if let Some(&output) = outputs.get(i) {
                         out.store::<S>(output, sums[i]);

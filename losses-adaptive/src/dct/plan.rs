@@ -103,8 +103,9 @@ impl<T: Float> Plan<T> {
     /// other basis vectors add up to 0 across the fan. So they need only the outer segments, less the middle one.
     fn split_off_factor(&mut self, inputs: &[usize], outputs: &[usize], factor: usize) -> Result<()> {
         let (length, quotient) = (inputs.len(), inputs.len() / factor);
-        let at =
-            |segment: usize, j: usize| inputs[segment * quotient + if segment % 2 == 0 { j } else { quotient - 1 - j }];
+        let at = |segment: usize, j: usize| {
+            inputs[segment * quotient + if segment.is_multiple_of(2) { j } else { quotient - 1 - j }]
+        };
         let outer = || (0..factor).filter(|&segment| segment != factor / 2);
         let pairs = |segment: usize, matrix| (0..quotient).map(move |j| ([at(factor / 2, j), at(segment, j)], matrix));
         for segment in outer() {
@@ -135,7 +136,10 @@ impl<T: Float> Plan<T> {
         }
         let rotation = |j: usize| {
             let (sin, cos) = libm::sincos(PI * (2 * j + 1) as f64 / (4 * length) as f64);
-            ([inputs[j], inputs[length - 1 - j]], [[cos, sin], if j % 2 == 0 { [sin, -cos] } else { [-sin, cos] }])
+            (
+                [inputs[j], inputs[length - 1 - j]],
+                [[cos, sin], if j.is_multiple_of(2) { [sin, -cos] } else { [-sin, cos] }],
+            )
         };
         self.before.push(self.mixes((0..half).map(rotation)));
         // Aₘ goes where the sum will be, and its partner where the difference will.
@@ -184,7 +188,7 @@ impl<T: Float> Plan<T> {
 fn odd_factor(length: usize) -> Option<usize> {
     ODD_FACTORS
         .into_iter()
-        .find(|factor| length % 2 == 1 && length % factor == 0 && length / factor >= SHORTEST_QUOTIENT)
+        .find(|factor| length % 2 == 1 && length.is_multiple_of(*factor) && length / factor >= SHORTEST_QUOTIENT)
 }
 
 /// They are their own transposes.
