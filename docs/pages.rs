@@ -47,5 +47,8 @@ mod tensors_and_gradients {}
 #[doc = include_str!("training.md")]
 mod training {}
 
+#[doc = include_str!("volumes.md")]
+mod volumes {}
+
 #[doc = include_str!("writing-an-op.md")]
 mod writing_an_op {}

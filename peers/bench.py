@@ -25,9 +25,10 @@ import numpy as np
 import robust
 import steps
 import torch
+import volumes
 from peer import Array, Peer, on_gpu
 
-WORKLOADS = clouds.WORKLOADS | layers.WORKLOADS | robust.WORKLOADS | steps.WORKLOADS
+WORKLOADS = clouds.WORKLOADS | layers.WORKLOADS | robust.WORKLOADS | steps.WORKLOADS | volumes.WORKLOADS
 # A median is of this many seconds and at least this many runs, as for Tapeworks.
 SECONDS, FEWEST_RUNS = 2.0, 3
 # A step that takes longer than this runs only once, unless it compiles.

@@ -1,4 +1,5 @@
-//! Trains a narrow reversible U-Net to find grey and white matter, and scores it on a slab that it never saw.
+//! From a scanner's files to labels in the scan's own space, within a memory budget: trains a narrow reversible U-Net to find grey
+//! and white matter, and scores it on a slab that it never saw.
 //!
 //! ```text
 //! cargo run --release -p tapeworks-ops-reversible --example segment -- T1.nii.gz GREY.nii.gz WHITE.nii.gz
@@ -13,28 +14,37 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use autograd::{Context, Layer, Module, Result, Tape, Tensor};
+use autograd::{Budget, Context, Layer, Module, Result, Tape, Tensor};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressIterator, ProgressStyle};
-use ops_nn::{Adam, Dice, Optimizer, bce_with_logits};
-use subject::{CLASSES, PATCH, Subject};
-use tensor_core::files::nifti::{self, Volume};
+use ops_nn::data::{Batches, Dataset, TensorDataset};
+use ops_nn::{Adam, Optimizer};
+use ops_volume::{Augmentation, DiceCrossEntropy, Labels, Scan, SlidingWindow, Subject, score};
 use tensor_core::memory::{Account, MIB};
-use tensor_core::{DType, Device, RandomStream, s};
+use tensor_core::{Device, RandomStream};
 use unet::{Design, UNet};
 
+/// The rest, grey matter and white matter.
+const CLASSES: usize = 3;
+const PATCH: [usize; 3] = [32; 3];
 const BATCH: usize = 2;
 const RATE: f64 = 5e-3;
 
 /// Trains a reversible U-Net to label grey and white matter. Without files it uses a generated phantom.
 #[derive(Parser)]
 struct Arguments {
-    /// A T1-weighted NIfTI volume, and its maps of grey and of white matter.
+    /// A T1-weighted NIfTI volume, and its maps of grey and of white matter. Each may have its own orientation and spacing.
     #[arg(num_args = 3, action = clap::ArgAction::Set, value_names = ["T1", "GREY", "WHITE"])]
     files: Option<Vec<PathBuf>>,
     /// The number of training steps.
     #[arg(long, default_value_t = 200)]
     steps: usize,
+    /// The size of the network's voxels, in millimetres.
+    #[arg(long, value_name = "MM", default_value_t = 1.0)]
+    spacing: f64,
+    /// The memory for the volumes, the network and its steps, in MiB.
+    #[arg(long, value_name = "MIB", default_value_t = 256)]
+    budget: usize,
     /// The folder for `labels.nii.gz` and `slice.png`.
     #[arg(long, default_value = ".")]
     output: PathBuf,
@@ -45,28 +55,34 @@ fn main() -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn run(Arguments { files, steps, output }: Arguments) -> Result<()> {
+fn run(Arguments { files, steps, spacing, budget, output }: Arguments) -> Result<()> {
+    let _budget = Budget::new(budget.saturating_mul(MIB))?;
     let (start, mut random) = (Instant::now(), RandomStream::new(0));
     let subject = match files.as_deref() {
-        Some([scan, grey, white]) => Subject::read(scan, grey, white)?,
-        _ => Subject::phantom(&mut random)?,
+        Some([scan, grey, white]) => subject::read(scan, [grey, white], spacing)?,
+        _ => subject::phantom(spacing, &mut random)?,
     };
     std::fs::create_dir_all(&output).context(output.display())?;
     let design = Design { inputs: 1, classes: CLASSES, widths: [16, 32, 64, 96, 128], blocks: 1, is_plain: false };
     let model = UNet::new(&design, &mut random)?;
-    let slab = subject.held_out();
-    println!("{} params; slices {slab:?} of {} are held out", model.param_count(), subject.scan.shape());
+    println!("{} params; the network sees {}", model.param_count(), subject.scan().grid());
 
-    train(&model, &subject, steps, &mut random)?;
-    let labels = predict(&model, &subject.scan)?;
-    let [found, truth] = [&labels, &subject.labels].map(|labels| labels.narrow(2, slab.clone())?.to_vec::<u8>());
-    let (found, truth) = (found?, truth?);
-    let [grey, white] = [1, 2].map(|class| dice(&found, &truth, class));
-    println!("Dice on the held-out slices: grey matter {grey:.3}, white matter {white:.3}");
+    // No training patch touches the middle sixth of the slices.
+    let grid = subject.scan().grid();
+    let [width, height, depth] = grid.sides().map(|side| side as isize);
+    let slab = |from: isize, to: isize| grid.window([0..width, 0..height, from * depth / 12..to * depth / 12]);
+    let part = |grid| Subject::new(subject.scan().onto(&grid)?, subject.labels().onto(&grid)?);
+    train(&model, [part(slab(0, 5)?)?, part(slab(7, 12)?)?], steps)?;
+
+    let (labels, held_out) = (predict(&model, subject.scan())?, slab(5, 7)?);
+    for (class, name) in [(1, "grey"), (2, "white")] {
+        let score = score(&labels.onto(&held_out)?, &subject.labels().onto(&held_out)?, class)?;
+        println!("{name} matter in the held-out slices: Dice {:.3}, HD95 {:.1} mm", score.dice(), score.hausdorff_95());
+    }
 
     let (volume, slice) = (output.join("labels.nii.gz"), output.join("slice.png"));
-    picture::write(&slice, &subject, &labels, slab.start.midpoint(slab.end))?;
-    nifti::write(&volume, &Volume::new(labels, subject.geometry))?;
+    picture::write(&slice, &subject, &labels, grid.sides()[2] / 2)?;
+    labels.restore_grid()?.write(&volume)?;
     let peak = Account::process(Device::CPU).usage().peak / MIB;
     println!(
         "wrote {} and {} after {:.0?}, with a peak of {peak} MiB",
@@ -77,15 +93,19 @@ fn run(Arguments { files, steps, output }: Arguments) -> Result<()> {
     Ok(())
 }
 
-fn train(model: &UNet, subject: &Subject, steps: usize, random: &mut RandomStream) -> Result<()> {
+fn train(model: &UNet, subjects: [Subject; 2], steps: usize) -> Result<()> {
+    let augmentation =
+        Augmentation::new(PATCH).by_class([1.0, 3.0, 3.0]).flips([true; 3]).rotation([0.2; 3]).probability(0.2);
+    let patches = TensorDataset::new([Tensor::from_slice(&[0u8, 1], [2])?])?.map(move |[index], random| {
+        let (patch, labels) = augmentation.draw(&subjects[usize::from(index.item::<u8>()?)], random)?;
+        Ok([patch.into_data(), labels.into_data()])
+    });
     let mut optimizer = Adam::new(model, RATE).weight_decay(1e-5);
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {eta} {msg}").expect("the template is valid");
     let bar = ProgressBar::new(steps as u64).with_style(style);
-    for step in (0..steps).progress_with(bar.clone()) {
-        let ((patches, targets), tape) = (subject.batch(BATCH, random)?, Tape::new());
-        let logits = model.forward(tape.input(patches))?;
-        let overlap = Dice::new().forward(logits.clone().sigmoid()?, &targets)?;
-        let loss = (overlap + bce_with_logits(logits, targets)?)?;
+    for (step, batch) in Batches::new(patches, BATCH)?.steps(0..steps).enumerate().progress_with(bar.clone()) {
+        let ([patches, labels], tape) = (batch?, Tape::new());
+        let loss = DiceCrossEntropy::new().over_batch().forward(model.forward(tape.input(patches))?, labels)?;
         // A short rise, then a straight line down to zero.
         optimizer.set_rate(RATE * ((step + 1) as f64 / 10.0).min(1.0 - step as f64 / steps as f64));
         optimizer.step(loss.backward()?.clip_norm(1.0)?)?;
@@ -94,22 +114,12 @@ fn train(model: &UNet, subject: &Subject, steps: usize, random: &mut RandomStrea
     Ok(())
 }
 
-/// The likeliest class of each voxel. Group norm has learnt the statistics of patches, so it gets patches here too.
-fn predict(model: &UNet, scan: &Tensor) -> Result<Tensor> {
-    let starts = |side: usize| (0..side).step_by(PATCH).map(move |start| start.min(side - PATCH));
-    let [width, height, depth] = scan.shape().to_array()?;
-    let corners = starts(width).flat_map(|x| starts(height).flat_map(move |y| starts(depth).map(move |z| [x, y, z])));
-    let mut labels = Tensor::zeros(scan.shape(), DType::U8)?;
-    for [x, y, z] in corners.collect::<Vec<_>>().into_iter().progress() {
-        let (tape, place) = (Tape::inference(), s![x..x + PATCH, y..y + PATCH, z..z + PATCH]);
-        let logits = model.forward(tape.input(scan.slice(place)?.reshape([1, 1, PATCH, PATCH, PATCH])?))?;
-        labels.slice_assign(place, logits.value().select(0, 0)?.argmax(0)?.to_dtype(DType::U8)?)?;
-    }
-    Ok(labels)
-}
-
-/// Twice the voxels that both give to `class`, over the sum of those that each does.
-fn dice(found: &[u8], truth: &[u8], class: u8) -> f64 {
-    let both = found.iter().zip(truth).filter(|&(&found, &truth)| found == class && truth == class).count();
-    2.0 * both as f64 / found.iter().chain(truth).filter(|&&label| label == class).count() as f64
+/// Group norm has learnt the statistics of patches, so the windows have their size.
+fn predict(model: &UNet, scan: &Scan) -> Result<Labels> {
+    let bar = ProgressBar::no_length();
+    let windows = SlidingWindow::new(PATCH).progress(move |done, all| {
+        bar.set_length(all as u64);
+        bar.set_position(done as u64);
+    });
+    windows.labels(scan, |window| model.forward(Tape::inference().input(window))?.detach())
 }

@@ -3,25 +3,25 @@
 use std::path::Path;
 
 use autograd::{Error, ErrorKind, Result, Tensor};
+use ops_volume::{Labels, Subject};
 use tensor_core::DType;
 use tensor_core::files::write_atomically;
 
-use crate::subject::{CLASSES, Subject};
+use crate::CLASSES;
 
 const COLOURS: [[u8; 3]; CLASSES] = [[0, 0, 0], [230, 159, 0], [86, 180, 233]];
 
-pub(crate) fn write(path: &Path, subject: &Subject, found: &Tensor, slice: usize) -> Result<()> {
+pub(crate) fn write(path: &Path, subject: &Subject, found: &Labels, slice: usize) -> Result<()> {
     // The first axis runs to the right and the second upwards.
     let view = |volume: &Tensor| volume.select(2, slice)?.transpose(0, 1)?.flip(0);
-    let scan = view(&subject.scan)?;
-    let ([height, width], darkest) = (scan.shape().to_array()?, scan.min()?);
-    let grey = ((&scan - &darkest)? * 255.0 / (scan.max()? - darkest)?)?.to_dtype(DType::U8)?;
+    let scan = view(&subject.scan().data().select(0, 0)?)?;
+    let ([height, width], grey) = (scan.shape().to_array()?, (&scan * 255.0)?.to_dtype(DType::U8)?);
     let palette = Tensor::from_slice(COLOURS.as_flattened(), [CLASSES, 3])?;
-    let coloured = |labels: &Tensor| {
-        let classes = view(labels)?.to_dtype(DType::I64)?.reshape([height * width])?;
+    let coloured = |labels: &Labels| {
+        let classes = view(labels.data())?.to_dtype(DType::I64)?.reshape([height * width])?;
         palette.index_select(0, &classes)?.reshape([height, width, 3])
     };
-    let panels = [grey.unsqueeze(2)?.expand([height, width, 3])?, coloured(&subject.labels)?, coloured(found)?];
+    let panels = [grey.unsqueeze(2)?.expand([height, width, 3])?, coloured(subject.labels())?, coloured(found)?];
     let pixels = Tensor::cat(&panels, 1)?.to_vec::<u8>()?;
     write_atomically(path, |file| {
         let mut encoder = png::Encoder::new(file, 3 * width as u32, height as u32);
