@@ -4,6 +4,7 @@ use tensor_core::memory::Reservation;
 use tensor_core::{Element, Error, ErrorKind, Result, Tensor, ensure};
 
 use super::cloud::Cloud;
+use super::polygons::{fan_triangle, triangulate};
 
 /// The columns of a row that hold a point's position, normal and colour.
 #[derive(Clone, Copy)]
@@ -85,11 +86,11 @@ impl Builder {
         self.colours.push(colour.map(|channel| channel as f32))
     }
 
-    /// Adds a polygon as a fan of triangles. Its corners count from 0 among `vertices`.
+    /// Adds a polygon. Its corners count from 0 among `vertices`.
     #[inline]
     pub(super) fn push_polygon(&mut self, corners: impl Iterator<Item = Result<f64>>, vertices: usize) -> Result<()> {
         let (mut first, mut previous) = (None, None);
-        for corner in corners {
+        for (place, corner) in corners.enumerate() {
             let corner = corner?;
             let index = corner as i64;
             ensure!(
@@ -101,7 +102,7 @@ impl Builder {
                 None => first = Some(index),
                 Some(first) => {
                     if let Some(previous) = previous.replace(index) {
-                        self.faces.push([first, previous, index])?;
+                        self.faces.push(fan_triangle([first, previous, index], place == 2))?;
                     }
                 }
             }
@@ -110,7 +111,8 @@ impl Builder {
     }
 
     /// Normals and colours count only if every point has one.
-    pub(super) fn finish(self) -> Result<Cloud> {
+    pub(super) fn finish(mut self) -> Result<Cloud> {
+        triangulate(&mut self.faces.values, &self.points.values)?;
         let count = self.points.values.len();
         let is_whole = |rows: usize| rows > 0 && rows == count;
         let colours = if is_whole(self.colours.values.len()) { self.colour_bytes()? } else { None };

@@ -10,6 +10,8 @@ use super::cloud::Cloud;
 
 const KITTI_COLUMNS: usize = 4;
 const NUSCENES_COLUMNS: usize = 5;
+/// A position with an intensity, with a normal or a colour, with a colour and an intensity, and with a normal and a colour.
+const USUAL_WIDTHS: [usize; 4] = [4, 6, 7, 9];
 
 pub(super) fn read_npy(path: &Path) -> Result<Cloud> {
     let matrix = npy::read(path)?;
@@ -19,6 +21,12 @@ pub(super) fn read_npy(path: &Path) -> Result<Cloud> {
         "byte 0: a cloud is numbers of the shape [N, 3] or wider, but the header has {} of the shape {}",
         matrix.dtype(),
         matrix.shape()
+    );
+    let [rows, width] = matrix.shape().to_array()?;
+    ensure!(
+        !(3..width).contains(&rows) || USUAL_WIDTHS.contains(&width),
+        Format,
+        "byte 0: the shape [{rows}, {width}] may be {width} points with their channels first; save the cloud as [N, 3], with a point in each row"
     );
     first_columns(&matrix)
 }
@@ -37,13 +45,43 @@ pub(super) fn read_bin(path: &Path, stated_columns: Option<usize>) -> Result<Clo
     );
     let shape = [usize::try_from(size / row_bytes).unwrap_or(usize::MAX), columns];
     let matrix = read_raw(&mut BufReader::new(file), Encoding::F32, ByteOrder::Little, shape.into())?;
+    let values = matrix.as_slice()?;
     ensure!(
-        stated_columns.is_some() || !has_ring_numbers(matrix.as_slice()?),
+        !has_halves_of_f64(values),
+        Format,
+        "byte 0: every second value is no coordinate, so the file may hold f64; a .bin file must hold f32"
+    );
+    ensure!(
+        stated_columns.is_some() || !has_ring_numbers(values),
         Format,
         "byte 16: every fifth value could be a laser's number, as in nuScenes, so `bin_columns` must say whether a row \
          has {KITTI_COLUMNS} or {NUSCENES_COLUMNS} values"
     );
+    ensure!(
+        stated_columns.is_some() || !values.len().is_multiple_of(3) || has_intensities(values),
+        Format,
+        "byte 12: every fourth value is like a coordinate and not like an intensity, so `bin_columns` must say how many \
+         values a row has"
+    );
     first_columns(&matrix)
+}
+
+/// As an `f32`, the low half of an `f64` is most often absurdly large or small. That of a round number is 0.
+fn has_halves_of_f64(values: &[f32]) -> bool {
+    let lows = || values.iter().step_by(2).map(|low| low.abs());
+    let absurd = lows().filter(|&low| low > 0.0 && low.is_finite() && !(1e-18..1e18).contains(&low)).count();
+    absurd > values.len() / 8 || lows().all(|low| low == 0.0) && values.iter().any(|&value| value != 0.0)
+}
+
+/// Rows of three or six that are read as rows of four have coordinates in the last column too.
+fn has_intensities(values: &[f32]) -> bool {
+    let (rows, top) = (values.as_chunks::<KITTI_COLUMNS>().0, |value: f32| value.max(1.0));
+    let range = |columns: std::ops::Range<usize>| {
+        let values = rows.iter().flat_map(|row| &row[columns.clone()]);
+        values.fold((f32::INFINITY, f32::NEG_INFINITY), |(least, most), &value| (least.min(value), most.max(value)))
+    };
+    let ((least, most), (dimmest, brightest)) = (range(0..3), range(3..4));
+    dimmest >= brightest || dimmest >= 0.0 && (least < 0.0 || (top(brightest) == 1.0) != (top(most) == 1.0))
 }
 
 /// In rows of four, every fifth value passes through all the columns, and is not always a small whole number.

@@ -27,6 +27,7 @@ mod obj;
 mod off;
 mod pcd;
 mod ply;
+mod polygons;
 mod source;
 mod table;
 mod xyz;

@@ -23,6 +23,10 @@ use preamble::{Layout, Preamble};
 /// The most lines, blank ones aside, that may come before the first row.
 const MAX_PREAMBLE_LINES: usize = 10_000;
 
+/// What spreadsheets and pandas call a row that sums up the others.
+const SUMMARIES: [&str; 12] =
+    ["total", "totals", "subtotal", "grand total", "sum", "mean", "average", "median", "std", "count", "min", "max"];
+
 pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -> Result<Cloud> {
     let mut blocks = Blocks::default();
     let (mut layout, mut row) = read_preamble(source, options, &mut blocks)?;
@@ -38,7 +42,7 @@ pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -
     let mut table = Table { layout, blocks, notation: Notation::new(options.decimal_comma), cloud: Builder::default() };
     let may_be_numbering = options.position_columns.is_none() && table.layout.is_numbering(&row);
     table.add(&row)?;
-    let mut is_second = true;
+    let (mut is_second, starts_with_summary, mut last) = (true, table.is_summary(&row), (String::new(), None));
     while next_row(source, &mut row)? {
         ensure!(
             !(mem::take(&mut is_second) && may_be_numbering && words(&row).all(|word| word.contains('.'))),
@@ -46,9 +50,20 @@ pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -
             "the row above, 0,1,2, may be a point or the header that pandas writes; name the columns x, y and z, or give \
              the option `position_columns` to take it for a point"
         );
-        table.add(&row)?;
+        if table.add(&row)? {
+            mem::swap(&mut last.0, &mut row);
+            last.1 = source.line_number;
+        }
     }
     table.blocks.close()?;
+    if table.is_summary(&last.0) && !starts_with_summary {
+        source.line_number = last.1;
+        bail!(
+            Format,
+            "the last row, {}, sums up the others and is no point; delete it, or give it another name",
+            Quoted(&last.0)
+        );
+    }
     // Spreadsheets separate by semicolons exactly where the comma is the decimal mark.
     if table.notation.is_in_doubt() && table.layout.separator != Separator::Mark(b';') {
         source.line_number = first_line;
@@ -121,17 +136,23 @@ struct Table {
 }
 
 impl Table {
-    fn add(&mut self, line: &str) -> Result<()> {
+    fn is_summary(&self, line: &str) -> bool {
+        let is_named = |cell: &&str| SUMMARIES.iter().any(|name| cell.trim_end_matches(':').eq_ignore_ascii_case(name));
+        self.layout.separator.split(line).iter().any(is_named)
+    }
+
+    /// Returns whether the line was a point.
+    fn add(&mut self, line: &str) -> Result<bool> {
         let Layout { separator, ref columns, width, ref heading } = self.layout;
         if words(line).next().is_none() || comment(line).is_some() || heading.as_deref() == Some(line) {
-            return Ok(());
+            return Ok(false);
         }
         let mut cells = separator.split(line);
         if Width::of(&cells).filled == 1
             && self.blocks.count.is_some()
             && let Some(count) = lone_count(line)
         {
-            return self.blocks.open(count);
+            return self.blocks.open(count).map(|()| false);
         }
         // People who type rows mix spaces with tabs.
         if separator == Separator::Mark(b'\t') && !width.fits(&cells) && line.contains(' ') {
@@ -146,8 +167,10 @@ impl Table {
             Width::of(&cells).filled
         );
         self.blocks.add_row()?;
-        self.cloud
-            .push(columns, |column| self.notation.parse(cells[column]).context(format_args!("column {}", column + 1)))
+        self.cloud.push(columns, |column| {
+            self.notation.parse(cells[column]).context(format_args!("column {}", column + 1))
+        })?;
+        Ok(true)
     }
 }
 

@@ -2,7 +2,7 @@ use std::fs;
 
 use ops_pointcloud::files::ReadOptions;
 use tensor_core::files::npy;
-use tensor_core::{DType, Result, Tensor};
+use tensor_core::{DType, RandomStream, Result, Tensor};
 
 use super::{assert_refused, read, read_with, rows};
 
@@ -14,6 +14,9 @@ fn an_npy_cloud_is_its_first_three_columns() -> Result<()> {
     assert_eq!(rows::<f64>(&cloud.points), [[0.0, 1.0, 2.0], [4.0, 5.0, 6.0]]);
     for shape in [&[6][..], &[3, 2], &[2, 3, 3]] {
         assert_refused("a.npy", saved(Tensor::zeros(shape, DType::F32)?)?, "[N, 3] or wider");
+    }
+    for shape in [[3, 64], [6, 1000], [3, 5]] {
+        assert_refused("a.npy", saved(Tensor::zeros(shape, DType::F32)?)?, "channels first");
     }
     Ok(())
 }
@@ -30,5 +33,22 @@ fn a_bin_file_has_four_columns_unless_the_caller_says_otherwise() -> Result<()> 
     assert_refused("a.bin", &nuscenes, "`bin_columns` must say");
     let five = ReadOptions::default().bin_columns(5);
     assert_eq!(rows::<f64>(&read_with("a.bin", &nuscenes, &five)?.points), [[1.5, 2.0, 3.0]; 4]);
+    Ok(())
+}
+
+#[test]
+fn a_bin_file_of_three_columns_or_of_f64_is_not_scrambled() -> Result<()> {
+    let singles = |values: &[f32]| Vec::from_iter(values.iter().flat_map(|value| value.to_le_bytes()));
+    let normal = RandomStream::new(0).normal([48, 4], DType::F64)?;
+    for numbers in [normal.clone(), normal.clone().sigmoid()?, (normal.clone().abs()? * 100.0)?.floor()?] {
+        let narrow = numbers.to_dtype(DType::F32)?;
+        assert_refused("a.bin", singles(&narrow.to_vec()?), "`bin_columns` must say");
+        assert_eq!(read_with("a.bin", singles(&narrow.to_vec()?), &ReadOptions::new().bin_columns(3))?.points.shape(), [64, 3]);
+        for wide in [numbers, narrow.to_dtype(DType::F64)?] {
+            assert_refused("a.bin", Vec::from_iter(wide.to_vec()?.into_iter().flat_map(f64::to_le_bytes)), "f64");
+        }
+    }
+    let kitti = Tensor::cat(&[normal.narrow(1, ..3)?, normal.narrow(1, 3..)?.sigmoid()?], 1)?.to_dtype(DType::F32)?;
+    assert_eq!(read("a.bin", singles(&kitti.to_vec()?))?.points.shape(), [48, 3]);
     Ok(())
 }

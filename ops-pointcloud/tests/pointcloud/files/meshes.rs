@@ -21,6 +21,25 @@ fn obj_corners_come_in_every_spelling() -> Result<()> {
 }
 
 #[test]
+fn a_concave_face_keeps_its_area_and_its_winding_from_any_corner() -> Result<()> {
+    // An L of area 3 in the plane x = 7, with a corner on a straight side, between two triangles of area 1.
+    let vertices = ["0 0", "1 0", "2 0", "2 1", "1 1", "1 2", "0 2"].map(|place| format!("v 7 {place}\n")).concat();
+    for (first, step) in (0..7).flat_map(|first| [(first, 1), (first, 6)]) {
+        let corners = String::from_iter((0..7).map(|place| format!(" {}", (first + step * place) % 7 + 1)));
+        let cloud = read("a.obj", format!("f 1 3 4\nf{corners}\nf 1 3 4\n{vertices}"))?;
+        let points = rows::<f64>(&cloud.points);
+        let area = |face: [i64; 3]| {
+            let [a, b, c] = face.map(|corner| points[corner as usize]);
+            ((b[1] - a[1]) * (c[2] - a[2]) - (b[2] - a[2]) * (c[1] - a[1])) / 2.0
+        };
+        let areas: Vec<f64> = rows(&cloud.faces).into_iter().map(area).collect();
+        assert_eq!(areas.iter().map(|area| area.abs()).sum::<f64>(), 5.0, "{corners}");
+        assert_eq!(areas.iter().sum::<f64>(), if step == 1 { 5.0 } else { -1.0 }, "{corners}");
+    }
+    Ok(())
+}
+
+#[test]
 fn obj_normals_stay_only_if_they_belong_to_points() -> Result<()> {
     let vertices = "v 0 0 0 1 0 0.5\nvn 0 0 1\n".repeat(3);
     let cloud = read("a.obj", format!("{vertices}f 1//1 2//2 -1//-1"))?;

@@ -117,6 +117,8 @@ fn a_damaged_row_is_never_skipped_or_filled_in() {
         ("1,2,3\n#N/A,5,6\n", "line 2: column 1: \"#N/A\" is not a number"),
         ("x,y,z\nNA,NA,NA\n1,2,3\n", "line 2: \"NA,NA,NA\" does not have"),
         ("x,y,z\n1,2,3\nTotal,2,3\n", "line 3: column 1: \"Total\" is not a number"),
+        ("name,x,y,z\na,1,2,3\nTotal,1,2,3\n\n", "line 3: the last row"),
+        ("x;y;z;note\n1;2;3;\n1;2;3;mean:\n", "line 3: the last row"),
         ("x,y,z\n1,5,2,5,3,5\n", "line 2: the header names 3 columns"),
         ("x,y,x,z\n1,2,3,4\n", "does not name each of x, y and z once"),
         ("1;2;3\n1,2,3;5;6\n", "line 2: column 1: \"1,2,3\" is not a number"),
