@@ -47,14 +47,17 @@ def resample(x: np.ndarray, spacing: np.ndarray) -> Peers:
     monai, image = import_monai(), sitk.GetImageFromArray(x[0])
     image.SetSpacing(spacing[::-1])
     sides = [round((side - 1) * size + 1) for side, size in zip(image.GetSize(), image.GetSpacing())]
-    results = {}
 
-    def simple_itk() -> list[Array]:
-        results.clear()
-        results[0] = sitk.Resample(image, sides, interpolator=sitk.sitkLinear, outputSpacing=(1.0, 1.0, 1.0))
-        return [sitk.GetArrayViewFromImage(results[0])]
+    class Resampled:
+        """Gives its voxels only when they are compared, so that no copy is timed."""
 
-    yield Peer("SimpleITK", simple_itk)
+        def __init__(self) -> None:
+            self.image = sitk.Resample(image, sides, interpolator=sitk.sitkLinear, outputSpacing=(1.0, 1.0, 1.0))
+
+        def __array__(self, dtype: type, copy: bool | None = None) -> np.ndarray:
+            return sitk.GetArrayFromImage(self.image).astype(dtype)
+
+    yield Peer("SimpleITK", lambda: [Resampled()])
     scan = monai.data.MetaTensor(torch.tensor(x), affine=torch.tensor(np.diag([*spacing, 1])))
     yield Peer("monai", lambda: [monai.transforms.Spacing((1, 1, 1), dtype=torch.float32)(scan)])
 
@@ -85,7 +88,7 @@ def hausdorff(prediction: np.ndarray, truth: np.ndarray) -> Peers:
 
 WORKLOADS: dict[str, Workload] = {
     "warp": warp,
-    "warp-field": lambda *arrays: warp(*arrays[:3], watches_image=False),
+    "warp-field": lambda x, field, upstream: warp(x, field, upstream, watches_image=False),
     "dice": dice,
     "resample": resample,
     "augment": augment,

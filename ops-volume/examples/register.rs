@@ -119,7 +119,9 @@ fn fit(velocity: &Param, [moving, fixed]: [&Tensor; 2], steps: usize, rate: f64)
 fn draw(path: &Path, moved: [&Tensor; 2], fixed: &Tensor) -> Result<()> {
     let view = |volume: &Tensor| volume.slice(s![0, 0, .., .., volume.shape()[4] / 2])?.transpose(0, 1)?.flip(0);
     let row = |moved: &Tensor| Tensor::cat(&[view(moved)?, view(fixed)?, (view(moved)? - view(fixed)?)?.abs()?], 1);
-    let picture = (Tensor::cat(&[row(moved[0])?, row(moved[1])?], 0)? * 255.0)?.to_dtype(DType::U8)?;
+    let picture = Tensor::cat(&[row(moved[0])?, row(moved[1])?], 0)?.unsqueeze(0)?.unsqueeze(0)?;
+    let picture = Upsample::by(4, Interpolation::Linear).forward(Tape::inference().input(picture))?.detach()?;
+    let picture = (picture.flatten(0, 2)? * 255.0)?.to_dtype(DType::U8)?;
     let ([height, width], pixels) = (picture.shape().to_array()?, picture.to_vec::<u8>()?);
     write_atomically(path, |file| {
         let written = png::Encoder::new(file, width as u32, height as u32).write_header().and_then(|mut writer| {

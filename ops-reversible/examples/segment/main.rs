@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use autograd::{Budget, Context, Layer, Module, Result, Tape, Tensor};
+use autograd::{Budget, Context, Layer, Module, Result, Tape, Tensor, Var};
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressIterator, ProgressStyle};
 use ops_nn::data::{Batches, Dataset, TensorDataset};
@@ -105,7 +105,7 @@ fn train(model: &UNet, subjects: [Subject; 2], steps: usize) -> Result<()> {
     let bar = ProgressBar::new(steps as u64).with_style(style);
     for (step, batch) in Batches::new(patches, BATCH)?.steps(0..steps).enumerate().progress_with(bar.clone()) {
         let ([patches, labels], tape) = (batch?, Tape::new());
-        let loss = DiceCrossEntropy::new().over_batch().forward(model.forward(tape.input(patches))?, labels)?;
+        let loss = DiceCrossEntropy::new().over_batch().forward(logits(model, &tape, patches)?, labels)?;
         // A short rise, then a straight line down to zero.
         optimizer.set_rate(RATE * ((step + 1) as f64 / 10.0).min(1.0 - step as f64 / steps as f64));
         optimizer.step(loss.backward()?.clip_norm(1.0)?)?;
@@ -121,5 +121,10 @@ fn predict(model: &UNet, scan: &Scan) -> Result<Labels> {
         bar.set_length(all as u64);
         bar.set_position(done as u64);
     });
-    windows.labels(scan, |window| model.forward(Tape::inference().input(window))?.detach())
+    windows.labels(scan, |window| logits(model, &Tape::inference(), window)?.detach())
+}
+
+/// The first convolution has no bias, so the tissues' intensities are moved to around 0.
+fn logits<'t>(model: &UNet, tape: &'t Tape, patches: Tensor) -> Result<Var<'t>> {
+    model.forward(tape.input(((patches - 0.75)? * 4.0)?))
 }

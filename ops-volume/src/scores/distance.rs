@@ -1,7 +1,8 @@
 //! The exact Euclidean distance transform of Felzenszwalb and Huttenlocher (2012).
 //!
 //! The first axis only needs a count of the steps to the nearest site. After that the planes are independent, and along each of their
-//! axes the squared distance is the lower envelope of parabolas.
+//! axes the squared distance is the lower envelope of parabolas. Where only a surface is wanted and lies near the sites, a search
+//! around each of its voxels is quicker, and as exact.
 
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
@@ -11,6 +12,8 @@ use crate::{Labels, Scan};
 
 /// The steps to a site that is not there.
 const FAR: u16 = u16::MAX;
+/// A search gives up after this many looks for each voxel of its plane, which take about as long as half of the envelopes.
+const LOOKS: usize = 8;
 
 #[located]
 impl Labels {
@@ -57,6 +60,15 @@ pub(super) fn distances(
         for (square, &steps) in squares.iter_mut().zip(&steps[plane * area..]) {
             *square = if steps == FAR { f64::INFINITY } else { (f64::from(steps) * spacing[0]).powi(2) };
         }
+        let chosen = || (0..area).filter(|&index| of_plane(plane).is_none_or(|wanted| wanted[index]));
+        let mut looks = LOOKS * area;
+        let search = |(out, index): (&mut f32, usize)| {
+            search(squares, [index / width, index % width, width], spacing, &mut looks)
+                .map(|square| *out = square.sqrt() as f32)
+        };
+        if wanted.is_some() && out.iter_mut().zip(chosen()).try_for_each(search).is_some() {
+            return Ok(());
+        }
         squares.chunks_mut(width).for_each(|row| lower_envelope(row, 1, spacing[2], parabolas));
         has_wanted.fill(wanted.is_none());
         for row in of_plane(plane).unwrap_or_default().chunks(width) {
@@ -65,8 +77,7 @@ pub(super) fn distances(
         (0..width)
             .filter(|&column| has_wanted[column])
             .for_each(|column| lower_envelope(&mut squares[column..], width, spacing[1], parabolas));
-        let chosen = (0..area).filter(|&index| of_plane(plane).is_none_or(|wanted| wanted[index]));
-        out.iter_mut().zip(chosen).for_each(|(out, index)| *out = squares[index].sqrt() as f32);
+        out.iter_mut().zip(chosen()).for_each(|(out, index)| *out = squares[index].sqrt() as f32);
         Ok(())
     })?;
     Ok(distances)
@@ -94,6 +105,32 @@ fn carry<'a>(mut planes: impl Iterator<Item = &'a mut [u16]>) {
         }
         before = plane;
     }
+}
+
+/// The least of a plane's squares plus their squared distances from one voxel. It is `None` if the looks run out.
+#[inline(always)]
+fn search(squares: &[f64], [y, x, width]: [usize; 3], [_, down, across]: [f64; 3], looks: &mut usize) -> Option<f64> {
+    let (mut least, height) = (f64::INFINITY, squares.len() / width);
+    for rows in 0..height {
+        let vertical = (rows as f64 * down).powi(2);
+        if vertical >= least {
+            break;
+        }
+        // A step past the border stays on it, which is then taken to be further away than it is.
+        let [above, below] =
+            [y.saturating_sub(rows), (y + rows).min(height - 1)].map(|row| &squares[row * width..][..width]);
+        for columns in 0..width {
+            let both = vertical + (columns as f64 * across).powi(2);
+            if both >= least {
+                break;
+            }
+            *looks = looks.checked_sub(1)?;
+            let (left, right, lesser) =
+                (x.saturating_sub(columns), (x + columns).min(width - 1), |a: f64, b: f64| if a < b { a } else { b });
+            least = lesser(least, both + lesser(lesser(above[left], above[right]), lesser(below[left], below[right])));
+        }
+    }
+    Some(least)
 }
 
 /// Replaces each fᵢ of a line, whose values lie `stride` apart, by the least fⱼ + (size·(i − j))².

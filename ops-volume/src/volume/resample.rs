@@ -5,7 +5,7 @@ use std::ops::Range;
 use tensor_core::cpu::parallel;
 use tensor_core::geometry::Affine;
 use tensor_core::memory::Buffer;
-use tensor_core::{Element, Float, Result, Tensor, with_float, with_number, with_simd};
+use tensor_core::{Element, Float, Result, Shape, Tensor, with_float, with_number, with_simd};
 
 use super::spline::Spline;
 use crate::Sampler;
@@ -47,7 +47,10 @@ impl Map<'_> {
         let is_whole =
             self.displacement.is_none() && self.affine.as_flattened().iter().all(|entry| entry.fract() == 0.0);
         let shape = [leading, &self.sides].concat();
-        if interpolates && !is_whole {
+        let is_diagonal = (0..3).all(|row| (0..3).all(|column| row == column || self.affine[row][column] == 0.0));
+        if interpolates && !is_whole && is_diagonal && self.displacement.is_none() {
+            with_float!(data.dtype(), T => Tensor::from_buffer(self.separable::<T>(data.as_slice()?, old)?, shape))
+        } else if interpolates && !is_whole {
             with_float!(data.dtype(), T => Tensor::from_buffer(self.linear::<T>(data.as_slice()?, old)?, shape))
         } else {
             with_number!(data.dtype(), T => Tensor::from_buffer(self.nearest::<T>(data.as_slice()?, old)?, shape))
@@ -69,6 +72,53 @@ impl Map<'_> {
                 part.write(channel, run.start, values);
             }
         })
+    }
+
+    /// Where each axis is only stretched and shifted, four old rows blend into one, from which a new row is read.
+    fn separable<T: Float>(&self, data: &[T], old: [usize; 3]) -> Result<Buffer<T>> {
+        let ([depth, height, width], channels) = (self.sides, data.len() / old.iter().product::<usize>());
+        let mut out = T::output_buffer(Shape::from([channels, depth, height, width]).element_count()?)?;
+        // The two voxels around a place, and the second one's share.
+        let neighbours = |axis: usize, index: usize| {
+            let place = self.affine[axis][axis] * index as f64 + self.affine[axis][3];
+            let within = place.clamp(0.0, (old[axis] - 1) as f64);
+            let within = if (within - within.round()).abs() <= NOISE { within.round() } else { within };
+            let pair = [within.floor(), within.ceil()].map(|index| index as usize);
+            ((place - within).abs() <= self.reach()).then_some((pair, T::from_f64(within.fract())))
+        };
+        // A blended row ends with a 0, for the places outside.
+        let columns = Vec::from_iter((0..width).map(|z| neighbours(2, z).unwrap_or(([old[2]; 2], T::zero()))));
+        let (rows_per_job, mix) = (JOB.div_ceil(width), |a: T, b: T, share: T| a * (T::one() - share) + b * share);
+        let jobs = out.chunks_mut(rows_per_job * width).enumerate();
+        parallel::try_for_each_with(
+            jobs,
+            || Buffer::<T>::zeroed(old[2] + 1),
+            |blended, (job, out)| {
+                with_simd!(_ => for (out, row) in out.chunks_mut(width).zip(job * rows_per_job..) {
+                    let Some((([front, back], of_back), ([top, bottom], of_bottom))) =
+                        neighbours(0, row / height % depth).zip(neighbours(1, row % height))
+                    else {
+                        out.fill(T::zero());
+                        continue;
+                    };
+                    let old_row = |x: usize, y: usize| &data[((row / height / depth * old[0] + x) * old[1] + y) * old[2]..][..old[2]];
+                    let (a, b, c, d) = (old_row(front, top), old_row(front, bottom), old_row(back, top), old_row(back, bottom));
+                    for (z, value) in blended[..old[2]].iter_mut().enumerate() {
+                        *value = mix(mix(a[z], b[z], of_bottom), mix(c[z], d[z], of_bottom), of_back);
+                    }
+                    for (value, &([left, right], share)) in out.iter_mut().zip(&columns) {
+                        *value = mix(blended[left], blended[right], share);
+                    }
+                });
+                Ok(())
+            },
+        )?;
+        Ok(out)
+    }
+
+    /// How far past the centre of a border voxel a place still has its value.
+    fn reach(&self) -> f64 {
+        if self.extends_border { f64::INFINITY } else { 0.5 + NOISE }
     }
 
     /// A tie goes to the later voxel, so that doubling the resolution doubles every run of labels.
@@ -106,7 +156,7 @@ impl Map<'_> {
     ) -> Result<Buffer<T>> {
         let ([_, height, width], voxels) = (self.sides, self.sides.iter().product());
         let layout = Layout { samples: 1, channels, voxels, has_channels_last: false };
-        let mut out = T::output_buffer(tensor_core::Shape::from([channels, voxels]).element_count()?)?;
+        let mut out = T::output_buffer(Shape::from([channels, voxels]).element_count()?)?;
         parallel::for_each(layout.parts(&mut out, JOB), |mut part| {
             let (mut scratch, mut places) = (make_scratch(), [[0.0; RUN]; 3]);
             for run in pieces(part.voxels.clone(), RUN) {
@@ -144,8 +194,7 @@ impl Map<'_> {
     /// Takes places in the outer half of a border voxel to its centre, and marks those beyond.
     #[inline(always)]
     fn confine(&self, places: &mut Places, old: [usize; 3]) {
-        let (lasts, reach) =
-            (old.map(|side| (side - 1) as f64), if self.extends_border { f64::INFINITY } else { 0.5 + NOISE });
+        let (lasts, reach) = (old.map(|side| (side - 1) as f64), self.reach());
         for i in 0..RUN {
             let mut is_inside = true;
             for (places, last) in places.iter_mut().zip(lasts) {

@@ -112,3 +112,12 @@ fn mistakes_are_named() -> Result<()> {
     assert!(Scan::stack(&[]).is_err());
     Ok(())
 }
+
+#[test]
+fn a_grid_that_is_only_stretched_gives_what_a_turned_one_does() -> Result<()> {
+    let scan = Scan::new(normal(0, [2, 6, 7, 8]), millimetres([6, 7, 8]))?;
+    let stretched = Grid::new([11, 5, 20], [[0.7, 0.0, 0.0, -1.1], [0.0, -2.0, 0.0, 7.3], [0.0, 0.0, 0.55, -1.5]])?;
+    let turned = scan.onto(&stretched.reoriented("SRA")?)?;
+    assert_close(scan.onto(&stretched)?.data(), turned.onto(&stretched)?.data(), 1e-13);
+    Ok(())
+}

@@ -83,3 +83,20 @@ fn an_empty_class_gives_infinite_distances_or_nan() -> Result<()> {
     assert_refused(scores(&some, &some.reorient("LAS")?), "one grid");
     Ok(())
 }
+
+#[test]
+fn surfaces_near_and_far_have_the_distances_of_the_transform() -> Result<()> {
+    // Every voxel of a checkerboard is on its surface.
+    let grid = oblique([5, 30, 40]);
+    let board = |keeps: &(dyn Fn(usize) -> bool + Sync)| {
+        Labels::new(from_places(&grid, |[x, y, z]| (x + y + z) % 2 == 0 && keeps(x * y + z)), grid.clone())
+    };
+    let all = board(&|_| true)?;
+    for truth in [board(&|key| key % 5 == 0)?, board(&|key| key == 155)?] {
+        let distances = truth.distance_transform()?.data().squeeze(0)?.masked_select(&all.data().greater(0)?)?;
+        let score = score(&all, &truth, 1)?;
+        assert_close(&Tensor::scalar(score.directed_mean_surface_distance())?, &distances.mean()?, 1e-6);
+        assert_close(&Tensor::scalar(score.hausdorff())?, &distances.max()?, 1e-6);
+    }
+    Ok(())
+}
