@@ -120,7 +120,7 @@ impl Grid {
         )
     }
 
-    /// A box of these voxels, which may reach past them.
+    /// A box of these voxels, which may reach past them. Only a transform can hold its place, so a grid without one counts as RAS.
     pub fn window(&self, ranges: [Range<isize>; 3]) -> Result<Self> {
         let mut map = IDENTITY;
         (0..3).for_each(|axis| map[axis][3] = ranges[axis].start as f64);
@@ -134,7 +134,12 @@ impl Grid {
     /// The grid of these sides whose voxel p lies at the indices `map`·p of this one.
     pub(crate) fn derive(&self, sides: [usize; 3], map: &Affine) -> Result<Self> {
         let mut geometry = self.geometry.clone();
-        if *map != IDENTITY {
+        let only_scales = (0..3)
+            .all(|row| (0..4).all(|column| if row == column { map[row][row] > 0.0 } else { map[row][column] == 0.0 }));
+        if only_scales && self.orientation().is_none() {
+            // An sform would claim an orientation that is not known.
+            (0..3).for_each(|axis| geometry.spacing[axis] = self.geometry.voxel_sizes()[axis] * map[axis][axis]);
+        } else if *map != IDENTITY {
             geometry.set_affine(compose(&self.geometry.affine(), map));
         }
         Self::from_geometry(sides, geometry)

@@ -99,6 +99,9 @@ fn mistakes_are_named() -> Result<()> {
     assert_refused(labels(-1.0), "from 0");
     assert_refused(labels(f64::NAN), "NaN");
     assert_refused(scan.reorient("RAL"), "RAL");
+    let unoriented = world_coordinates(&Grid::from_geometry([3; 3], Default::default())?).to_spacing([2.0; 3])?;
+    assert_eq!(unoriented.grid().spacing(), [2.0; 3]);
+    assert_refused(unoriented.reorient("RAS"), "sform");
     assert_refused(scan.to_spacing([1.0, 0.0, 1.0]), "positive");
     assert!(
         scan.to_spacing([1e-6; 3]).is_err()
