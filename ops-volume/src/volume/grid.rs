@@ -19,6 +19,8 @@ const LETTERS: [&str; 3] = ["LR", "PA", "IS"];
 pub struct Grid {
     sides: [usize; 3],
     geometry: Geometry,
+    /// In millimetres. A header without a transform has no room for its offset.
+    affine: Affine,
 }
 
 #[located]
@@ -30,15 +32,19 @@ impl Grid {
 
     /// The grid of a file's header. Lengths in metres or micrometres are converted, and unknown units count as millimetres.
     pub fn from_geometry(sides: [usize; 3], geometry: Geometry) -> Result<Self> {
+        let affine = geometry.affine().map(|row| row.map(|entry| entry * unit(&geometry)));
+        Self { sides, geometry, affine }.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        let (sides, affine, spacing) = (self.sides, self.affine, self.spacing());
         ensure!(!sides.contains(&0), Shape, "a grid needs a voxel along each axis, got the sides {sides:?}");
         Shape::from(sides).element_count()?;
         ensure_addressable(&sides)?;
-        let grid = Self { sides, geometry };
-        let (affine, spacing) = (grid.affine(), grid.spacing());
         let is_sound = affine.as_flattened().iter().all(|entry| entry.is_finite())
             && determinant(&affine).abs() > 1e-6 * spacing.iter().product::<f64>();
         ensure!(is_sound, Argument, "the affine must be finite and must not collapse an axis, got {affine:?}");
-        Ok(grid)
+        Ok(self)
     }
 
     /// The number of voxels along each axis.
@@ -48,12 +54,12 @@ impl Grid {
 
     /// Takes (i, j, k, 1) to the centre of that voxel.
     pub fn affine(&self) -> Affine {
-        self.geometry.affine().map(|row| row.map(|entry| entry * self.unit()))
+        self.affine
     }
 
     /// The distance between neighbours along each axis.
     pub fn spacing(&self) -> [f64; 3] {
-        self.geometry.voxel_sizes().map(|size| size * self.unit())
+        self.geometry.voxel_sizes().map(|size| size * unit(&self.geometry))
     }
 
     /// The side of the body towards which each axis runs most nearly, such as `"RAS"`. A file without a transform has none.
@@ -61,7 +67,7 @@ impl Grid {
         self.geometry.orientation()
     }
 
-    /// What a header would say. A grid that was read keeps all that its file had.
+    /// What a header would say. A grid that was read keeps all that its file had. If that was no transform, it has only a spacing.
     pub fn geometry(&self) -> &Geometry {
         &self.geometry
     }
@@ -120,7 +126,7 @@ impl Grid {
         )
     }
 
-    /// A box of these voxels, which may reach past them. Only a transform can hold its place, so a grid without one counts as RAS.
+    /// A box of these voxels, which may reach past them.
     pub fn window(&self, ranges: [Range<isize>; 3]) -> Result<Self> {
         let mut map = IDENTITY;
         (0..3).for_each(|axis| map[axis][3] = ranges[axis].start as f64);
@@ -133,16 +139,13 @@ impl Grid {
 
     /// The grid of these sides whose voxel p lies at the indices `map`·p of this one.
     pub(crate) fn derive(&self, sides: [usize; 3], map: &Affine) -> Result<Self> {
-        let mut geometry = self.geometry.clone();
-        let only_scales = (0..3)
-            .all(|row| (0..4).all(|column| if row == column { map[row][row] > 0.0 } else { map[row][column] == 0.0 }));
-        if only_scales && self.orientation().is_none() {
+        let (mut geometry, affine) = (self.geometry.clone(), compose(&self.affine, map));
+        if *map != IDENTITY {
+            geometry.set_affine(affine.map(|row| row.map(|entry| entry / unit(&self.geometry))));
             // An sform would claim an orientation that is not known.
-            (0..3).for_each(|axis| geometry.spacing[axis] = self.geometry.voxel_sizes()[axis] * map[axis][axis]);
-        } else if *map != IDENTITY {
-            geometry.set_affine(compose(&self.geometry.affine(), map));
+            geometry.sform = geometry.sform.filter(|_| self.orientation().is_some());
         }
-        Self::from_geometry(sides, geometry)
+        Self { sides, geometry, affine }.checked()
     }
 
     /// Takes the indices of this grid to those of the same places in `other`.
@@ -159,14 +162,14 @@ impl Grid {
         );
         Ok(())
     }
+}
 
-    /// The millimetres in the header's unit of length.
-    fn unit(&self) -> f64 {
-        match self.geometry.units & 7 {
-            1 => 1e3,
-            3 => 1e-3,
-            _ => 1.0,
-        }
+/// The millimetres in a header's unit of length.
+fn unit(geometry: &Geometry) -> f64 {
+    match geometry.units & 7 {
+        1 => 1e3,
+        3 => 1e-3,
+        _ => 1.0,
     }
 }
 

@@ -124,3 +124,13 @@ fn a_grid_that_is_only_stretched_gives_what_a_turned_one_does() -> Result<()> {
     assert_close(scan.onto(&stretched)?.data(), turned.onto(&stretched)?.data(), 1e-13);
     Ok(())
 }
+
+#[test]
+fn a_crop_gains_no_orientation_and_still_goes_back() -> Result<()> {
+    let labels = box_of_fours(&Grid::from_geometry([6; 3], Default::default())?, [1..3, 2..5, 4..6]);
+    let cropped = labels.crop_to(&labels, 0)?.to_spacing([0.5; 3])?.pad_to([7; 3])?;
+    assert_eq!((cropped.grid().geometry().orientation(), cropped.grid().spacing()), (None, [0.5; 3]));
+    assert_refused(cropped.reorient("RAS"), "sform");
+    assert_eq!(values(cropped.restore_grid()?.data()), values(labels.data()));
+    Ok(())
+}
