@@ -12,7 +12,7 @@ use crate::{Labels, Scan};
 
 /// The steps to a site that is not there.
 const FAR: u16 = u16::MAX;
-/// A search gives up after this many looks for each voxel of its plane, which take about as long as half of the envelopes.
+/// A search gives up after this many looks for each voxel of its plane, which keeps the time linear.
 const LOOKS: usize = 8;
 
 #[located]

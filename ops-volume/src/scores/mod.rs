@@ -10,7 +10,6 @@ use tensor_core::memory::Buffer;
 use tensor_core::{Context, Result, Tensor, ensure, located, with_simd};
 
 use crate::Labels;
-use crate::layout::pieces;
 use crate::volume::reframe::include;
 use crate::volume::with_labels;
 use distance::distances;
@@ -178,8 +177,8 @@ fn mask_of<L: Copy + Into<u32> + Sync>(
 fn surface_of(mask: &[bool], sides @ [_, height, width]: [usize; 3], counts: [bool; 3]) -> Result<Buffer<bool>> {
     let (mut surface, strides) = (Buffer::zeroed(mask.len())?, [height * width, width]);
     parallel::for_each(surface.chunks_mut(height * width).enumerate(), |(plane, surface)| {
-        let starts = pieces(plane * height * width..(plane + 1) * height * width, width).map(|row| row.start);
-        with_simd!(_ => for (row, (surface, start)) in surface.chunks_mut(width).zip(starts).enumerate() {
+        with_simd!(_ => for (row, surface) in surface.chunks_mut(width).enumerate() {
+            let start = (plane * height + row) * width;
             let (own, place) = (&mask[start..][..width], [plane, row]);
             surface.copy_from_slice(own);
             let is_inner = (0..2).all(|axis| !counts[axis] || (1..sides[axis] - 1).contains(&place[axis]));

@@ -45,6 +45,6 @@ fn losses() -> Result<()> {
     let tape = Tape::new();
     let beyond =
         LOSSES[0](tape.input(normal(0, [2, 3, 19, 17]).to_device(device)?), &labels.full_like(3.0)?.to_device(device)?);
-    assert!(!beyond.and_then(|loss| loss.item::<f64>()).is_ok_and(f64::is_finite));
+    crate::assert_refused(beyond, "the labels");
     Ok(())
 }
