@@ -52,7 +52,7 @@ def start_meter() -> Callable[[], int]:
 
 
 def difference(got: Array, want: np.ndarray) -> float:
-    values = np.asarray(got.numpy(force=True) if isinstance(got, torch.Tensor) else got, np.float64)
+    values = np.asarray(got.to(torch.float64).numpy(force=True) if isinstance(got, torch.Tensor) else got, np.float64)
     return float(np.linalg.norm(values.ravel() - want.ravel()) / np.linalg.norm(want.astype(np.float64)))
 
 

@@ -14,6 +14,9 @@ from torch.utils.checkpoint import checkpoint
 # Calls a block on its inputs, either plainly or under a checkpoint.
 Call = Callable[..., Tensor]
 
+# Each side rounds its activations to 8 bits, at other places.
+HALF_TOLERANCE = 5e-2
+
 
 def double_conv(inputs: int, outputs: int) -> nn.Sequential:
     def unit(width: int) -> list[nn.Module]:
@@ -166,11 +169,35 @@ def resnet(images: np.ndarray, classes: np.ndarray, *params: np.ndarray) -> Peer
         yield training(f"torch{suffix}", sgd, partial(loss, model, torch.tensor(images), torch.tensor(classes)))
 
 
+def fine_tune(images: np.ndarray, classes: np.ndarray, *params: np.ndarray) -> Peers:
+    """The backbone is all in bf16, and so are its activations. PEFT keeps the adapters in f32 unless it is told not to."""
+    from peft import LoraConfig, get_peft_model
+    from transformers import Dinov2Config, Dinov2ForImageClassification
+
+    def loss(model: nn.Module, batch: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(model(batch).logits.float(), labels)
+
+    for name, dtype in (("f32", torch.float32), ("bf16", torch.bfloat16)):
+        base = Dinov2ForImageClassification(Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518, num_labels=10))
+        base.gradient_checkpointing_enable({"use_reentrant": False})
+        model = load(get_peft_model(base, LoraConfig(r=8, lora_alpha=8, target_modules=["q_proj", "v_proj"])), params).train()
+        base.classifier.requires_grad_()
+        for key, param in model.named_parameters():
+            param.data = param.data.to(dtype if "lora_" in key else torch.bfloat16)
+        trained = [param for param in model.parameters() if param.requires_grad]
+        # The first B leads, since no A has a gradient while its B is zero.
+        adam = torch.optim.AdamW([trained[1], trained[0], *trained[2:]], 1e-4, fused=True)
+        batch = torch.tensor(images, dtype=torch.bfloat16)
+        peer = training(f"transformers, {name} adapters", adam, partial(loss, model, batch, torch.tensor(classes)))
+        yield peer._replace(tolerance=HALF_TOLERANCE)
+
+
 WORKLOADS: dict[str, Workload] = {
     "mlp": mlp,
     "reversible-2d": reversible,
     "reversible-3d": reversible,
     "resnet18": resnet,
+    "fine-tune": fine_tune,
     "step-unet": partial(whole_step, UNet),
     "step-transformer": partial(whole_step, Transformer),
     "step-pointnet": partial(whole_step, PointNet),

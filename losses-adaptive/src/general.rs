@@ -52,7 +52,7 @@ pub fn log_partition(alpha: Var<'_>) -> Result<Var<'_>> {
 
 fn evaluate<'t>(alpha: Result<Var<'t>>, scale: Result<Var<'t>>, x: Var<'t>, is_likelihood: bool) -> Result<Var<'t>> {
     let (alpha, scale) = (alpha?, scale?);
-    ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
+    ensure!(x.dtype().is_float(), DType, "the dtype must be bf16, f16, f32 or f64, got {}", x.dtype());
     ensure_valid_alpha(alpha.value(), is_likelihood)?;
     ensure_valid_scale(scale.value())?;
     let shape = x.shape().broadcast(alpha.shape())?.broadcast(scale.shape())?;

@@ -35,6 +35,7 @@ pub fn sample_residuals(alpha: &Tensor, scale: &Tensor, random: &mut RandomStrea
 }
 
 fn sample_with(alpha: &Tensor, scale: &Tensor, random: &RandomStream) -> Result<Tensor> {
+    let (alpha, scale) = (&alpha.widened()?, &scale.widened()?);
     alpha.ensure_like(scale)?;
     ensure_valid_alpha(alpha, true)?;
     ensure_valid_scale(scale)?;

@@ -9,11 +9,11 @@ pub use ops::activations::{
 };
 pub use ops::attention::{Attention, MultiHeadAttention};
 pub use ops::init::Init;
-pub use ops::layers::{Dropout, Embedding, Linear, LstmCell, Sequential, linear};
+pub use ops::layers::{Dropout, Embedding, Linear, Lora, LstmCell, Rotary, Sequential, linear};
 pub use ops::losses::{
     BceWithLogits, CrossEntropy, Dice, L1, Mse, Reduction, bce_with_logits, cross_entropy, l1, mse, nll,
 };
-pub use ops::norms::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RunningStatistics};
+pub use ops::norms::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RmsNorm, RunningStatistics};
 pub use ops::spatial::{
     AvgPool, Conv, ConvOptions, Interpolation, MaxPool, Sides, Upsample, conv, conv_transpose, global_avg_pool,
     global_max_pool, pixel_shuffle, pixel_unshuffle,

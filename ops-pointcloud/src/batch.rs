@@ -48,14 +48,15 @@ impl<'t> Batch<Var<'t>> {
     }
 
     pub(crate) fn check(self) -> Result<(Var<'t>, Clouds)> {
-        let clouds = Clouds::new(self.points.value(), self.lengths)?;
-        Ok((self.points, clouds))
+        let points = self.points.widened()?;
+        let clouds = Clouds::new(points.value(), self.lengths)?;
+        Ok((points, clouds))
     }
 }
 
 impl Batch<Tensor> {
     pub(crate) fn check(self) -> Result<Clouds> {
-        Clouds::new(&self.points, self.lengths)
+        Clouds::new(&self.points.widened()?, self.lengths)
     }
 }
 
@@ -85,7 +86,7 @@ impl Clouds {
             [count, size, dimension @ 1..=usize::MAX] => (count, size, dimension),
             _ => bail!(Shape, "clouds must have the shape [B, N, D] or [N, D] with D ≥ 1, got {shape}"),
         };
-        ensure!(dtype.is_float(), DType, "clouds must be f32 or f64, got {dtype}");
+        ensure!(dtype.is_float(), DType, "clouds must be bf16, f16, f32 or f64, got {dtype}");
         ensure!(
             count <= MOST_CLOUDS && size.max(dimension) <= MOST_POINTS,
             Limit,

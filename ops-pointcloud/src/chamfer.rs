@@ -195,6 +195,7 @@ impl<'t> Paired<'_, 't> {
         finish: fn(&Self, Vec<Var<'t>>) -> Result<R>,
     ) -> Result<WithNormals<R>> {
         let unit = |normals: Var<'t>, clouds: &Clouds| {
+            let normals = normals.widened()?;
             let (shape, expected) = (normals.shape(), clouds.values.shape());
             ensure!(shape == expected, Shape, "normals must have their cloud's shape {expected}, got {shape}");
             normals.value().ensure_like(&clouds.values)?;

@@ -15,6 +15,12 @@ pub(crate) fn with_log_determinant<'t>((y, given): Mapped<'t>) -> Result<(Var<'t
     Ok((y, log_determinant))
 }
 
+/// Runs a map on a widened state, without mixed precision. A rebuilt state is off in its last bits. In 16 bits, F would
+/// round some elements the other way for that, and each further layer would multiply the error.
+pub(crate) fn in_full_precision<'t>(x: Var<'t>, map: impl FnOnce(Var<'t>) -> Result<Mapped<'t>>) -> Result<Mapped<'t>> {
+    x.tape().with_mixed_precision(false, || map(x.widened()?))
+}
+
 /// Implements `Layer` and `Invertible` for a type with a method `run(x, conditions, Call)`.
 macro_rules! invertible_by_run {
     ($type:ty, $name:literal $(, stages: $stages:expr)?) => {
@@ -22,7 +28,7 @@ macro_rules! invertible_by_run {
             use autograd::{Layer, Var};
             use tensor_core::{Context, Result, located};
             use $crate::Invertible;
-            use $crate::by_run::with_log_determinant;
+            use $crate::by_run::{in_full_precision, with_log_determinant};
             use $crate::call::Call;
 
             #[located]
@@ -32,14 +38,14 @@ macro_rules! invertible_by_run {
                 }
 
                 fn forward_with<'t>(&self, x: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
-                    Ok(self.run(x, conditions, Call::FORWARD).context($name)?.0)
+                    Ok(in_full_precision(x, |x| self.run(x, conditions, Call::FORWARD)).context($name)?.0)
                 }
             }
 
             #[located]
             impl Invertible for $type {
                 fn inverse<'t>(&self, y: Var<'t>, conditions: &[Var<'t>]) -> Result<Var<'t>> {
-                    Ok(self.run(y, conditions, Call::INVERSE).context($name)?.0)
+                    Ok(in_full_precision(y, |y| self.run(y, conditions, Call::INVERSE)).context($name)?.0)
                 }
 
                 fn forward_with_log_determinant<'t>(
@@ -47,7 +53,7 @@ macro_rules! invertible_by_run {
                     x: Var<'t>,
                     conditions: &[Var<'t>],
                 ) -> Result<(Var<'t>, Var<'t>)> {
-                    self.run(x, conditions, Call::FORWARD.measuring()).and_then(with_log_determinant).context($name)
+                    in_full_precision(x, |x| self.run(x, conditions, Call::FORWARD.measuring())).and_then(with_log_determinant).context($name)
                 }
 
                 fn inverse_with_log_determinant<'t>(
@@ -55,7 +61,7 @@ macro_rules! invertible_by_run {
                     y: Var<'t>,
                     conditions: &[Var<'t>],
                 ) -> Result<(Var<'t>, Var<'t>)> {
-                    self.run(y, conditions, Call::INVERSE.measuring()).and_then(with_log_determinant).context($name)
+                    in_full_precision(y, |y| self.run(y, conditions, Call::INVERSE.measuring())).and_then(with_log_determinant).context($name)
                 }
 
                 $(fn stages(&self) -> Option<Vec<$crate::stage::Stage>> {

@@ -32,7 +32,7 @@ impl Split {
 
 pub(crate) fn ensure_float(state: &Tensor) -> Result<()> {
     let (dtype, shape) = (state.dtype(), state.shape());
-    ensure!(dtype.is_float(), DType, "the state must be f32 or f64, got {dtype} with the shape {shape}");
+    ensure!(dtype.is_float(), DType, "the state must be bf16, f16, f32 or f64, got {dtype} with the shape {shape}");
     Ok(())
 }
 

@@ -137,7 +137,7 @@ pub(crate) fn spatial_rank(x: &Tensor, name: &str) -> Result<usize> {
         Shape,
         "the {name} must be samples × channels × two or three spatial axes, got the shape {shape}"
     );
-    ensure!(dtype.is_float(), DType, "the {name} must be f32 or f64, got {dtype}");
+    ensure!(dtype.is_float(), DType, "the {name} must be bf16, f16, f32 or f64, got {dtype}");
     Ok(x.rank() - 2)
 }
 

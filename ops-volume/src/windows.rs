@@ -156,8 +156,13 @@ impl SlidingWindow {
                 Shape,
                 "the logits must be 1 × classes × the window's sides {sides:?}, got the shape {shape}"
             );
-            ensure!(logits.dtype().is_float(), DType, "the logits must be f32 or f64, got {}", logits.dtype());
-            reversed(logits.to_device(Device::CPU)?)?.squeeze(0)
+            ensure!(
+                logits.dtype().is_float(),
+                DType,
+                "the logits must be bf16, f16, f32 or f64, got {}",
+                logits.dtype()
+            );
+            reversed(logits.to_device(Device::CPU)?.widened()?)?.squeeze(0)
         };
         let first = logits(0)?;
         ways[1..].iter().try_fold(first, |sum, &way| sum + logits(way)?)? / ways.len() as f64

@@ -1,6 +1,7 @@
 //! The Rust types behind the dtypes, as traits for generic kernels.
 
 use std::fmt::{Debug, Display};
+use std::ops::{Add, Mul, Sub};
 
 use bytemuck::{CheckedBitPattern, Pod};
 use fearless_simd::SimdFloatElement;
@@ -8,9 +9,9 @@ use fearless_simd::SimdFloatElement;
 use crate::cpu::math::FloatBits;
 use crate::memory::{Buffer, Plain};
 use crate::tensor::Stored;
-use crate::{DType, Result};
+use crate::{DType, Result, bf16, f16};
 
-/// A type that a tensor can hold: `f32`, `f64`, `i64`, `u32`, `u8` or `bool`.
+/// A type that a tensor can hold: `f32`, `f64`, [`bf16`], [`f16`](struct@f16), `i64`, `u32`, `u8` or `bool`.
 pub trait Element: Stored + Plain + CheckedBitPattern + Default + PartialOrd + Debug + Display {
     /// The run-time name of this type.
     const DTYPE: DType;
@@ -51,28 +52,30 @@ impl Float for f32 {}
 impl Float for f64 {}
 
 macro_rules! numbers {
-    ($($type:ty: $dtype:ident, $plus:path, $minus:path, $times:path;)+) => {$(
+    ($($type:ty: $dtype:ident, |$x:ident| $from:expr, $to:expr, $plus:path, $minus:path, $times:path;)+) => {$(
         impl Element for $type {
             const DTYPE: DType = DType::$dtype;
 
             #[inline(always)]
-            fn from_f64(value: f64) -> Self {
-                value as Self
+            fn from_f64($x: f64) -> Self {
+                $from
             }
 
             #[inline(always)]
             fn as_f64(self) -> f64 {
-                self as f64
+                let $x = self;
+                $to as f64
             }
 
             #[inline(always)]
-            fn from_i64(value: i64) -> Self {
-                value as Self
+            fn from_i64($x: i64) -> Self {
+                $from
             }
 
             #[inline(always)]
             fn as_i64(self) -> i64 {
-                self as i64
+                let $x = self;
+                $to as i64
             }
 
             #[inline]
@@ -101,11 +104,13 @@ macro_rules! numbers {
 }
 
 numbers! {
-    f32: F32, std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul;
-    f64: F64, std::ops::Add::add, std::ops::Sub::sub, std::ops::Mul::mul;
-    i64: I64, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul;
-    u32: U32, u32::wrapping_add, u32::wrapping_sub, u32::wrapping_mul;
-    u8: U8, u8::wrapping_add, u8::wrapping_sub, u8::wrapping_mul;
+    f32: F32, |x| x as Self, x, Add::add, Sub::sub, Mul::mul;
+    f64: F64, |x| x as Self, x, Add::add, Sub::sub, Mul::mul;
+    bf16: BF16, |x| Self::from_f32(x as f32), x.to_f32(), Add::add, Sub::sub, Mul::mul;
+    f16: F16, |x| Self::from_f32(x as f32), x.to_f32(), Add::add, Sub::sub, Mul::mul;
+    i64: I64, |x| x as Self, x, i64::wrapping_add, i64::wrapping_sub, i64::wrapping_mul;
+    u32: U32, |x| x as Self, x, u32::wrapping_add, u32::wrapping_sub, u32::wrapping_mul;
+    u8: U8, |x| x as Self, x, u8::wrapping_add, u8::wrapping_sub, u8::wrapping_mul;
 }
 
 impl Element for bool {

@@ -23,6 +23,7 @@ pub use device::Device;
 pub use dtype::DType;
 pub use element::{Element, Float, Number};
 pub use error::{Context, Error, ErrorKind, Result};
+pub use half::{bf16, f16};
 pub use ndarray::{self, NewAxis, SliceInfoElem as SliceItem, s};
 pub use ops::{INFER, Order, Padding, TensorOperand};
 pub use random::RandomStream;

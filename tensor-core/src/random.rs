@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::cpu::parallel;
 use crate::cuda::kernels::{self, Distribution};
-use crate::{Context, DType, Device, Element, Result, Shape, Tensor, ensure, located, with_float, with_simd};
+use crate::{
+    Context, DType, Device, Element, Result, Shape, Tensor, bf16, ensure, f16, located, with_float, with_simd,
+};
 
 /// Philox blocks that are computed side by side, which lets the rounds vectorise.
 const LANES: usize = 64;
@@ -74,15 +76,17 @@ impl RandomStream {
         unit(self.next_draw().wide_block(0)[0], f64::MANTISSA_DIGITS)
     }
 
-    /// Floats that are uniform on [0, 1). The two dtypes give the same values, to `f32`'s precision.
+    /// Floats that are uniform on [0, 1). All dtypes give the same values, each to its own precision.
     pub fn uniform(&mut self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
-        with_float!(dtype, T => {
-            self.draw(shape.into(), |bits| bits.map(|bits| T::from_f64(unit(bits, T::MANTISSA_DIGITS))))
+        let digits = significant_bits(dtype);
+        with_float!(dtype.widened(), T => {
+            self.draw(shape.into(), |bits| bits.map(|bits| T::from_f64(unit(bits, digits))))
         })
+        .and_then(|x| x.to_dtype(dtype))
         .context("uniform")
     }
 
-    /// Floats from the standard normal distribution. The two dtypes give the same values, to `f32`'s precision.
+    /// Floats from the standard normal distribution. All dtypes give the same values, each to its own precision.
     pub fn normal(&mut self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
         // Box and Muller's transform, with libm's functions because they give the same bits on every system.
         let pair = |bits: [u64; 2]| {
@@ -90,7 +94,9 @@ impl RandomStream {
             let (radius, (sin, cos)) = ((-2.0 * libm::log(1.0 - u)).sqrt(), libm::sincos(TAU * v));
             [radius * cos, radius * sin]
         };
-        with_float!(dtype, T => self.draw(shape.into(), |bits| pair(bits).map(T::from_f64))).context("normal")
+        with_float!(dtype.widened(), T => self.draw(shape.into(), |bits| pair(bits).map(T::from_f64)))
+            .and_then(|x| x.to_dtype(dtype))
+            .context("normal")
     }
 
     /// `i64`s that are uniform on `range`, up to a bias of its length over 2⁶⁴.
@@ -179,6 +185,15 @@ impl RandomStream {
         with_simd!(_ => for (lane, block) in blocks.iter_mut().enumerate() {
             *block = self.wide_block(first + lane as u64);
         });
+    }
+}
+
+pub(crate) fn significant_bits(float: DType) -> u32 {
+    match float {
+        DType::BF16 => bf16::MANTISSA_DIGITS,
+        DType::F16 => f16::MANTISSA_DIGITS,
+        DType::F32 => f32::MANTISSA_DIGITS,
+        _ => f64::MANTISSA_DIGITS,
     }
 }
 

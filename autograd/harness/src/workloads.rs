@@ -122,7 +122,7 @@ impl Timer {
         self.show("result", results)
     }
 
-    /// Gives the peers a batch and a model's params as the inputs, and the first param's gradient as the result.
+    /// Gives the peers a batch and a model's params as the inputs, and the first gradient that is not zero as the result.
     pub fn show_training(
         &self,
         batch: &[&Tensor],
@@ -136,13 +136,15 @@ impl Timer {
         let values: Vec<Tensor> = params.iter().map(|param| param.value()).collect();
         self.show_inputs(batch.iter().copied().chain(&values))?;
         let _budget = self.state_budget()?;
-        self.show_results([&backward()?.of(&params[0])?])
+        let gradients = backward()?;
+        let is_telling = |gradient: &&Tensor| gradient.norm().and_then(|norm| norm.item()).unwrap_or(true);
+        self.show_results(params.iter().filter_map(|param| gradients.get(param)).find(is_telling))
     }
 
     fn show<'a>(&self, kind: &str, tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<()> {
         let Some(folder) = &self.exchange else { return Ok(()) };
         tensors.into_iter().enumerate().try_for_each(|(index, tensor)| {
-            npy::write(folder.join(format!("{kind}-{index}.npy")), &tensor.to_device(Device::CPU)?)
+            npy::write(folder.join(format!("{kind}-{index}.npy")), &tensor.to_device(Device::CPU)?.widened()?)
         })
     }
 

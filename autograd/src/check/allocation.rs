@@ -85,7 +85,9 @@ pub fn sweep_op_allocations<const N: usize>(
 fn bits(tensors: Vec<Tensor>) -> Result<Vec<(Shape, Vec<u64>)>> {
     let contents = |tensor: Tensor| -> Result<Vec<u64>> {
         Ok(match tensor.dtype() {
-            DType::F32 => tensor.to_vec::<f32>()?.into_iter().map(|value| value.to_bits().into()).collect(),
+            DType::F32 | DType::BF16 | DType::F16 => {
+                tensor.widened()?.to_vec::<f32>()?.into_iter().map(|value| value.to_bits().into()).collect()
+            }
             DType::F64 => tensor.to_vec::<f64>()?.into_iter().map(f64::to_bits).collect(),
             _ => tensor.to_dtype(DType::I64)?.to_vec::<i64>()?.into_iter().map(i64::cast_unsigned).collect(),
         })

@@ -72,15 +72,40 @@ pub trait Module: Send + Sync {
         self.visit(&mut |_, param| param.set_frozen(is_frozen));
     }
 
-    /// Converts every float param and buffer. An error leaves all as they were.
+    /// [`Param::set_frozen`] for the params whose dotted names are chosen. It is an error if none is.
+    ///
+    /// ```
+    /// # use autograd::{Module, Result};
+    /// fn train_only_the_head(model: &impl Module) -> Result<()> {
+    ///     model.set_frozen_where(true, &|name| !name.starts_with("head."))
+    /// }
+    /// ```
+    fn set_frozen_where(&self, is_frozen: bool, is_chosen: &dyn Fn(&str) -> bool) -> Result<()> {
+        let params = self.named_params();
+        let chosen: Vec<_> = params.iter().filter(|(name, param)| !param.is_buffer() && is_chosen(name)).collect();
+        let names = || params.iter().take(3).map(|(name, _)| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+        ensure!(!chosen.is_empty(), Argument, "set_frozen_where: no param was chosen; the first names are {}", names());
+        chosen.iter().for_each(|(_, param)| param.set_frozen(is_frozen));
+        Ok(())
+    }
+
+    /// Converts every float param and buffer, except that buffers never get less than `f32`. An error leaves all as they were.
     fn set_dtype(&self, dtype: DType) -> Result<()> {
-        ensure!(dtype.is_float(), DType, "set_dtype: the dtype must be f32 or f64, got {dtype}");
-        replace_all(distinct(self), |_, old| if old.dtype().is_float() { old.to_dtype(dtype) } else { Ok(old) })
+        convert(distinct(self), dtype).context("set_dtype")
+    }
+
+    /// Converts the frozen params alone, most usefully to `bf16` or `f16`. An error leaves all as they were.
+    fn set_frozen_dtype(&self, dtype: DType) -> Result<()> {
+        convert(self.params().into_iter().filter(|param| !param.is_trainable()).collect(), dtype)
+            .context("set_frozen_dtype")
     }
 
     /// Moves every param and buffer. An error leaves all as they were.
     fn set_device(&self, device: Device) -> Result<()> {
-        replace_all(distinct(self), |_, old| old.to_device(device))
+        replace_all(distinct(self), |_, old| match old.is_placeholder() {
+            true => Tensor::placeholder(old.shape(), old.dtype(), device),
+            false => old.to_device(device),
+        })
     }
 
     /// [`Module::set_device`] as a step in building a model: `Linear::new(…)?.to_device(device)?`.
@@ -152,6 +177,21 @@ fn distinct(module: &(impl Module + ?Sized)) -> Vec<Param> {
     let (mut params, mut seen) = (Vec::new(), HashSet::new());
     module.visit(&mut |_, param| params.extend(seen.insert(param.id()).then(|| param.clone())));
     params
+}
+
+fn convert(params: Vec<Param>, dtype: DType) -> Result<()> {
+    ensure!(dtype.is_float(), DType, "the dtype must be bf16, f16, f32 or f64, got {dtype}");
+    replace_all(params.clone(), |index, old| {
+        let (param, dtype) = (&params[index], if params[index].is_buffer() { dtype.widened() } else { dtype });
+        if old.is_placeholder() || !old.dtype().is_float() {
+            return if old.dtype().is_float() {
+                Tensor::placeholder(old.shape(), dtype, old.device())
+            } else {
+                Ok(old)
+            };
+        }
+        old.to_dtype_in_range(dtype).context(format_args!("the param made at {}", param.origin()))
+    })
 }
 
 /// Sets each param from its index and old value, once all the new values exist.

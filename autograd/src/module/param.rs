@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard, Weak};
 
 use tensor_core::cuda::Argument;
-use tensor_core::{Element, Result, Tensor, ensure, located};
+use tensor_core::{Element, INFER, Result, Tensor, ensure, located};
 
 use crate::budget::note_write;
 use crate::tape::Signature;
@@ -107,12 +107,16 @@ impl Param {
     }
 
     /// Locks the value for an optimiser's own kernel. It is copied first if anything shares it, so writing cannot fail.
+    /// A param that has no values yet gets zeros.
     ///
     /// Other threads wait for the writer, and this one must not use the param in any other way meanwhile. To update
     /// several params all or nothing, lock them all first, in ascending order.
     pub fn write(&self) -> Result<ParamWriter<'_>> {
         note_write()?;
         let mut value = self.lock()?;
+        if value.is_placeholder() {
+            *value = Tensor::zeros_on(value.shape(), value.dtype(), value.device())?;
+        }
         value.make_unique()?;
         self.0.writer.store(this_thread(), Relaxed);
         Ok(ParamWriter { value, writer: &self.0.writer })
@@ -206,6 +210,18 @@ impl ParamWriter<'_> {
     /// See [`Tensor::as_slice_mut`].
     pub fn as_slice_mut<T: Element>(&mut self) -> Result<&mut [T]> {
         self.value.as_slice_mut()
+    }
+
+    /// Overwrites the elements from the row-major index `first` on with a vector, of the param's dtype and device.
+    pub fn assign_flat(&mut self, first: usize, values: &Tensor) -> Result<()> {
+        self.value.ensure_like(values)?;
+        let (shape, mut flat) = (self.value.shape().clone(), self.value.reshape([INFER])?);
+        let part = flat.shape().narrowing(0, first..first.saturating_add(values.len()))?;
+        // The view must be the storage's only owner, or writing would copy.
+        *self.value = values.clone();
+        let outcome = flat.slice_assign(part, values);
+        *self.value = flat.reshape(shape)?;
+        outcome
     }
 }
 

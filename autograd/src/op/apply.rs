@@ -50,6 +50,9 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
     let line = call::line();
     let (_call, _span) = (Call::pin(line), enter_span!("forward", O::NAME));
     let tape = common_tape(O::In::as_slice(&inputs)).context(O::NAME)?;
+    if !O::TAKES_HALVES && O::In::as_slice(&inputs).iter().any(|input| input.dtype().is_half()) {
+        widen(O::In::as_mut_slice(&mut inputs)).context(O::NAME)?;
+    }
     if tape.tracer.is_active()
         && let Some(outputs) = trace(&op, tape, O::In::as_slice(&inputs)).context(O::NAME)?
     {
@@ -87,6 +90,11 @@ pub fn apply<'t, O: Op>(op: O, mut inputs: Each<O::In, Var<'t>>) -> Result<Each<
         let output = indices.next().filter(|_| value.dtype().is_float());
         Var::new(tape, value, output.map(|output| Edge::new(&tape.graph, Link::new(node, output))))
     }))
+}
+
+#[cold]
+fn widen(inputs: &mut [Var]) -> Result<()> {
+    inputs.iter_mut().try_for_each(|input| input.clone().widened().map(|wide| *input = wide))
 }
 
 /// The outputs, if the op becomes part of the block that is being traced. Otherwise it runs as always.

@@ -36,6 +36,9 @@ pub trait Arity: Sealed + 'static {
 
     #[doc(hidden)]
     fn as_slice<T>(each: &Self::Each<T>) -> &[T];
+
+    #[doc(hidden)]
+    fn as_mut_slice<T>(each: &mut Self::Each<T>) -> &mut [T];
     #[doc(hidden)]
     fn map<T, U>(each: Self::Each<T>, function: impl FnMut(T) -> U) -> Self::Each<U>;
     #[doc(hidden)]
@@ -59,6 +62,10 @@ impl Arity for One {
     #[inline]
     fn as_slice<T>(each: &T) -> &[T] {
         slice::from_ref(each)
+    }
+
+    fn as_mut_slice<T>(each: &mut T) -> &mut [T] {
+        slice::from_mut(each)
     }
 
     #[inline]
@@ -100,6 +107,10 @@ impl<const N: usize> Arity for Fixed<N> {
         each
     }
 
+    fn as_mut_slice<T>(each: &mut [T; N]) -> &mut [T] {
+        each
+    }
+
     #[inline]
     fn map<T, U>(each: [T; N], function: impl FnMut(T) -> U) -> [U; N] {
         each.map(function)
@@ -135,6 +146,10 @@ impl Arity for Many {
     type Maybe<T> = Vec<Option<T>>;
 
     fn as_slice<T>(each: &Vec<T>) -> &[T] {
+        each
+    }
+
+    fn as_mut_slice<T>(each: &mut Vec<T>) -> &mut [T] {
         each
     }
 

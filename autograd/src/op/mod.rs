@@ -61,6 +61,11 @@ pub trait Op: Sized + 'static {
     /// What the error for a missing second derivative advises.
     const SECOND_DERIVATIVE_ADVICE: &'static str = "write it with basic ops, or implement `Op::backward_recorded`";
 
+    /// Whether the op takes `bf16` and `f16`, also beside `f32`. If not, such inputs are widened to `f32` for it.
+    ///
+    /// An op that does may give a gradient in any of the three, which is then converted to its input's.
+    const TAKES_HALVES: bool = false;
+
     /// How many inputs there are: [`One`], [`Fixed<N>`] or [`Many`].
     type In: Arity;
 
@@ -147,6 +152,9 @@ pub trait AnyOrderOp: Sized + 'static {
     /// See [`Op::NAME`].
     const NAME: &'static str;
 
+    /// See [`Op::TAKES_HALVES`].
+    const TAKES_HALVES: bool = false;
+
     /// See [`Op::In`].
     type In: Arity;
 
@@ -185,6 +193,7 @@ pub trait AnyOrderOp: Sized + 'static {
 
 impl<O: AnyOrderOp> Op for O {
     const NAME: &'static str = <O as AnyOrderOp>::NAME;
+    const TAKES_HALVES: bool = <O as AnyOrderOp>::TAKES_HALVES;
     type In = <O as AnyOrderOp>::In;
     type Out = <O as AnyOrderOp>::Out;
     type Saved = <O as AnyOrderOp>::Saved;

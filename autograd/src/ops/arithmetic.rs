@@ -11,6 +11,7 @@ pub(super) struct Add;
 
 impl AnyOrderOp for Add {
     const NAME: &str = "add";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = ();
@@ -32,6 +33,7 @@ pub(super) struct Sub;
 
 impl AnyOrderOp for Sub {
     const NAME: &str = "sub";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = ();
@@ -66,6 +68,7 @@ impl Factors {
 
 impl AnyOrderOp for Mul {
     const NAME: &str = "mul";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = Factors;
@@ -98,6 +101,7 @@ pub(super) struct DivSaved {
 
 impl AnyOrderOp for Div {
     const NAME: &str = "div";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = DivSaved;
@@ -133,13 +137,14 @@ cuda::formula! {
 
 impl AnyOrderOp for DivisorGradient {
     const NAME: &str = "divisor_gradient";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<3>;
     type Out = One;
     type Saved = Option<([Tensor; 3], Tensor)>;
 
     fn forward(self, inputs: [Tensor; 3], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let saved = cx.needs_any().then(|| inputs.clone());
-        let gradient = with_float!(inputs[0].dtype(), T => if inputs[0].is_cuda() {
+        let gradient = with_float!(inputs[0].dtype().widened(), T => if inputs[0].is_cuda() {
             DIVISOR_GRADIENT.apply(inputs, [T::MIN_POSITIVE.as_f64()])
         } else {
             Tensor::elementwise(inputs, |[p, q, b]: [T; 3]| {
@@ -163,6 +168,7 @@ struct LogAddExp;
 
 impl AnyOrderOp for LogAddExp {
     const NAME: &str = "log_add_exp";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = [Tensor; 2];

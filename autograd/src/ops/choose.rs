@@ -42,6 +42,7 @@ struct KeepWhere(Tensor);
 
 impl AnyOrderOp for KeepWhere {
     const NAME: &str = "keep_where";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = Tensor;
@@ -61,7 +62,8 @@ impl AnyOrderOp for KeepWhere {
         let (mask, shapes) = (self.0.clone(), [0, 1].map(|input| inputs[input].shape().clone()));
         let shape = mask.shape().broadcast(&shapes[0])?.broadcast(&shapes[1])?;
         let reach = move |region: &mut Region| shapes.iter().map(|shape| region.before_broadcast(shape)).collect();
-        Ok(Some(Tiling::by_op(shape, reach, move |region| region.of(&mask).map(Self)).keeping(Keeps::Nothing)))
+        let tiling = Tiling::by_op(shape, reach, move |region| region.of(&mask).map(Self));
+        Ok(Some(tiling.giving(Tensor::common_dtype(inputs)?).keeping(Keeps::Nothing)))
     }
 }
 
@@ -69,6 +71,7 @@ struct Extreme<const LARGER: bool>;
 
 impl<const LARGER: bool> AnyOrderOp for Extreme<LARGER> {
     const NAME: &'static str = if LARGER { "maximum" } else { "minimum" };
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     /// For each side, the mask of where it lost. A NaN makes neither lose. Then the mask of the ties.
@@ -100,6 +103,7 @@ struct Clamp {
 
 impl AnyOrderOp for Clamp {
     const NAME: &str = "clamp";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     /// The mask of the elements strictly between the bounds.

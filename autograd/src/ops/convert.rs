@@ -11,6 +11,17 @@ impl Var<'_> {
         if dtype == self.dtype() { Ok(self) } else { apply(Convert(dtype, self.device()), self) }
     }
 
+    /// Halves as `f32`, and any other dtype as it is.
+    pub fn widened(self) -> Result<Self> {
+        let dtype = self.dtype().widened();
+        self.to_dtype(dtype)
+    }
+
+    /// The values in `dtype` if both are computed in the same one, and otherwise as they are.
+    pub(crate) fn conform_to(self, dtype: DType) -> Result<Self> {
+        if self.dtype().widened() == dtype.widened() { self.to_dtype(dtype) } else { Ok(self) }
+    }
+
     /// The values on another device. The gradient comes back to this one.
     pub fn to_device(self, device: Device) -> Result<Self> {
         if device == self.device() { Ok(self) } else { apply(Convert(self.dtype(), device), self) }
@@ -22,20 +33,35 @@ impl Var<'_> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Convert(DType, Device);
 
 impl AnyOrderOp for Convert {
     const NAME: &str = "convert";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = (DType, Device);
 
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self::Saved)> {
-        Ok((x.to_dtype(self.0)?.to_device(self.1)?, (x.dtype(), x.device())))
+    /// An op that saves widened halves keeps them as halves, through the recipe.
+    fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
+        let (Self(dtype, device), saved) = (self, (x.dtype(), x.device()));
+        let y = match x.dtype().is_half() {
+            true => cx.recomputable(x.clone(), move |x| x.to_dtype(dtype))?,
+            false => x.to_dtype(dtype)?,
+        };
+        Ok((y.to_device(device)?, saved))
     }
 
     fn backward<'t>((dtype, device): Self::Saved, dy: Var<'t>, _: &mut Backward<'t>) -> Result<Var<'t>> {
         apply(Convert(dtype, device), dy)
+    }
+
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        let (op, x) = (*self, &inputs[0]);
+        let tiling = Tiling::pointwise(inputs, move |_| Ok(op))?.giving(op.0).keeping(Keeps::Nothing);
+        let tiling = if x.dtype().is_half() { tiling.recomputable() } else { tiling };
+        Ok((op.1 == x.device() && op.0.is_float()).then_some(tiling))
     }
 }
 
@@ -43,6 +69,7 @@ struct Contiguous;
 
 impl AnyOrderOp for Contiguous {
     const NAME: &str = "contiguous";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();

@@ -37,6 +37,7 @@ impl<const LARGEST: bool> Extreme<LARGEST> {
 
 impl<const LARGEST: bool> AnyOrderOp for Extreme<LARGEST> {
     const NAME: &'static str = if LARGEST { "max" } else { "min" };
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Option<ExtremeSaved>;
@@ -54,7 +55,11 @@ impl<const LARGEST: bool> AnyOrderOp for Extreme<LARGEST> {
 
     fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
         Ok(Some(if self.0.count() < FEWEST_TO_FOLD {
-            reducing_within_tiles(&self.0, |x, axes| if LARGEST { x.max_over(axes) } else { x.min_over(axes) })
+            reducing_within_tiles(
+                &self.0,
+                inputs[0].dtype(),
+                |x, axes| if LARGEST { x.max_over(axes) } else { x.min_over(axes) },
+            )
         } else {
             Tiling::fold(BestOfTiles(Contest::<LARGEST>::new(self.0.clone(), &inputs[0])))
         }))
@@ -74,6 +79,7 @@ impl<const LARGEST: bool> First<LARGEST> {
 
 impl<const LARGEST: bool> AnyOrderOp for First<LARGEST> {
     const NAME: &'static str = if LARGEST { "max_with_indices" } else { "min_with_indices" };
+    const TAKES_HALVES: bool = true;
     type In = Fixed<1>;
     type Out = Fixed<2>;
     type Saved = (usize, Tensor);
@@ -133,7 +139,7 @@ struct BestOfTiles<const LARGEST: bool>(Contest<LARGEST>);
 
 impl<const LARGEST: bool> Fold for BestOfTiles<LARGEST> {
     fn start(&self) -> Result<Vec<Tensor>> {
-        self.0.start(self.0.dtype)
+        self.0.start(self.0.dtype.widened())
     }
 
     fn add(&self, totals: &mut [Tensor], tile: Tensor, region: &Region) -> Result<Option<Tensor>> {

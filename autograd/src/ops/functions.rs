@@ -17,6 +17,7 @@ macro_rules! functions {
 
                 impl AnyOrderOp for Function {
                     const NAME: &str = stringify!($name);
+                    const TAKES_HALVES: bool = true;
                     type In = One;
                     type Out = One;
                     type Saved = Option<Tensor>;
@@ -122,6 +123,7 @@ cuda::formula! {
 
 impl AnyOrderOp for QuadraticSlope {
     const NAME: &str = "quadratic_slope";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = (Self, [Option<Tensor>; 2]);
@@ -131,7 +133,7 @@ impl AnyOrderOp for QuadraticSlope {
         if dy.is_cuda() {
             return Ok((QUADRATIC_SLOPE.apply([dy, y], [self.constant, self.linear])?, (self, saved)));
         }
-        let product = with_float!(dy.dtype(), T => {
+        let product = with_float!(dy.dtype().widened(), T => {
             let (constant, linear) = (self.constant as T, self.linear as T);
             Tensor::elementwise([dy, y], move |[dy, y]: [T; 2]| dy * (constant + (linear - y) * y))
         });
@@ -151,6 +153,7 @@ struct Staircase(fn(Tensor) -> Result<Tensor>);
 
 impl AnyOrderOp for Staircase {
     const NAME: &str = "staircase";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();
@@ -173,6 +176,7 @@ struct Polygamma(u8);
 
 impl AnyOrderOp for Polygamma {
     const NAME: &str = "polygamma";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = (u8, Option<Tensor>);

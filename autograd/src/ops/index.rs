@@ -65,6 +65,7 @@ struct Read<const IS_SLICES: bool>(Places);
 
 impl<const IS_SLICES: bool> AnyOrderOp for Read<IS_SLICES> {
     const NAME: &'static str = if IS_SLICES { "index_select" } else { "gather" };
+    const TAKES_HALVES: bool = true;
     type In = Fixed<1>;
     type Out = One;
     type Saved = Places;
@@ -100,6 +101,7 @@ struct AddAt<const IS_SLICES: bool>(Places);
 
 impl<const IS_SLICES: bool> AnyOrderOp for AddAt<IS_SLICES> {
     const NAME: &'static str = if IS_SLICES { "index_add" } else { "scatter_add" };
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = Places;
@@ -120,6 +122,7 @@ struct MaskedSelect(Tensor);
 
 impl AnyOrderOp for MaskedSelect {
     const NAME: &str = "masked_select";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Tensor;

@@ -31,6 +31,7 @@ struct Cat(usize);
 
 impl AnyOrderOp for Cat {
     const NAME: &str = "cat";
+    const TAKES_HALVES: bool = true;
     type In = Many;
     type Out = One;
     /// The axis, and each part's length along it.
@@ -54,7 +55,7 @@ impl AnyOrderOp for Cat {
         let shape = first.replace_axis(axis, &[lengths.iter().sum()]);
         let reach = move |region: &mut Region| lengths.iter().map(|&length| region.with(axis, 0..length)).collect();
         let tiling = Tiling::by_op(shape, reach, move |_| Ok(Self(axis))).whole_along(axis..axis + 1);
-        Ok(Some(tiling.keeping(Keeps::Nothing).recomputable()))
+        Ok(Some(tiling.giving(Tensor::common_dtype(inputs)?).keeping(Keeps::Nothing).recomputable()))
     }
 }
 
@@ -67,6 +68,7 @@ struct Pad {
 
 impl AnyOrderOp for Pad {
     const NAME: &str = "pad";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Self;

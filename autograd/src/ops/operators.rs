@@ -16,7 +16,7 @@ use crate::{Param, Var, apply};
     note = "give a `Var`, a `Tensor`, a `&Param`, an `f32`, an `f64` or an `i32`"
 )]
 pub trait Operand<'t> {
-    /// This operand on the tape of `partner`. A number takes the partner's dtype.
+    /// This operand on the tape of `partner`. A number takes the dtype that the partner is computed in.
     #[track_caller]
     fn into_var(self, partner: &Var<'t>) -> Result<Var<'t>>;
 }
@@ -39,7 +39,7 @@ operands! {
     Tensor => |tensor, partner| Ok(partner.tape().input(tensor));
     &Tensor => |tensor, partner| tensor.clone().into_var(partner);
     &Param => |param, partner| partner.tape().param(param);
-    f64 => |number, partner| partner.value().scalar_like(number).into_var(partner);
+    f64 => |number, partner| partner.value().number_for(number).into_var(partner);
     f32 => |number, partner| f64::from(number).into_var(partner);
     i32 => |number, partner| f64::from(number).into_var(partner);
 }

@@ -10,6 +10,7 @@ struct Pow;
 
 impl AnyOrderOp for Pow {
     const NAME: &str = "pow";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = Option<[Tensor; 2]>;

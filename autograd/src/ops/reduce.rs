@@ -25,12 +25,12 @@ macro_rules! reductions {
 }
 
 reductions! {
-    /// The sum.
+    /// The sum. Halves give `f32`, as for the mean and every other statistic.
     sum sum_over: |x, axes| apply(Sum::<false>(axes), x);
     /// The mean. That of no elements is NaN.
     mean mean_over: |x, axes| apply(Sum::<true>(axes), x);
     /// The product. Its derivatives are right also where elements are 0.
-    product product_over: |x, axes| product(x, &axes);
+    product product_over: |x, axes| product(x.widened()?, &axes);
     /// The largest element. Ties share the gradient.
     max max_over: |x, axes| apply(Extreme::<true>(axes), x);
     /// The smallest element. Ties share the gradient.
@@ -93,6 +93,7 @@ struct Sum<const IS_MEAN: bool>(Reduction);
 
 impl<const IS_MEAN: bool> AnyOrderOp for Sum<IS_MEAN> {
     const NAME: &'static str = if IS_MEAN { "mean" } else { "sum" };
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Reduction;
@@ -107,10 +108,14 @@ impl<const IS_MEAN: bool> AnyOrderOp for Sum<IS_MEAN> {
     }
 
     fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
-        let (axes, dtype, device) = (self.0.clone(), inputs[0].dtype(), inputs[0].device());
+        let (axes, dtype, device) = (self.0.clone(), inputs[0].dtype().widened(), inputs[0].device());
         if axes.count() < FEWEST_TO_FOLD {
             let tiling =
-                reducing_within_tiles(&axes, |x, axes| if IS_MEAN { x.mean_over(axes) } else { x.sum_over(axes) });
+                reducing_within_tiles(
+                    &axes,
+                    dtype,
+                    |x, axes| if IS_MEAN { x.mean_over(axes) } else { x.sum_over(axes) },
+                );
             return Ok(Some(tiling.keeping(Keeps::Nothing)));
         }
         let divisor = if IS_MEAN { axes.count() as f64 } else { 1.0 };
@@ -149,6 +154,7 @@ struct SumTo(Shape);
 
 impl AnyOrderOp for SumTo {
     const NAME: &str = "sum_to";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();
@@ -186,6 +192,7 @@ struct Norm(Reduction);
 
 impl AnyOrderOp for Norm {
     const NAME: &str = "norm";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Reduced;
@@ -200,8 +207,8 @@ impl AnyOrderOp for Norm {
         (x / y.masked_fill(&is_zero, f64::INFINITY))? * dy
     }
 
-    fn tiling(&self, _: &[Tensor]) -> Result<Option<Tiling>> {
-        Ok(Some(reducing_within_tiles(&self.0, |x, axes| x.norm_over(axes))))
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(reducing_within_tiles(&self.0, inputs[0].dtype().widened(), |x, axes| x.norm_over(axes))))
     }
 }
 
@@ -209,6 +216,7 @@ struct LogSumExp(Reduction);
 
 impl AnyOrderOp for LogSumExp {
     const NAME: &str = "log_sum_exp";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Reduced;
@@ -222,8 +230,8 @@ impl AnyOrderOp for LogSumExp {
         (x - y)?.exp()? * dy
     }
 
-    fn tiling(&self, _: &[Tensor]) -> Result<Option<Tiling>> {
-        Ok(Some(reducing_within_tiles(&self.0, |x, axes| x.log_sum_exp_over(axes))))
+    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+        Ok(Some(reducing_within_tiles(&self.0, inputs[0].dtype().widened(), |x, axes| x.log_sum_exp_over(axes))))
     }
 }
 
@@ -231,6 +239,7 @@ struct Cumsum(usize);
 
 impl AnyOrderOp for Cumsum {
     const NAME: &str = "cumsum";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = usize;

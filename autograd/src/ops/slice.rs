@@ -84,6 +84,7 @@ struct Slice(Vec<SliceItem>);
 
 impl AnyOrderOp for Slice {
     const NAME: &str = "slice";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<1>;
     type Out = One;
     type Saved = Vec<SliceItem>;
@@ -122,6 +123,7 @@ struct WriteSlice<const ADD: bool>(Vec<SliceItem>);
 
 impl<const ADD: bool> AnyOrderOp for WriteSlice<ADD> {
     const NAME: &'static str = if ADD { "slice_add" } else { "slice_assign" };
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = Vec<SliceItem>;
@@ -141,6 +143,7 @@ struct Diagonal;
 
 impl AnyOrderOp for Diagonal {
     const NAME: &str = "diagonal";
+    const TAKES_HALVES: bool = true;
     type In = Fixed<1>;
     type Out = One;
     type Saved = ();
@@ -162,6 +165,7 @@ struct DiagonalMatrix;
 
 impl AnyOrderOp for DiagonalMatrix {
     const NAME: &str = "diagonal_matrix";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();

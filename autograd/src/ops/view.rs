@@ -88,6 +88,7 @@ struct Reshape(Shape);
 
 impl AnyOrderOp for Reshape {
     const NAME: &str = "reshape";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();
@@ -113,6 +114,7 @@ struct Flatten(usize, usize);
 
 impl AnyOrderOp for Flatten {
     const NAME: &str = "flatten";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();
@@ -138,6 +140,7 @@ struct Permute(Vec<usize>);
 
 impl AnyOrderOp for Permute {
     const NAME: &str = "permute";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Vec<usize>;
@@ -172,6 +175,7 @@ struct Expand(Shape);
 
 impl AnyOrderOp for Expand {
     const NAME: &str = "expand";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = ();
@@ -195,6 +199,7 @@ struct Repeat(Shape);
 
 impl AnyOrderOp for Repeat {
     const NAME: &str = "repeat";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Shape;
@@ -220,6 +225,7 @@ struct Flip(Reduction);
 
 impl AnyOrderOp for Flip {
     const NAME: &str = "flip";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Reduction;

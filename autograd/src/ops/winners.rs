@@ -12,7 +12,7 @@ cuda::formula! {
 
 /// 1 for the winners, and 0 elsewhere. It is written over `x` if it can be.
 pub(super) fn winners(x: Tensor, best: Tensor) -> Result<Tensor> {
-    with_float!(x.dtype(), T => if x.is_cuda() {
+    with_float!(x.dtype().widened(), T => if x.is_cuda() {
         WINNERS.apply([x, best], [])
     } else {
         Tensor::elementwise([x, best], |[x, best]: [T; 2]| -> T { if x == best || x.is_nan() { 1.0 } else { 0.0 } })
@@ -21,7 +21,7 @@ pub(super) fn winners(x: Tensor, best: Tensor) -> Result<Tensor> {
 
 /// The share for the winners, and 0 elsewhere. It is written over `winners` if it can be.
 pub(super) fn award(winners: Tensor, share: Tensor) -> Result<Tensor> {
-    with_float!(share.dtype(), T => if share.is_cuda() {
+    with_float!(share.dtype().widened(), T => if share.is_cuda() {
         AWARD.apply([winners, share], [])
     } else {
         Tensor::elementwise([winners, share], |[winner, share]: [T; 2]| if winner == 0.0 { 0.0 } else { share })
@@ -59,7 +59,7 @@ impl Winners {
         }
         let (shape, order) = (x.shape().clone(), x.memory_order());
         let (x, best) = (x.permute(order.iter().copied())?, best.permute(order.iter().copied())?);
-        let words = with_float!(x.dtype(), T => bits::pack([&x, &best], |[x, best]: [T; 2]| (x == best) | x.is_nan()))?;
+        let words = with_float!(x.dtype().widened(), T => bits::pack([&x, &best], |[x, best]: [T; 2]| (x == best) | x.is_nan()))?;
         Ok(Self::Marked(Marks::Bits { words, shape, order }))
     }
 
@@ -89,7 +89,7 @@ impl Marks {
             Self::Table(winners) => award(winners, share),
             Self::Bits { words, shape, order } => {
                 let share = { share }.expand(shape)?.permute(order.iter().copied())?;
-                with_float!(share.dtype(), T => bits::gate(&words, share, |_: T| 0.0))?.unpermute(&order)
+                with_float!(share.dtype().widened(), T => bits::gate(&words, share, |_: T| 0.0))?.unpermute(&order)
             }
         }
     }
@@ -97,6 +97,7 @@ impl Marks {
 
 impl AnyOrderOp for Marks {
     const NAME: &str = "award";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Option<Self>;

@@ -1,6 +1,6 @@
 //! The tiling of a reduction in which each tile has all of the reduced axes.
 
-use tensor_core::{Reduction, Result};
+use tensor_core::{DType, Reduction, Result};
 
 use crate::{Region, Tiling, Var};
 
@@ -9,6 +9,7 @@ pub(super) const FEWEST_TO_FOLD: usize = 64;
 
 pub(super) fn reducing_within_tiles(
     axes: &Reduction,
+    dtype: DType,
     reduce: for<'t> fn(Var<'t>, &Reduction) -> Result<Var<'t>>,
 ) -> Tiling {
     let (shape, axes, again) = (axes.output_shape(), axes.clone(), axes.clone());
@@ -19,5 +20,5 @@ pub(super) fn reducing_within_tiles(
         }
         vec![source]
     };
-    Tiling::local(shape, reach, move |mut inputs, _| reduce(inputs.remove(0), &again))
+    Tiling::local(shape, reach, move |mut inputs, _| reduce(inputs.remove(0), &again)).giving(dtype)
 }

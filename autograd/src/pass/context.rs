@@ -222,11 +222,12 @@ impl<'t> Backward<'t> {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, link: Link, Var { tape, value, edge }: Var<'t>, receiver: Receiver) -> Result<()> {
-        self.tape.ensure_is(tape)?;
-        if self.detects_nan || !self.tape.graph.borrow().signature(link).matches(&value) {
-            self.find_fault(link, &value, receiver)?;
+    fn deliver(&mut self, link: Link, mut gradient: Var<'t>, receiver: Receiver) -> Result<()> {
+        self.tape.ensure_is(gradient.tape)?;
+        if self.detects_nan || !self.tape.graph.borrow().signature(link).matches(&gradient.value) {
+            gradient = self.conform(link, gradient, receiver)?;
         }
+        let Var { tape, value, edge } = gradient;
         let edge = match self.barrier {
             None => edge.filter(|_| self.is_recorded()),
             Some(_) => self.barrier_edge(&value),
@@ -234,13 +235,16 @@ impl<'t> Backward<'t> {
         self.pass.add(link, Var::new(tape, value, edge))
     }
 
+    /// Converts between `f32` and the halves. Any other difference from what the receiver is, or a NaN, is an error.
     #[cold]
-    fn find_fault(&self, link: Link, gradient: &Tensor, receiver: Receiver) -> Result<()> {
-        let (expected, got) = (self.tape.graph.borrow().signature(link).clone(), Signature::of(gradient));
+    fn conform(&self, link: Link, gradient: Var<'t>, receiver: Receiver) -> Result<Var<'t>> {
+        let expected = self.tape.graph.borrow().signature(link).clone();
+        let gradient = gradient.conform_to(expected.dtype)?;
+        let got = Signature::of(&gradient.value);
         ensure!(expected == got, Gradient, "the op gave {got} for {receiver}, which is {expected}");
-        let has_nan = first_with_nan([gradient])?.is_some();
+        let has_nan = self.detects_nan && first_with_nan([&gradient.value])?.is_some();
         ensure!(!has_nan, Numerical, "this is the first op to give a NaN, in the gradient for {receiver}");
-        Ok(())
+        Ok(gradient)
     }
 
     /// A node that depends on all that the running op and its cotangents depend on, and cannot be run.

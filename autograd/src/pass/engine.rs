@@ -13,7 +13,6 @@ use super::queue::Queue;
 use super::{Backward, Gradients, Route};
 use crate::op::enter_span;
 use crate::tape::{Graph, Link, Modes, NodeId, Role, Signature, with_setting};
-use crate::tiles::zeros_in_order_of;
 use crate::{ParamId, Tape, Var};
 
 /// What a pass does to the graph.
@@ -113,7 +112,8 @@ impl<'t> Pass<'t> {
     pub(super) fn compact_cotangents(&mut self) -> Result<()> {
         for Var { value, .. } in self.queue.all_cotangents() {
             if Signature::of(value).bytes() < value.storage_bytes() {
-                *value = zeros_in_order_of(value, value.shape())
+                *value = value
+                    .zeros_in_order(value.shape(), value.dtype())
                     .and_then(|mut copy| copy.slice_assign([], &*value).map(|()| copy))?;
             }
         }
@@ -135,6 +135,7 @@ impl<'t> Pass<'t> {
     fn seed(&mut self, output: &Var<'t>, cotangent: Var<'t>) -> Result<()> {
         self.tape.ensure_is(output.tape)?;
         self.tape.ensure_is(cotangent.tape)?;
+        let cotangent = cotangent.conform_to(output.dtype())?;
         let (expected, got) = (Signature::of(&output.value), Signature::of(&cotangent.value));
         ensure!(expected == got, Gradient, "the cotangent must be {expected} like its output, got {got}");
         let cotangent = if self.graph_use == GraphUse::Extend { cotangent } else { cotangent.stop_gradient() };
@@ -149,8 +150,9 @@ impl<'t> Pass<'t> {
         let caller = call::line();
         let _call = Call::pin(caller);
         call::set_last_name(None);
-        // A rule may make NaNs that it then masks, so only the gradients that it delivers are checked.
-        with_setting(&tape.modes, Modes { detects_nan: false, ..tape.modes.get() }, || {
+        // A rule may make NaNs that it then masks, so only the gradients that it delivers are checked. Its products
+        // keep the precision of their factors.
+        with_setting(&tape.modes, Modes { detects_nan: false, is_mixed: false, ..tape.modes.get() }, || {
             let mut cotangents = Vec::new();
             while let Some(node) = cx.pass.queue.pop(&mut cotangents) {
                 let op = cx.enter(node);

@@ -83,6 +83,7 @@ struct CheckpointSaved {
 
 impl Op for Checkpoint {
     const NAME: &str = "checkpoint";
+    const TAKES_HALVES: bool = true;
     const SECOND_DERIVATIVE_ADVICE: &str = "call the function or layer directly, without a checkpoint";
     type In = Many;
     type Out = Many;

@@ -16,12 +16,12 @@ template <class E> __device__ inline u64 term(E value, u32 phase) {
 }
 
 // Each row of blocks takes one region of `region_len` elements. `sums` starts at zero.
-extern "C" __global__ void fingerprint(i64* sums, View<const T> x, i64 count, i64 region_len) {
+extern "C" __global__ void fingerprint(i64* sums, View<const Stored> x, i64 count, i64 region_len) {
     i64 start = blockIdx.y * region_len, end = smaller(count, start + region_len);
     u64 sum = 0;
     for (i64 index = start + thread_index(); index < end; index += thread_count()) {
         u32 counter = u32(index) * GOLDEN;
-        sum += term(x[index], (counter ^ (counter >> 15)) * GOLDEN);
+        sum += term(T(x[index]), (counter ^ (counter >> 15)) * GOLDEN);
     }
     sum += __shfl_xor_sync(ALL_LANES, sum, LANES);
     u64* total = reinterpret_cast<u64*>(sums) + blockIdx.y * LANES + threadIdx.x % LANES;

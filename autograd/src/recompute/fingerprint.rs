@@ -28,8 +28,11 @@ const HEADROOM: u32 = 12;
 /// 2³² over the golden ratio.
 const GOLDEN: u32 = 0x9e37_79b9;
 
+const DTYPES: &[DType] =
+    &[DType::F32, DType::F64, DType::BF16, DType::F16, DType::I64, DType::U32, DType::U8, DType::Bool];
+
 cuda::program! {
-    static FINGERPRINT: cuda::ELEMENTS = [include_str!("fingerprint.cu")];
+    static FINGERPRINT: DTYPES = [include_str!("fingerprint.cu")];
 }
 
 /// Stands in for a tensor that is not kept, when a recomputed one is to be compared with it.
@@ -82,10 +85,12 @@ impl Fingerprint {
 
     /// Whether `repeated`, computed in the very same way as the original, has its values. On the CPU they must be
     /// equal. A GPU adds atomically in any order, so there the distance may be 10⁻⁵, or 10⁻⁸ in `f64`.
+    /// In half precision such a difference shows as another rounding, which one element in 16 may have.
     pub fn matches(&self, repeated: &Tensor) -> Result<bool> {
         let tolerance = match repeated.dtype() {
             DType::F32 if repeated.is_cuda() => 1e-5,
             DType::F64 if repeated.is_cuda() => 1e-8,
+            DType::BF16 | DType::F16 if repeated.is_cuda() => Self::UNRELATED / 4.0,
             _ => 0.0,
         };
         Ok(self.distance(repeated)? <= tolerance)
@@ -94,7 +99,7 @@ impl Fingerprint {
 
 impl Region {
     fn of(piece: &Tensor, index: usize) -> Result<Self> {
-        let (piece, first) = (piece.contiguous()?, (index * REGION) as u32);
+        let (piece, first) = (piece.widened()?.contiguous()?, (index * REGION) as u32);
         let sums = if piece.dtype() == DType::F32 {
             let values = piece.as_slice()?;
             with_simd!(_ => lane_sums(values, first, term_f32)).map(|sum| u64::from(sum) << 32)

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, slice};
 
 use tensor_core::call::{self, Line};
-use tensor_core::{RandomStream, Result, Tensor, ensure, located};
+use tensor_core::{DType, RandomStream, Result, Tensor, ensure, located};
 
 use alarm::GrowthAlarm;
 pub use graph::Leaf;
@@ -113,6 +113,16 @@ impl Tape {
         self
     }
 
+    /// Sets whether matrix products, convolutions and attention on `f32` give `bf16`, which halves what a step saves. It is
+    /// off by default.
+    ///
+    /// Params, their gradients and the optimiser's state stay `f32`, and so do losses, sums and the norms' statistics.
+    #[must_use]
+    pub fn mixed_precision(mut self, is_mixed: bool) -> Self {
+        self.modes.get_mut().is_mixed = is_mixed;
+        self
+    }
+
     /// Makes the first op that gives a NaN, forward or backward, fail with an error that names it. This reads every
     /// result once more, so it is for debugging.
     #[must_use]
@@ -175,6 +185,24 @@ impl Tape {
     /// Runs `work` in training or in evaluation mode.
     pub fn with_training<R>(&self, training: bool, work: impl FnOnce() -> R) -> R {
         with_setting(&self.modes, Modes { is_training: training, ..self.modes.get() }, work)
+    }
+
+    /// Whether [mixed precision](Tape::mixed_precision) is on.
+    pub fn is_mixed_precision(&self) -> bool {
+        self.modes.get().is_mixed
+    }
+
+    /// Runs `work` with mixed precision on or off. Turn it off for products of coordinates, which need more than 8 bits.
+    pub fn with_mixed_precision<R>(&self, is_mixed: bool, work: impl FnOnce() -> R) -> R {
+        with_setting(&self.modes, Modes { is_mixed, ..self.modes.get() }, work)
+    }
+
+    /// The dtype of the result of an op that opts in to mixed precision: `bf16` if that is on and the inputs are not
+    /// `f64`, and otherwise their [common dtype](Tensor::common_dtype).
+    #[located]
+    pub fn product_dtype<'a>(&self, inputs: impl IntoIterator<Item = &'a Tensor>) -> Result<DType> {
+        let common = Tensor::common_dtype(inputs)?;
+        Ok(if self.is_mixed_precision() && common.widened() == DType::F32 { DType::BF16 } else { common })
     }
 
     /// An error unless `other`, the tape of some `Var`, is this one.

@@ -10,6 +10,7 @@ use crate::recompute::recipe::LEAST_BYTES;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Modes {
     pub is_training: bool,
+    pub is_mixed: bool,
     pub detects_nan: bool,
     /// The size past which the tape warns.
     pub most_nodes: usize,
@@ -22,6 +23,7 @@ impl Default for Modes {
     fn default() -> Self {
         Self {
             is_training: true,
+            is_mixed: false,
             detects_nan: false,
             most_nodes: 250_000,
             most_bytes: MIB.saturating_mul(4096),

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::rc::Rc;
 
-use tensor_core::{Result, StorageId, Tensor, bail, call, located};
+use tensor_core::{Result, StorageId, Tensor, bail, call, ensure, located};
 
 use super::{Signature, Tape};
 use crate::recompute::Constants;
@@ -121,6 +121,12 @@ impl Tape {
             ),
         };
         call::set_last_name(param.name());
+        ensure!(
+            !read.value.is_placeholder(),
+            Argument,
+            "the param made at {} has no values yet; load weights into it, or initialise it",
+            param.origin()
+        );
         if self.is_recording() {
             self.state.note_param(param);
         }

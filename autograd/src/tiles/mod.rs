@@ -16,6 +16,5 @@ mod trace;
 
 pub(crate) use estimate::Estimate;
 pub use region::Region;
-pub(crate) use region::zeros_in_order_of;
 pub use tiling::{Fold, Keeps, Tiling};
 pub(crate) use trace::{Tracer, rehearse, run_in_tiles};

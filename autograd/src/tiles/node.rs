@@ -30,6 +30,7 @@ impl Saved for Tiled {
 
 impl Op for Tiled {
     const NAME: &str = "tiles";
+    const TAKES_HALVES: bool = true;
     const SECOND_DERIVATIVE_ADVICE: &str = "state a larger budget, or do not wrap this block";
     type In = Many;
     type Out = Many;

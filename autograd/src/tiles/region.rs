@@ -84,10 +84,3 @@ impl FromIterator<Range<usize>> for Region {
         Self(ranges.into_iter().collect())
     }
 }
-
-/// Zeros whose axes lie in memory as those of `part` do, so that channels that were last stay last.
-pub(crate) fn zeros_in_order_of(part: &Tensor, shape: &[usize]) -> Result<Tensor> {
-    let order = if part.strides().contains(&0) { (0..part.rank()).collect() } else { part.memory_order() };
-    let stored: Shape = order.iter().map(|&axis| shape[axis]).collect();
-    Tensor::zeros_on(stored, part.dtype(), part.device())?.unpermute(&order)
-}

@@ -7,8 +7,8 @@
 use tensor_core::call::Call;
 use tensor_core::{RandomStream, Result, Tensor, bail, ensure};
 
+use super::Region;
 use super::program::{Goal, Part, Program, Source, Use};
-use super::{Region, zeros_in_order_of};
 use crate::tape::Modes;
 use crate::{Leaf, Tape, Var};
 
@@ -39,7 +39,8 @@ impl Sweeper {
                 match &mut goal.folding {
                     Some(folding) => kept = folding.fold.add(&mut folding.totals, values, &region)?,
                     None => {
-                        let mut target = whole.take().map_or_else(|| zeros_in_order_of(&values, shape), Ok)?;
+                        let mut target =
+                            whole.take().map_or_else(|| values.zeros_in_order(shape, values.dtype()), Ok)?;
                         target.slice_assign(region.items(), values)?;
                         whole = Some(target);
                     }
@@ -104,9 +105,14 @@ impl Sweeper {
         let mut total = match (total, &self.program.0[value].source) {
             (Some(total), _) => total,
             (None, Source::Whole(whole)) if whole.shape() != gradient.shape() => {
-                zeros_in_order_of(whole, whole.shape())?
+                // Halves take the few terms of overlapping halos, but would lose most of a long sum.
+                let has_many_terms = gradient.len() * self.count > 4 * whole.len();
+                whole.zeros_in_order(
+                    whole.shape(),
+                    if has_many_terms { whole.dtype().widened() } else { whole.dtype() },
+                )?
             }
-            (None, _) => return Ok(gradient),
+            (None, _) => return gradient.widened(),
         };
         total.slice_add(region.items(), gradient).map(|()| total)
     }

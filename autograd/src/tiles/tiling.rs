@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use tensor_core::{Result, Shape, Tensor, ensure, located};
+use tensor_core::{DType, Result, Shape, Tensor, ensure, located};
 
 use super::Region;
 use crate::{Arity, One, Op, Var, apply};
@@ -14,8 +14,8 @@ type Run = dyn for<'t> Fn(Vec<Var<'t>>, &Region) -> Result<Var<'t>> + Send + Syn
 
 /// How an op runs tile by tile: the answer of [`Op::tiling`].
 ///
-/// A *local* op computes a region of its first output from a region of each input, and that output has the dtype and the
-/// device of the first input. A [`Fold`] reduces its input to results that are small enough to hold whole.
+/// A *local* op computes a region of its first output from a region of each input, and that output has the device of the
+/// first input, and its dtype unless the op [says otherwise](Tiling::giving). A [`Fold`] reduces its input to results that are small enough to hold whole.
 ///
 /// ```
 /// # use autograd::{Backward, Forward, Keeps, One, Op, Result, Tensor, Tiling};
@@ -42,6 +42,7 @@ pub struct Tiling {
 
 pub(super) struct Local {
     pub shape: Shape,
+    pub dtype: Option<DType>,
     pub reach: Box<Reach>,
     pub run: Box<Run>,
     pub keeps: Keeps,
@@ -112,8 +113,16 @@ impl Tiling {
         run: impl for<'t> Fn(Vec<Var<'t>>, &Region) -> Result<Var<'t>> + Send + Sync + 'static,
     ) -> Self {
         let (shape, reach, run) = (shape.into(), Box::new(reach), Box::new(run));
-        let local =
-            Local { shape, reach, run, keeps: Keeps::All, scratch: 0, is_recomputable: false, is_pointwise: false };
+        let local = Local {
+            shape,
+            dtype: None,
+            reach,
+            run,
+            keeps: Keeps::All,
+            scratch: 0,
+            is_recomputable: false,
+            is_pointwise: false,
+        };
         Self { local: Some(local), fold: None }
     }
 
@@ -137,7 +146,8 @@ impl Tiling {
         let shapes: Vec<Shape> = inputs.iter().map(|input| input.shape().clone()).collect();
         let shape = shapes.iter().try_fold(Shape::default(), |all, shape| all.broadcast(shape))?;
         let reach = move |region: &mut Region| shapes.iter().map(|shape| region.before_broadcast(shape)).collect();
-        Ok(Self::by_op(shape, reach, op).with(|local| Local { is_pointwise: true, ..local }))
+        let dtype = Tensor::common_dtype(inputs).ok();
+        Ok(Self::by_op(shape, reach, op).with(|local| Local { is_pointwise: true, dtype, ..local }))
     }
 
     /// An op that reduces its first input.
@@ -162,6 +172,11 @@ impl Tiling {
             };
             Local { reach: Box::new(reach), ..local }
         })
+    }
+
+    /// Says which dtype a local op's output has.
+    pub fn giving(self, dtype: DType) -> Self {
+        self.with(|local| Local { dtype: Some(dtype), ..local })
     }
 
     /// Says what a local op saves.

@@ -162,7 +162,11 @@ impl Trace {
         let value = self.push(
             None,
             Value {
-                signature: Signature { shape: local.shape.clone(), ..Signature::of(first) },
+                signature: Signature {
+                    shape: local.shape.clone(),
+                    dtype: local.dtype.unwrap_or(first.dtype()),
+                    device: first.device(),
+                },
                 wants_gradient: inputs.iter().any(|input| input.has_gradient),
                 source: Source::Op(Box::new(Operation { local, inputs, statistic, line: call::line() })),
             },
@@ -249,7 +253,9 @@ impl Trace {
     }
 
     fn sweeper(&self, tape: &Tape, count: usize) -> Sweeper {
-        Sweeper { program: self.program.clone(), count, modes: tape.modes.get() }
+        // Each op has settled its precision when it was traced.
+        let modes = Modes { is_mixed: false, ..tape.modes.get() };
+        Sweeper { program: self.program.clone(), count, modes }
     }
 }
 

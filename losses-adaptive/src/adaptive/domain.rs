@@ -164,7 +164,8 @@ fn to_yuv(x: Var<'_>) -> Result<Var<'_>> {
     let shape @ [batch, channels, height, width] = x.shape().to_array()?;
     ensure!(channels == 3, Shape, "YUV needs 3 channels, got {channels}");
     let matrix = Tensor::from_fn([3, 3], |index| YUV_GAIN * YUV[index])?.to_dtype(x.dtype())?.to_device(x.device())?;
-    x.tape().input(matrix).matmul(x.reshape([batch, 3, height * width])?)?.reshape(shape)
+    let dtype = x.dtype();
+    x.tape().input(matrix).matmul_to(x.reshape([batch, 3, height * width])?, dtype)?.reshape(shape)
 }
 
 fn describe(lengths: &[usize]) -> String {

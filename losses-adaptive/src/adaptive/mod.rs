@@ -119,7 +119,7 @@ impl AdaptiveLoss {
 
     /// [`AdaptiveLoss::weighted_sum`] over the sum of the weights as broadcast, or 0 if all of them are 0.
     pub fn weighted_mean<'t>(&self, residuals: Var<'t>, weights: &Tensor) -> Result<Var<'t>> {
-        self.weighted(residuals, weights, true).context(self.domain.name())
+        self.weighted(residuals.widened()?, weights, true).context(self.domain.name())
     }
 
     /// Σ weight·loss. The weights are numbers or a `bool` mask, with the residuals' shape or a 1 in place of any length.
@@ -130,7 +130,7 @@ impl AdaptiveLoss {
     /// If a weight is negative or not finite, or the loss has a DCT or a wavelet, whose coefficients belong to no one
     /// place. For those, set the residuals outside the mask to 0 with [`Var::masked_fill`].
     pub fn weighted_sum<'t>(&self, residuals: Var<'t>, weights: &Tensor) -> Result<Var<'t>> {
-        self.weighted(residuals, weights, false).context(self.domain.name())
+        self.weighted(residuals.widened()?, weights, false).context(self.domain.name())
     }
 
     /// The loss of each element without the normalising terms: never negative, and 0 at a perfect fit.
@@ -147,7 +147,7 @@ impl AdaptiveLoss {
 
     /// The residuals as the latents see them: for an image or a volume, after the transforms.
     pub fn coefficients<'t>(&self, residuals: Var<'t>) -> Result<Var<'t>> {
-        self.domain.coefficients(residuals).context(self.domain.name())
+        self.domain.coefficients(residuals.widened()?).context(self.domain.name())
     }
 
     /// α, in the shape of one sample with 1 for each shared axis. For Student's t, it is an error.
@@ -188,8 +188,9 @@ impl AdaptiveLoss {
 
     /// The coefficients and the two latents. What is fixed gets a 0, which the formula then ignores.
     fn inputs<'t>(&self, residuals: Var<'t>) -> Result<[Var<'t>; 3]> {
+        let residuals = residuals.widened()?;
         let (tape, dtype) = (residuals.tape(), residuals.dtype());
-        ensure!(dtype.is_float(), DType, "the residuals must be f32 or f64, got {dtype}");
+        ensure!(dtype.is_float(), DType, "the residuals must be bf16, f16, f32 or f64, got {dtype}");
         let latent = |latent: Option<&Param>| {
             let Some(latent) = latent else { return Ok(tape.input(residuals.value().scalar_like(0.0)?)) };
             let latent = tape.param(latent)?;

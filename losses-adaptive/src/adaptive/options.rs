@@ -91,7 +91,7 @@ impl AdaptiveOptions {
 
     pub(super) fn plan(self) -> Result<Plan> {
         let Self { scale_floor: floor, initial_scale: initial, dtype, .. } = self;
-        ensure!(dtype.is_float(), DType, "the dtype must be f32 or f64, got {dtype}");
+        ensure!(dtype.is_float() && !dtype.is_half(), DType, "the dtype must be f32 or f64, got {dtype}");
         ensure!(
             self.rounded(floor) > 0.0 && self.rounded(floor).is_finite(),
             Argument,

@@ -70,7 +70,7 @@ impl AnyOrderOp for Dct {
     type Saved = Self;
 
     fn forward(self, mut x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
-        ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
+        ensure!(x.dtype().is_float(), DType, "the dtype must be bf16, f16, f32 or f64, got {}", x.dtype());
         for &axis in &self.axes {
             ensure!(x.shape()[axis] > 0, Shape, "axis {axis} of the shape {} must not be empty", x.shape());
         }

@@ -1,6 +1,7 @@
 //! The timed workloads of this crate.
 
 mod attention;
+mod fine_tune;
 mod mlp;
 mod resnet;
 mod spatial;
@@ -17,6 +18,7 @@ const TOPICS: &[fn() -> Vec<Workload>] = &[
     attention::workloads,
     mlp::workloads,
     steps::workloads,
+    fine_tune::workloads,
 ];
 
 fn main() -> ExitCode {

@@ -2,9 +2,10 @@
 //!
 //! With `--checkpoint`, a run that is stopped goes on from its last epoch, and ends bit for bit like an unbroken one.
 
-mod idx;
+#[path = "../common/fashion.rs"]
+mod fashion;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use autograd::{Layer, Module, Result, Tape, Tensor};
 use clap::Parser;
@@ -19,7 +20,7 @@ use tensor_core::{Context, DType, Device, RandomStream, ensure};
 #[derive(Parser)]
 struct Options {
     /// The folder of the four gzipped IDX files. Debian's package dataset-fashion-mnist fills the default.
-    #[arg(default_value = "/usr/share/datasets/fashion-mnist")]
+    #[arg(default_value = fashion::FOLDER)]
     folder: PathBuf,
     /// Passes over the training set.
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u16).range(1..))]
@@ -27,6 +28,9 @@ struct Options {
     /// Decides the first weights, the order of the samples and the dropout.
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Trains and tests in mixed precision.
+    #[arg(long)]
+    bf16: bool,
     /// Saves here after each epoch, and resumes from here if the file exists.
     #[arg(long)]
     checkpoint: Option<PathBuf>,
@@ -36,9 +40,10 @@ struct Options {
 }
 
 fn main() -> Result<()> {
-    let Options { folder, epochs, seed, checkpoint, log } = Options::parse();
-    let training = Batches::new(dataset(&folder, "train")?, 128)?.shuffled(seed);
-    let test = Batches::new(dataset(&folder, "t10k")?, 1000)?;
+    let Options { folder, epochs, seed, bf16, checkpoint, log } = Options::parse();
+    let dataset = |split| TensorDataset::new(fashion::read(&folder, split)?).context(folder.display());
+    let training = Batches::new(dataset("train")?, 128)?.shuffled(seed);
+    let test = Batches::new(dataset("t10k")?, 1000)?;
     let model = network(&mut RandomStream::new(seed))?;
     let (per_epoch, steps) = (training.per_epoch(), usize::from(epochs) * training.per_epoch());
     let (mut optimizer, rate) = (AdamW::new(&model, 0.0), schedule::cosine(2e-3, 0.0, steps)?);
@@ -63,7 +68,7 @@ fn main() -> Result<()> {
     let bar = ProgressBar::new(steps as u64).with_position(first as u64).with_style(style.expect("it is valid"));
     let mut total = 0.0;
     for (step, batch) in (first..).zip(training.steps(first..steps)) {
-        let ([images, labels], tape) = (batch?, Tape::seeded(seed, step));
+        let ([images, labels], tape) = (batch?, Tape::seeded(seed, step).mixed_precision(bf16));
         let loss = cross_entropy(model.forward(tape.input(features(&images)?))?, labels)?;
         total += loss.item::<f64>()?;
         optimizer.set_rate(rate(step));
@@ -73,7 +78,7 @@ fn main() -> Result<()> {
         let done = step + 1;
         if done.is_multiple_of(per_epoch) {
             let (epoch, loss) = (done / per_epoch, std::mem::take(&mut total) / per_epoch as f64);
-            let (score, live) = (evaluate(&model, &test)?, Account::process(Device::CPU).usage().live);
+            let (score, live) = (evaluate(&model, &test, bf16)?, Account::process(Device::CPU).usage().live);
             bar.suspend(|| println!("epoch {epoch}: loss {loss:.4}, test accuracy {score:.4}, {live} live bytes"));
             if let Some(log) = &mut log {
                 log.record(step, [loss, score])?;
@@ -85,7 +90,7 @@ fn main() -> Result<()> {
         }
     }
     bar.finish_and_clear();
-    println!("test accuracy: {:.2}%", 100.0 * evaluate(&model, &test)?);
+    println!("test accuracy: {:.2}%", 100.0 * evaluate(&model, &test, bf16)?);
     Ok(())
 }
 
@@ -99,24 +104,13 @@ fn network(random: &mut RandomStream) -> Result<Sequential> {
         .then(Linear::new(256, 10, random)?))
 }
 
-fn dataset(folder: &Path, split: &str) -> Result<TensorDataset<2>> {
-    ensure!(
-        folder.is_dir(),
-        Io,
-        "{} is not a folder; install Debian's dataset-fashion-mnist, or give the folder of its files",
-        folder.display()
-    );
-    let read = |kind| idx::read(&folder.join(format!("{split}-{kind}-ubyte.gz")));
-    TensorDataset::new([read("images-idx3")?, read("labels-idx1")?]).context(folder.display())
-}
-
 /// Rows of pixels, with about zero mean and unit variance.
 fn features(images: &Tensor) -> Result<Tensor> {
     (images.flatten(1, -1)?.to_dtype(DType::F32)? - 73.0)? / 90.0
 }
 
-fn evaluate(model: &Sequential, batches: &Batches<2>) -> Result<f64> {
-    let (tape, mut hits, mut count) = (Tape::inference(), 0.0, 0.0);
+fn evaluate(model: &Sequential, batches: &Batches<2>, bf16: bool) -> Result<f64> {
+    let (tape, mut hits, mut count) = (Tape::inference().mixed_precision(bf16), 0.0, 0.0);
     for batch in batches.epoch(0) {
         let [images, labels] = batch?;
         hits += accuracy(model.forward(tape.input(features(&images)?))?.value(), &labels)? * labels.len() as f64;

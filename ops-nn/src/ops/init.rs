@@ -1,7 +1,13 @@
 //! First values for params.
 
+use std::cell::Cell;
+
 use autograd::Param;
-use tensor_core::{Context, DType, RandomStream, Result, Shape, Tensor, bail, ensure, located};
+use tensor_core::{Context, DType, Device, RandomStream, Result, Shape, Tensor, bail, ensure, located};
+
+thread_local! {
+    static IS_DEFERRED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A rule for a param's first values.
 ///
@@ -69,16 +75,43 @@ impl Init {
         Self::Uniform { low: -bound, high: bound }
     }
 
-    /// A new `f32` tensor.
+    /// Builds a model whose weights are about to be loaded. Its random params get no values, and so take neither time
+    /// nor memory. Using one before it is loaded, or [initialised](Init::apply), is an error.
+    ///
+    /// ```
+    /// use autograd::Module;
+    /// use ops_nn::{Init, Linear};
+    ///
+    /// let layer = Init::deferred(|random| Linear::new(50_000, 50_000, random))?;
+    /// assert_eq!((layer.param_count(), layer.weight.value().storage_bytes()), (2_500_050_000, 0));
+    /// # Ok::<(), ops_nn::Error>(())
+    /// ```
+    pub fn deferred<M>(build: impl FnOnce(&mut RandomStream) -> Result<M>) -> Result<M> {
+        struct Restore(bool);
+
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                IS_DEFERRED.set(self.0);
+            }
+        }
+
+        let _restore = Restore(IS_DEFERRED.replace(true));
+        build(&mut RandomStream::new(0))
+    }
+
+    /// A new `f32` tensor. Within [`Init::deferred`], a random one is a placeholder.
     pub fn tensor(self, shape: impl Into<Shape>, random: &mut RandomStream) -> Result<Tensor> {
+        if IS_DEFERRED.get() && !matches!(self, Self::Constant(_)) {
+            return Tensor::placeholder(shape, DType::F32, Device::CPU);
+        }
         self.draw(&shape.into(), DType::F32, random).context(format_args!("{self:?}"))
     }
 
     /// Gives a param new values of its own shape, dtype and device.
     pub fn apply(self, param: &Param, random: &mut RandomStream) -> Result<()> {
         let old = param.value();
-        let new = self.draw(old.shape(), old.dtype(), random).context(format_args!("{self:?}"))?;
-        param.set(new.to_device(old.device())?)
+        let new = self.draw(old.shape(), old.dtype().widened(), random).context(format_args!("{self:?}"))?;
+        param.set(new.to_dtype(old.dtype())?.to_device(old.device())?)
     }
 
     fn draw(self, shape: &Shape, dtype: DType, random: &mut RandomStream) -> Result<Tensor> {

@@ -41,6 +41,61 @@ fn tiles_agree_with_the_whole_matrix() -> Result<()> {
     Ok(())
 }
 
+/// The factors that a dropout gives the weights. With equal scores and unit vectors as the values, the output shows them.
+fn dropout_factors(attention: &Attention, scores: [usize; 4]) -> Result<Tensor> {
+    let ([batch, heads, queries, keys], tape) = (scores, Tape::seeded(0, 0));
+    let zeros = |length| Tensor::zeros([batch, heads, length, 1], DType::F64).map(|zeros| tape.input(zeros));
+    let values = tape.input(Tensor::eye(keys, DType::F64)?.expand([batch, heads, keys, keys])?);
+    attention.forward(zeros(queries)?, zeros(keys)?, values)?.value() * keys as f64
+}
+
+#[test]
+fn bias_dropout_and_groups_agree_with_the_whole_matrix() -> Result<()> {
+    let (scores @ [_, _, queries, keys], attention) = ([2, 4, 200, 270], Attention::new().dropout(0.3));
+    let factors = dropout_factors(&attention, scores)?;
+    let dropped: f64 = factors.equal(0.0)?.to_dtype(DType::F64)?.mean()?.item()?;
+    assert!((dropped - 0.3).abs() < 0.005 && (factors.max()?.item::<f64>()? * 0.7 - 1.0).abs() < 1e-12);
+    assert!(factors.select(1, 0)?.not_equal(factors.select(1, 1))?.any()?.item::<bool>()?);
+    let shapes: [&[usize]; 5] = [&scores, &[4, queries, keys], &[2, 1, 1, keys], &[queries, 1], &[]];
+    for (shape, groups) in shapes.into_iter().zip([4, 2, 1, 2, 4]) {
+        let ([q, ..], [_, k, v]) = (inputs(&[2, 4], queries, keys), inputs(&[2, groups], queries, keys));
+        let all = [q, k, v, normal(shape, 4)];
+        let got = value_and_gradients(&all, &|[q, k, v, bias]| attention.forward_with_bias(q, k, v, bias))?;
+        let shared = Tensor::from_fn([4], |head| (head * groups / 4) as i64)?;
+        let want = value_and_gradients(&all, &|[q, k, v, bias]| {
+            let scores = ((q.matmul(k.index_select(1, &shared)?.transpose(-1, -2))? * 0.5)? + bias)?;
+            (softmax(scores, -1)? * &factors)?.matmul(v.index_select(1, &shared))
+        })?;
+        assert_close(&got.concat(), &want.concat(), 1e-11);
+    }
+    let ([q, ..], [_, k, v]) = (inputs(&[2], 3, 4), inputs(&[1], 3, 4));
+    check_op(1, [q, k, v, normal(&[4, 3], 4).transpose(0, 1)?], &|[q, k, v, bias]| {
+        attention.forward_with_bias(q, k, v, bias)
+    })
+}
+
+#[test]
+fn a_bias_can_mask() -> Result<()> {
+    let [q, mut k, v] = inputs(&[], 3, 4).map(|x| x.to_dtype(DType::F32).unwrap());
+    let with = |inputs: [&Tensor; 3], bias: &Tensor| {
+        value_and_gradients(&inputs.map(Tensor::clone), &|[q, k, v]| {
+            let bias = q.tape().input(bias.clone());
+            Attention::new().forward_with_bias(q, k, v, bias)
+        })
+    };
+    // A row that is all −10⁹, as padding is in Hugging Face's masks, weighs its keys equally in both passes.
+    let (flat, huge) =
+        (with([&(&q * 0.0)?, &k, &v], &Tensor::scalar(0f32)?)?, with([&q, &k, &v], &Tensor::scalar(-1e9f32)?)?);
+    assert_close(&huge[3], &flat[3], 1e-6);
+
+    k.slice_assign(tensor_core::s![3], f64::NAN)?;
+    let (visible, all) = (Tensor::from_fn([4], |key| key < 3)?, [q.clone(), k.clone(), v.clone()]);
+    let want = value_and_gradients(&all, &|[q, k, v]| Attention::new().mask(visible.clone()).forward(q, k, v))?;
+    assert_eq!(with([&q, &k, &v], &Tensor::zeros([4], DType::F32)?.keep_where(&visible, f64::NEG_INFINITY)?)?, want);
+    assert_fails(with([&q, &k, &v], &Tensor::zeros([5], DType::F32)?), &["bias", "[5]"]);
+    Ok(())
+}
+
 #[test]
 fn each_gradient_can_be_wanted_alone() -> Result<()> {
     let all = inputs(&[2], 5, 6);

@@ -16,6 +16,8 @@ mod networks;
 mod norms;
 mod optimizers;
 mod parallel;
+mod precision;
+mod pretrained;
 mod resume;
 mod spatial;
 mod storage;

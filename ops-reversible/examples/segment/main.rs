@@ -45,6 +45,9 @@ struct Arguments {
     /// The memory for the volumes, the network and its steps, in MiB.
     #[arg(long, value_name = "MIB", default_value_t = 256)]
     budget: usize,
+    /// Trains and predicts in mixed precision.
+    #[arg(long)]
+    bf16: bool,
     /// The folder for `labels.nii.gz` and `slice.png`.
     #[arg(long, default_value = ".")]
     output: PathBuf,
@@ -55,7 +58,7 @@ fn main() -> ExitCode {
     if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn run(Arguments { files, steps, spacing, budget, output }: Arguments) -> Result<()> {
+fn run(Arguments { files, steps, spacing, budget, bf16, output }: Arguments) -> Result<()> {
     let _budget = Budget::new(budget.saturating_mul(MIB))?;
     let (start, mut random) = (Instant::now(), RandomStream::new(0));
     let subject = match files.as_deref() {
@@ -72,9 +75,9 @@ fn run(Arguments { files, steps, spacing, budget, output }: Arguments) -> Result
     let [width, height, depth] = grid.sides().map(|side| side as isize);
     let slab = |from: isize, to: isize| grid.window([0..width, 0..height, from * depth / 12..to * depth / 12]);
     let part = |grid| Subject::new(subject.scan().onto(&grid)?, subject.labels().onto(&grid)?);
-    train(&model, [part(slab(0, 5)?)?, part(slab(7, 12)?)?], steps)?;
+    train(&model, [part(slab(0, 5)?)?, part(slab(7, 12)?)?], steps, bf16)?;
 
-    let (labels, held_out) = (predict(&model, subject.scan())?, slab(5, 7)?);
+    let (labels, held_out) = (predict(&model, subject.scan(), bf16)?, slab(5, 7)?);
     for (class, name) in [(1, "grey"), (2, "white")] {
         let score = score(&labels.onto(&held_out)?, &subject.labels().onto(&held_out)?, class)?;
         println!("{name} matter in the held-out slices: Dice {:.3}, HD95 {:.1} mm", score.dice(), score.hausdorff_95());
@@ -93,7 +96,7 @@ fn run(Arguments { files, steps, spacing, budget, output }: Arguments) -> Result
     Ok(())
 }
 
-fn train(model: &UNet, subjects: [Subject; 2], steps: usize) -> Result<()> {
+fn train(model: &UNet, subjects: [Subject; 2], steps: usize, bf16: bool) -> Result<()> {
     let augmentation =
         Augmentation::new(PATCH).by_class([1.0, 3.0, 3.0]).flips([true; 3]).rotation([0.2; 3]).probability(0.2);
     let patches = TensorDataset::new([Tensor::from_slice(&[0u8, 1], [2])?])?.map(move |[index], random| {
@@ -104,7 +107,7 @@ fn train(model: &UNet, subjects: [Subject; 2], steps: usize) -> Result<()> {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {eta} {msg}").expect("the template is valid");
     let bar = ProgressBar::new(steps as u64).with_style(style);
     for (step, batch) in Batches::new(patches, BATCH)?.steps(0..steps).enumerate().progress_with(bar.clone()) {
-        let ([patches, labels], tape) = (batch?, Tape::new());
+        let ([patches, labels], tape) = (batch?, Tape::new().mixed_precision(bf16));
         let loss = DiceCrossEntropy::new().over_batch().forward(logits(model, &tape, patches)?, labels)?;
         // A short rise, then a straight line down to zero.
         optimizer.set_rate(RATE * ((step + 1) as f64 / 10.0).min(1.0 - step as f64 / steps as f64));
@@ -115,13 +118,13 @@ fn train(model: &UNet, subjects: [Subject; 2], steps: usize) -> Result<()> {
 }
 
 /// Group norm has learnt the statistics of patches, so the windows have their size.
-fn predict(model: &UNet, scan: &Scan) -> Result<Labels> {
+fn predict(model: &UNet, scan: &Scan, bf16: bool) -> Result<Labels> {
     let bar = ProgressBar::no_length();
     let windows = SlidingWindow::new(PATCH).progress(move |done, all| {
         bar.set_length(all as u64);
         bar.set_position(done as u64);
     });
-    windows.labels(scan, |window| logits(model, &Tape::inference(), window)?.detach())
+    windows.labels(scan, |window| logits(model, &Tape::inference().mixed_precision(bf16), window)?.detach())
 }
 
 /// The first convolution has no bias, so the tissues' intensities are moved to around 0.

@@ -130,3 +130,17 @@ fn random_sequences_agree_with_ordinary_ops() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_sequence_ignores_mixed_precision() -> Result<()> {
+    let flow = crate::support::small_flow(&mut RandomStream::new(0))?;
+    flow.set_dtype(DType::F32)?;
+    let x = normal(&[3, 4], 1)?.to_dtype(DType::BF16)?;
+    let run = |x: Tensor, is_mixed| -> Result<_> {
+        let tape = Tape::new().mixed_precision(is_mixed);
+        let y = flow.forward(tape.input(x))?;
+        Ok((y.to_vec::<f32>()?, y.square()?.sum()?.backward()?.norm()?))
+    };
+    assert_eq!(run(x.clone(), true)?, run(x.widened()?, false)?);
+    Ok(())
+}

@@ -11,6 +11,7 @@ use crate::layout::field_rank;
 /// The derivatives are those of NumPy's `gradient`: central, and one-sided at the ends.
 #[located]
 pub fn jacobian_determinant(displacement: Var<'_>) -> Result<Var<'_>> {
+    let displacement = displacement.widened()?;
     let run = || {
         let (rank, shape) = (field_rank(displacement.value(), "displacement")?, displacement.shape());
         ensure!(

@@ -10,6 +10,7 @@ use tensor_core::{Context, Result, Tensor, ensure, located};
 /// them. Give `align_corners` as the [`Sampler`](crate::Sampler) has it.
 #[located]
 pub fn affine_grid<'t>(theta: Var<'t>, sides: &[usize], align_corners: bool) -> Result<Var<'t>> {
+    let theta = theta.widened()?;
     let run = || {
         let (rank, shape) = (sides.len(), theta.shape());
         ensure!(
@@ -17,7 +18,7 @@ pub fn affine_grid<'t>(theta: Var<'t>, sides: &[usize], align_corners: bool) -> 
             Shape,
             "theta must be [N, 2, 3] for two sides or [N, 3, 4] for three, got the shape {shape} for the sides {sides:?}"
         );
-        ensure!(theta.dtype().is_float(), DType, "theta must be f32 or f64, got {}", theta.dtype());
+        ensure!(theta.dtype().is_float(), DType, "theta must be bf16, f16, f32 or f64, got {}", theta.dtype());
         let column =
             |index: usize| theta.clone().select(2, index)?.reshape([&shape[..1], &[1; 3][..rank], &[rank]].concat());
         // Only the last sum has the grid's size.

@@ -77,8 +77,9 @@ impl Sampler {
                 Limit,
                 "there are at most {MOST_SQUARINGS} squarings, got {squarings}"
             );
-            (0..squarings)
-                .try_fold((velocity / f64::from(1 << squarings))?, |u, _| self.warp(u.clone(), u.clone())? + u)
+            (0..squarings).try_fold((velocity.widened()? / f64::from(1 << squarings))?, |u, _| {
+                self.warp(u.clone(), u.clone())? + u
+            })
         };
         run().context("integrate_velocity")
     }

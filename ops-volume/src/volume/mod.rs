@@ -96,7 +96,7 @@ impl Scan {
             Shape,
             "a scan must be channels × its grid's sides {sides:?}, got the shape {shape}"
         );
-        Self::assemble(if data.dtype().is_float() { data } else { data.to_dtype(DType::F32)? }, grid)
+        Self::assemble(if data.dtype() == DType::F64 { data } else { data.to_dtype(DType::F32)? }, grid)
     }
 
     /// The channels of several scans on one grid, such as the contrasts of one visit.

@@ -7,6 +7,7 @@ use std::array;
 use std::hint::black_box;
 
 use super::parallel::{self, GRAIN};
+use super::rewrite;
 use super::walk::{BLOCK, Walk};
 use crate::memory::Buffer;
 use crate::{Element, Result, Tensor, ensure, located, with_simd};
@@ -19,12 +20,12 @@ pub fn word_count(elements: usize) -> usize {
     elements.div_ceil(BLOCK) * LANES
 }
 
-/// The words whose bits say where `test` holds. The other inputs are broadcast to the first.
+/// The words whose bits say where `test` holds. The other inputs are broadcast to the first. Halves are read as `f32`.
 #[located]
 pub fn pack<T: Element, const N: usize>(inputs: [&Tensor; N], test: impl Fn([T; N]) -> bool + Sync) -> Result<Tensor> {
     let (len, mut sources) = (inputs[0].len(), Vec::new());
     for input in inputs {
-        sources.push((input.storage::<T>()?, Walk::of(&input.layout().broadcast_to(inputs[0].shape())?)));
+        sources.push((input.source::<T>()?, Walk::of(&input.layout().broadcast_to(inputs[0].shape())?)));
     }
     let mut words = Buffer::<u32>::dirty(word_count(len))?;
     parallel::for_each(words.chunks_mut(JOB_WORDS).enumerate(), |(job, words)| {
@@ -32,7 +33,7 @@ pub fn pack<T: Element, const N: usize>(inputs: [&Tensor; N], test: impl Fn([T; 
         for (words, first) in words.as_chunks_mut::<LANES>().0.iter_mut().zip((job * GRAIN..).step_by(BLOCK)) {
             let mut blocks = [&[][..]; N];
             for ((block, spare), (data, walk)) in blocks.iter_mut().zip(&mut spares).zip(&sources) {
-                *block = walk.read(data, 0, first, &mut spare[..BLOCK.min(len - first)]);
+                *block = data.read(walk, 0, first, &mut spare[..BLOCK.min(len - first)]);
             }
             *words = with_simd!(_ => pack_block(blocks, &test));
         }
@@ -45,19 +46,13 @@ pub fn pack<T: Element, const N: usize>(inputs: [&Tensor; N], test: impl Fn([T; 
 pub fn gate<T: Element>(words: &Tensor, x: Tensor, otherwise: impl Fn(T) -> T + Sync) -> Result<Tensor> {
     let (words, needed) = (words.as_slice::<u32>()?, word_count(x.len()));
     ensure!(words.len() == needed, Shape, "gate: the shape {} needs {needed} words, got {}", x.shape(), words.len());
-    let (mut out, source) = match x.is_contiguous() && x.can_become::<T>() {
-        true => (x, None),
-        false => (Tensor::from_buffer(T::output_buffer(x.len())?, x.shape())?, Some(x)),
-    };
-    let source = source.as_ref().map(|x| x.storage::<T>().map(|data| (data, Walk::of(x.layout())))).transpose()?;
-    let jobs = words.chunks(JOB_WORDS).zip(out.as_slice_mut::<T>()?.chunks_mut(GRAIN)).enumerate();
-    parallel::for_each(jobs, |(job, (words, values))| {
-        for (index, (words, block)) in words.as_chunks().0.iter().zip(values.chunks_mut(BLOCK)).enumerate() {
-            source.iter().for_each(|(data, walk)| walk.copy(data, 0, job * GRAIN + index * BLOCK, block));
+    let gated = rewrite(x, GRAIN / 4, &|job, values| {
+        for (words, block) in words[job * JOB_WORDS / 4..].as_chunks().0.iter().zip(values.chunks_mut(BLOCK)) {
             with_simd!(_ => gate_block(words, block, &otherwise));
         }
+        Ok(())
     });
-    Ok(out)
+    Ok(gated?.0)
 }
 
 #[inline(always)]

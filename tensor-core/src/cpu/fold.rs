@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use super::halves::Source;
 use super::parallel::{self, GRAIN};
 use super::walk::{BLOCK, Walk};
 use crate::memory::Buffer;
@@ -28,7 +29,7 @@ pub(crate) fn fold<T: Element, A: Number, U: Element>(
     let (layout, shape) = (x.layout(), reduction.output_shape());
     let reduced_axes = layout.memory_order().into_iter().filter(|&axis| reduction.contains(axis));
     let folder = Folder {
-        data: x.storage()?,
+        data: x.source()?,
         kept: Walk::new(reduction.other_axes().map(|axis| layout.axis(axis)), layout.offset),
         reduced: Walk::new(reduced_axes.map(|axis| layout.axis(axis)), 0),
         count: reduction.count(),
@@ -68,7 +69,7 @@ type Update<'a, A, B> = &'a (dyn Fn(&mut [A], &[B]) + Sync);
 type Finish<'a, A, U> = &'a (dyn Fn(&[A], &mut [U]) + Sync);
 
 struct Folder<'a, T, A> {
-    data: &'a [T],
+    data: Source<'a, T>,
     kept: Walk,
     reduced: Walk,
     count: usize,
@@ -135,14 +136,16 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
                 let shift = self.kept.position(output);
                 for start in inputs.clone().step_by(BLOCK) {
                     let values =
-                        self.reduced.read(self.data, shift, start, &mut spare[..BLOCK.min(inputs.end - start)]);
+                        self.data.read(&self.reduced, shift, start, &mut spare[..BLOCK.min(inputs.end - start)]);
                     *total = (self.combine)(*total, (self.along)(values));
                 }
             }
         } else if let Some(pitch) = self.short_row_pitch() {
             let start = self.kept.position(0) as usize + inputs.start * pitch;
             let stripe = &mut [self.identity; BLOCK][..BLOCK / pitch * pitch];
-            for rows in self.data[start..][..(inputs.len() - 1) * pitch + totals.len()].chunks(stripe.len()) {
+            let end = start + (inputs.len() - 1) * pitch + totals.len();
+            for start in (start..end).step_by(stripe.len()) {
+                let rows = self.data.run(start..end.min(start + stripe.len()), &mut spare);
                 (self.across)(stripe, rows);
             }
             for row in stripe.chunks(pitch) {
@@ -150,7 +153,8 @@ impl<T: Element, A: Number> Folder<'_, T, A> {
             }
         } else {
             for input in inputs {
-                let values = self.kept.read(self.data, self.reduced.position(input), first, &mut spare[..totals.len()]);
+                let values =
+                    self.data.read(&self.kept, self.reduced.position(input), first, &mut spare[..totals.len()]);
                 (self.across)(totals, values);
             }
         }

@@ -9,6 +9,7 @@
 
 use std::array;
 
+use super::halves::{Sink, Source};
 use super::matrix::{Matrix, ensure_fits};
 use super::parallel;
 use super::simd::{Arithmetic, Vector};
@@ -50,16 +51,40 @@ pub fn gemm<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<
         // A single column would use one lane of each vector; as a row it uses all.
         gemm(out, rows, b.transposed(), a.transposed(), store)
     } else if depth > MOST_DEPTH {
-        multiply_halves(out, out_stride, a, b, store)
-    } else if (rows * columns).saturating_mul(depth) <= 256 {
-        multiply_directly(out, out_stride, a, b, store);
+        multiply_in_two(out, out_stride, a, b, store)
+    } else if let (Source::Plain(left), Source::Plain(right), ..=256) =
+        (a.data, b.data, (rows * columns).saturating_mul(depth))
+    {
+        multiply_directly(out, out_stride, [(a, left), (b, right)], store);
         Ok(())
     } else {
         multiply_tiles(out, out_stride, a, b, store)
     }
 }
 
-fn multiply_halves<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) -> Result<()> {
+/// [`gemm`] into contiguous rows that may be halves. Those are summed in `T` a block at a time, and rounded once.
+pub(crate) fn gemm_into<T: Float>(out: Sink<T>, a: Matrix<T>, b: Matrix<T>) -> Result<()> {
+    const BLOCK: [usize; 2] = [8 * BAND, 512];
+    let (depth, columns) = (a.columns, b.columns);
+    if let Sink::Plain(out) = out {
+        return gemm(out, columns, a, b, Store::Replace);
+    }
+    let width = columns.min(BLOCK[1]);
+    let make_scratch = || Buffer::dirty((a.rows.min(BLOCK[0]) + 1) * width);
+    parallel::try_for_each_with(out.chunks(BLOCK[0] * columns).enumerate(), make_scratch, |scratch, (band, mut out)| {
+        let (rows, (spare, sums)) = (out.len() / columns, scratch.split_at_mut(width));
+        for left in (0..columns).step_by(width) {
+            let (top, right) = (band * BLOCK[0], columns.min(left + width));
+            gemm(sums, width, a.block(top..top + rows, 0..depth), b.block(0..depth, left..right), Store::Replace)?;
+            for (sums, start) in sums.chunks(width).zip((0..rows).map(|row| row * columns)) {
+                out.fill(start + left..start + right, spare, |out| out.copy_from_slice(&sums[..out.len()]));
+            }
+        }
+        Ok(())
+    })
+}
+
+fn multiply_in_two<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) -> Result<()> {
     let (rows, depth, columns) = (a.rows, a.columns, b.columns);
     let half = (depth / 2).next_multiple_of(SLAB_DEPTH);
     let mut later = Buffer::dirty(rows * columns)?;
@@ -75,10 +100,11 @@ fn multiply_halves<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: 
 }
 
 /// For tiny matrices, copying would cost more than the product.
-fn multiply_directly<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: Matrix<T>, store: Store) {
+fn multiply_directly<T: Float>(out: &mut [T], out_stride: usize, factors: [(Matrix<T>, &[T]); 2], store: Store) {
+    let [(a, left), (b, right)] = factors;
     for (row, out) in out.chunks_mut(out_stride).take(a.rows).enumerate() {
         for (column, out) in out[..b.columns].iter_mut().enumerate() {
-            let term = |k| a.data[a.position(row, k) as usize] * b.data[b.position(k, column) as usize];
+            let term = |k| left[a.position(row, k) as usize] * right[b.position(k, column) as usize];
             let start = if store == Store::Add { *out } else { T::zero() };
             *out = (0..a.columns).fold(start, |sum, k| sum + term(k));
         }
@@ -114,7 +140,7 @@ fn multiply_tiles<T: Float>(out: &mut [T], out_stride: usize, a: Matrix<T>, b: M
     });
 
     let slab_depth = depth.min(SLAB_DEPTH);
-    let band_len = if a.column_stride == 1 { 0 } else { BAND * slab_depth };
+    let band_len = if a.plain_rows().is_some() { 0 } else { BAND * slab_depth };
     let make_scratch = || Buffer::dirty(width * slab_depth + band_len);
     parallel::with_threads(threads, || {
         parallel::try_for_each_with(tiles, make_scratch, |scratch, (mut out, a, b)| {
@@ -150,13 +176,17 @@ fn multiply_tile<S: Arithmetic, T: Float>(
         }
         for (out, top) in out.chunks_mut(BAND).zip((0..).step_by(BAND)) {
             let mut a = a.block(top..top + out.len(), terms.clone());
-            if a.column_stride != 1 {
-                a.copy_rows(band, depth);
-                a = Matrix { data: band, offset: 0, row_stride: depth as isize, column_stride: 1, ..a };
-            }
+            let data = match a.plain_rows() {
+                Some(data) => data,
+                None => {
+                    a.copy_rows(band, depth);
+                    a = Matrix { offset: 0, row_stride: depth as isize, column_stride: 1, ..a };
+                    &*band
+                }
+            };
             for (out, top) in out.chunks_mut(ROWS).zip((0..).step_by(ROWS)) {
                 // A short last block repeats its last row, and the repeats are not stored.
-                let rows = array::from_fn(|i| &a.data[a.position(top + i.min(out.len() - 1), 0) as usize..][..depth]);
+                let rows = array::from_fn(|i| &data[a.position(top + i.min(out.len() - 1), 0) as usize..][..depth]);
                 for left in (0..b.columns).step_by(panel_width) {
                     let panel = &slab[left * depth..];
                     match panel_width.min(b.columns - left).div_ceil(lanes) {

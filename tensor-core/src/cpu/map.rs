@@ -5,10 +5,13 @@
 
 use std::array;
 
+use bytemuck::checked;
+
+use super::halves::Source;
 use super::parallel::{self, GRAIN};
 use super::walk::{BLOCK, Walk};
 use crate::shape::{Layout, PerAxis};
-use crate::{Element, Result, Shape, Tensor, with_simd};
+use crate::{DType, Element, Result, Shape, Tensor, with_simd};
 
 /// Tensors up to this size get scratch that costs next to nothing to clear.
 const TINY: usize = 32;
@@ -16,12 +19,23 @@ const TINY: usize = 32;
 type Kernel<'a, T, U, const N: usize> = &'a (dyn Fn([&[T]; N], &mut [U]) + Sync);
 
 /// Applies `function` elementwise. The result takes over an input's storage if it can.
+///
+/// Where `T` is `f32` the inputs may be halves, and if `U` is too, the result has their [common](Tensor::common_dtype) dtype.
 #[inline]
 pub(crate) fn map<T: Element, U: Element, const N: usize>(
     inputs: [Tensor; N],
     function: impl Fn([T; N]) -> U + Sync,
 ) -> Result<Tensor> {
     run(inputs, &|inputs, out| with_simd!(_ => apply(inputs, out, &function)))
+}
+
+/// Like [`map`], with a result of this dtype, which is `T` or a half that `T` stands for.
+pub(crate) fn map_to<T: Element, const N: usize>(
+    dtype: DType,
+    inputs: [Tensor; N],
+    function: impl Fn([T; N]) -> T + Sync,
+) -> Result<Tensor> {
+    run_blocks(inputs, Some(dtype), &|inputs, out| with_simd!(_ => apply(inputs, out, &function)))
 }
 
 #[inline(always)]
@@ -100,7 +114,7 @@ fn run_beside_numbers<T: Element, U: Element, const N: usize>(
         slices[index] = match inputs[index].plain_slice() {
             Some(slice) if slice.len() <= TINY && inputs[index].shape() == inputs[leader].shape() => slice,
             Some(&[value]) if inputs[index].rank() == 0 => spare.insert([value; TINY]),
-            _ => return run_blocks(inputs, kernel),
+            _ => return run_blocks(inputs, None, kernel),
         };
     }
     let results = &mut [U::default(); TINY][..inputs[leader].len()];
@@ -124,38 +138,45 @@ fn store<U: Element, const N: usize>(mut inputs: [Tensor; N], leader: usize, res
 }
 
 #[inline(never)]
-fn run_blocks<T: Element, U: Element, const N: usize>(inputs: [Tensor; N], kernel: Kernel<T, U, N>) -> Result<Tensor> {
-    inputs[1..].iter().try_for_each(|input| inputs[0].ensure_like(input))?;
-    let shape = common_shape(&inputs)?;
-    let reused = inputs.iter().position(|input| *input.shape() == shape && input.can_become::<U>());
+fn run_blocks<T: Element, U: Element, const N: usize>(
+    inputs: [Tensor; N],
+    dtype: Option<DType>,
+    kernel: Kernel<T, U, N>,
+) -> Result<Tensor> {
+    let (common, shape) = (Tensor::common_dtype(&inputs)?, common_shape(&inputs)?);
+    let dtype = dtype.unwrap_or(if common.widened() == U::DTYPE { common } else { U::DTYPE });
+    inputs.iter().try_for_each(|input| input.source::<T>().map(drop))?;
+    let reused = inputs.iter().position(|input| *input.shape() == shape && input.can_hold(dtype));
     let plan = Plan::new(&inputs, reused)?;
     let walks: [Walk; N] = array::from_fn(|k| plan.walk(&inputs[k]));
-
     let mut inputs = inputs.map(Some);
     let mut out = match reused.and_then(|index| inputs[index].take()) {
         Some(input) => input,
-        None => Tensor::from_parts(U::output_buffer(plan.layout.len())?, plan.layout),
+        None => Tensor::dirty(plan.layout, dtype)?,
     };
     let mut sources = [None; N];
     for (source, input) in sources.iter_mut().zip(&inputs) {
-        *source = input.as_ref().map(Tensor::storage::<T>).transpose()?;
+        *source = input.as_ref().map(Tensor::source::<T>).transpose()?;
     }
-    parallel::for_each(out.storage_mut::<U>()?.chunks_mut(GRAIN).enumerate(), |(job, chunk)| {
-        let mut spares = [[T::default(); BLOCK]; N];
-        for (out, first) in chunk.chunks_mut(BLOCK).zip((job * GRAIN..).step_by(BLOCK)) {
-            let mut blocks = [&[][..]; N];
+    parallel::for_each(out.sink::<U>()?.chunks(GRAIN).enumerate(), |(job, mut chunk)| {
+        let (mut spares, mut results) = ([[T::default(); BLOCK]; N], [U::default(); BLOCK]);
+        for start in (0..chunk.len()).step_by(BLOCK) {
+            let (places, mut blocks) = (start..chunk.len().min(start + BLOCK), [&[][..]; N]);
             for (k, spare) in spares.iter_mut().enumerate() {
-                let spare = &mut spare[..out.len()];
+                let spare = &mut spare[..places.len()];
                 blocks[k] = match sources[k] {
-                    Some(data) => walks[k].read(data, 0, first, spare),
+                    Some(data) => data.read(&walks[k], 0, job * GRAIN + start, spare),
+                    // This input is the output, so `T` is `U` and the cast changes nothing.
                     None => {
-                        // This input is the output, so `T` is `U` and the cast changes nothing.
-                        spare.copy_from_slice(bytemuck::checked::cast_slice(out));
+                        match chunk.source() {
+                            Source::Plain(out) => spare.copy_from_slice(checked::cast_slice(&out[places.clone()])),
+                            Source::Half(dtype, bits) => _ = Source::Half(dtype, bits).run(places.clone(), spare),
+                        }
                         spare
                     }
                 };
             }
-            kernel(blocks, out);
+            chunk.fill(places, &mut results, |out| kernel(blocks, out));
         }
     });
     Ok(out)

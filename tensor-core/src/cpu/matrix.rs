@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use super::halves::Source;
 use super::simd::prelude::*;
+use super::walk::Walk;
 use crate::{Float, Result, ensure, located, with_simd};
 
 /// A borrowed matrix with any strides, as [`gemm`](super::gemm) reads it.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix<'a, T> {
-    pub(crate) data: &'a [T],
+    pub(crate) data: Source<'a, T>,
     pub(crate) offset: isize,
     pub(crate) rows: usize,
     pub(crate) columns: usize,
@@ -26,6 +28,7 @@ impl<'a, T: Float> Matrix<'a, T> {
     /// The matrix whose element (i, j) is `data[i * strides[0] + j * strides[1]]`.
     pub fn strided(data: &'a [T], [rows, columns]: [usize; 2], strides: [usize; 2]) -> Result<Self> {
         ensure_fits(data.len(), [rows, columns], strides)?;
+        let data = Source::Plain(data);
         Ok(Self { data, offset: 0, rows, columns, row_stride: strides[0] as isize, column_stride: strides[1] as isize })
     }
 
@@ -45,11 +48,42 @@ impl<'a, T: Float> Matrix<'a, T> {
     }
 
     pub(super) fn copy_rows(self, out: &mut [T], out_stride: usize) {
-        with_simd!(simd => self.copy_with(simd, out, out_stride));
+        match self.data {
+            Source::Plain(data) => with_simd!(simd => self.copy_with(simd, data, out, out_stride)),
+            Source::Half(..) => self.widen_rows(out, out_stride),
+        }
+    }
+
+    /// Halves are widened along the axis on which they lie together. If that runs down the columns, strips of them are
+    /// then transposed like any matrix.
+    fn widen_rows(self, out: &mut [T], out_stride: usize) {
+        const STRIP: [usize; 2] = [256, 16];
+        if self.row_stride != 1 || self.column_stride == 1 {
+            let walk = Walk::new([(self.columns, self.column_stride)], 0);
+            for (row, out) in out.chunks_mut(out_stride.max(1)).take(self.rows).enumerate() {
+                self.data.read(&walk, self.position(row, 0), 0, &mut out[..self.columns]);
+            }
+            return;
+        }
+        let mut spare = [T::zero(); STRIP[0] * STRIP[1]];
+        for left in (0..self.columns).step_by(STRIP[1]) {
+            for top in (0..self.rows).step_by(STRIP[0]) {
+                let strip = self.block(top..self.rows.min(top + STRIP[0]), left..self.columns.min(left + STRIP[1]));
+                strip.transposed().widen_rows(&mut spare, STRIP[0]);
+                let wide = Matrix { data: Source::Plain(&spare), offset: 0, column_stride: STRIP[0] as isize, ..strip };
+                wide.copy_rows(&mut out[top * out_stride + left..], out_stride);
+            }
+        }
+    }
+
+    /// The elements, if each row lies together and needs no widening.
+    #[inline(always)]
+    pub(super) fn plain_rows(&self) -> Option<&'a [T]> {
+        if let (Source::Plain(data), 1) = (self.data, self.column_stride) { Some(data) } else { None }
     }
 
     #[inline(always)]
-    pub(super) fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
+    pub(crate) fn block(self, rows: Range<usize>, columns: Range<usize>) -> Self {
         Self { offset: self.position(rows.start, columns.start), rows: rows.len(), columns: columns.len(), ..self }
     }
 
@@ -59,13 +93,13 @@ impl<'a, T: Float> Matrix<'a, T> {
     }
 
     #[inline(always)]
-    fn copy_with<S: Simd>(self, simd: S, out: &mut [T], out_stride: usize) {
+    fn copy_with<S: Simd>(self, simd: S, data: &[T], out: &mut [T], out_stride: usize) {
         let lanes = T::Native::<S>::LEN;
         let (mut whole_rows, whole_columns) = (0, self.columns - self.columns % lanes);
         if self.column_stride == 1 {
             whole_rows = self.rows;
             for row in 0..self.rows {
-                let from = &self.data[self.position(row, 0) as usize..][..whole_columns];
+                let from = &data[self.position(row, 0) as usize..][..whole_columns];
                 let to = &mut out[row * out_stride..][..whole_columns];
                 for (to, from) in to.chunks_exact_mut(lanes).zip(from.chunks_exact(lanes)) {
                     T::Native::<S>::from_slice(simd, from).store_slice(to);
@@ -75,25 +109,32 @@ impl<'a, T: Float> Matrix<'a, T> {
             whole_rows = self.rows - self.rows % lanes;
             for left in (0..whole_columns).step_by(lanes) {
                 for top in (0..whole_rows).step_by(lanes) {
-                    self.transpose_square(simd, top, left, &mut out[top * out_stride + left..], out_stride);
+                    self.transpose_square(simd, data, [top, left], &mut out[top * out_stride + left..], out_stride);
                 }
             }
         }
         for row in if whole_columns == self.columns { whole_rows } else { 0 }..self.rows {
             for column in if row < whole_rows { whole_columns } else { 0 }..self.columns {
-                out[row * out_stride + column] = self.data[self.position(row, column) as usize];
+                out[row * out_stride + column] = data[self.position(row, column) as usize];
             }
         }
     }
 
     /// A perfect shuffle of n vectors of n lanes, done log₂ n times, is their transposition.
     #[inline(always)]
-    fn transpose_square<S: Simd>(&self, simd: S, top: usize, left: usize, out: &mut [T], out_stride: usize) {
+    fn transpose_square<S: Simd>(
+        &self,
+        simd: S,
+        data: &[T],
+        [top, left]: [usize; 2],
+        out: &mut [T],
+        out_stride: usize,
+    ) {
         let lanes = T::Native::<S>::LEN;
         let mut vectors = [T::Native::<S>::splat(simd, T::zero()); 16];
         for (column, vector) in vectors[..lanes].iter_mut().enumerate() {
             let start = self.position(top, left + column) as usize;
-            *vector = T::Native::<S>::from_slice(simd, &self.data[start..start + lanes]);
+            *vector = T::Native::<S>::from_slice(simd, &data[start..start + lanes]);
         }
         for _ in 0..lanes.ilog2() {
             let before = vectors;

@@ -15,7 +15,7 @@ pub(crate) const SMALL_SCRATCH: usize = 1 << 17;
 
 /// Whether totals of up to `terms` terms must be kept in `f64`.
 pub(crate) fn needs_f64_totals(dtype: DType, terms: usize) -> bool {
-    dtype == DType::F32 && terms > FEW_TERMS
+    (dtype == DType::F32 && terms > FEW_TERMS) || (dtype.is_half() && terms > 1)
 }
 
 /// Adds row `i` of `values` to row `indices[i]` of `target`, in the target's own type.

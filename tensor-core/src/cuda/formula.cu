@@ -9,7 +9,7 @@ struct Inputs {
     } numbers[NUMBERS + 1];
 };
 
-extern "C" __global__ void apply_formula(Out* out, i64 count, const Inputs inputs) {
+extern "C" __global__ void apply_formula(void* out, u32 form, i64 count, const Inputs inputs) {
     i64 first = 4 * thread_index();
     if (first >= count) return;
     Pack<T> packs[INPUTS];
@@ -27,5 +27,5 @@ extern "C" __global__ void apply_formula(Out* out, i64 count, const Inputs input
         for (int k = 0; k < INPUTS; ++k) values[k] = packs[k].at[lane];
         results.at[lane] = formula(values, numbers);
     }
-    store(out, first, count, results);
+    store(out, form, first, count, results);
 }

@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 
-use super::kernels::Operand;
+use super::kernels::{Operand, form};
 use super::storage::{dirty_in, word};
 use super::{ByValue, Grid, Program, Strided};
 use crate::cpu::map::Plan;
-use crate::{DType, Element, Result, Tensor, located, with_element};
+use crate::{DType, Element, Result, Tensor, ensure, located, with_element};
 
 /// Declares [`Formula`]s: elementwise functions of tensors and, after a semicolon, of plain numbers.
 ///
@@ -96,17 +96,30 @@ impl<const INPUTS: usize, const NUMBERS: usize> Formula<INPUTS, NUMBERS> {
 
     /// Applies the formula to inputs of one dtype and device, which broadcast. It writes over an input whose storage
     /// is not shared, and keeps the inputs' order of axes. The numbers are converted to the inputs' dtype.
+    ///
+    /// A formula for `f32` takes halves too, and rounds its result to their [common dtype](Tensor::common_dtype).
     pub fn apply(&self, inputs: [Tensor; INPUTS], numbers: [f64; NUMBERS]) -> Result<Tensor> {
-        apply(&self.program, self.gives_mask, inputs.into_iter().collect(), &numbers)
+        let common = Tensor::common_dtype(&inputs)?;
+        self.apply_to(if self.gives_mask { DType::Bool } else { common }, inputs, numbers)
+    }
+
+    /// [`Formula::apply`] with a result in `dtype`, which may be any of `f32` and the halves if the inputs are.
+    pub fn apply_to(&self, dtype: DType, inputs: [Tensor; INPUTS], numbers: [f64; NUMBERS]) -> Result<Tensor> {
+        let computed = Tensor::common_dtype(&inputs)?.widened();
+        let own = if self.gives_mask { DType::Bool } else { computed };
+        ensure!(dtype.widened() == own, DType, "a formula that gives {own} cannot give {dtype}");
+        apply(&self.program, [computed, dtype], inputs.into_iter().collect(), &numbers)
     }
 }
 
-fn apply(program: &Program, gives_mask: bool, mut inputs: SmallVec<[Tensor; 4]>, numbers: &[f64]) -> Result<Tensor> {
-    let (own_dtype, device) = (inputs[0].dtype(), inputs[0].device());
-    program.ensure_takes(own_dtype)?;
-    inputs.iter().try_for_each(|input| inputs[0].ensure_like(input))?;
-    let (kernel, dtype) =
-        (program.kernel("apply_formula", &inputs[0])?, if gives_mask { DType::Bool } else { own_dtype });
+fn apply(
+    program: &Program,
+    [computed, dtype]: [DType; 2],
+    mut inputs: SmallVec<[Tensor; 4]>,
+    numbers: &[f64],
+) -> Result<Tensor> {
+    program.ensure_takes(computed)?;
+    let (kernel, device) = (program.widened_kernel("apply_formula", &inputs[0])?, inputs[0].device());
     let mut layout = Plan::new(&inputs, None)?.layout;
     let reused = inputs.iter().position(|input| *input.shape() == layout.shape && input.can_hold(dtype));
     if let Some(index) = reused {
@@ -119,13 +132,13 @@ fn apply(program: &Program, gives_mask: bool, mut inputs: SmallVec<[Tensor; 4]>,
     }
     // The numbers follow, each in a word of its own, with one to spare because C has no empty arrays.
     for &number in numbers.iter().chain(&[0.0]) {
-        words.push(with_element!(own_dtype, T => Ok(u64::from_ne_bytes(word(T::from_f64(number)))))?);
+        words.push(with_element!(computed, T => Ok(u64::from_ne_bytes(word(T::from_f64(number)))))?);
     }
     let count = layout.len();
     let mut out = match reused {
         Some(index) => inputs.remove(index),
         None => dirty_in(layout, dtype, device)?,
     };
-    kernel.launch(Grid::cover(count.div_ceil(4)), (Strided(&mut out), count, ByValue(&words[..])))?;
+    kernel.launch(Grid::cover(count.div_ceil(4)), (Strided(&mut out), form(dtype), count, ByValue(&words[..])))?;
     Ok(out)
 }

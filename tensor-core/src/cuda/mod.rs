@@ -85,7 +85,7 @@ pub use launch::{Argument, Arguments, ByValue, Grid, Kernel, Strided};
 pub use program::Registered as __Registered;
 pub use program::{Program, compile_all, ensure_compiler};
 pub use storage::dirty;
-pub(crate) use storage::{DeviceStorage, constant, download, upload};
+pub(crate) use storage::{DeviceStorage, constant, dirty_in, download, upload};
 
 #[doc(inline)]
 pub use crate::{__cuda_formula as formula, __cuda_program as program};
@@ -102,7 +102,10 @@ pub const FLOATS: &[DType] = &[DType::F32, DType::F64];
 /// The dtypes of [`with_number!`](crate::with_number).
 pub const NUMBERS: &[DType] = &[DType::F32, DType::F64, DType::I64, DType::U32, DType::U8];
 
-/// Every dtype.
+/// [`FLOATS`] and the halves, for a program that names its large tensors' elements `Stored`; see the [`PRELUDE`].
+pub const FLOATS_AND_HALVES: &[DType] = &[DType::F32, DType::F64, DType::BF16, DType::F16];
+
+/// The dtypes of [`with_element!`](crate::with_element).
 pub const ELEMENTS: &[DType] = &[DType::F32, DType::F64, DType::I64, DType::U32, DType::U8, DType::Bool];
 
 /// The most devices that a process can use.

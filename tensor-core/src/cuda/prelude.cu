@@ -1,5 +1,6 @@
 // Before this text stand the types f32, f64, i32, u32, i64, u64 and u8, and
-//   T         the dtype that the program is compiled for,
+//   Stored    the dtype that the program is compiled for,
+//   T         the dtype that it computes in: f32 for bf16 and f16, and otherwise the same,
 //   Wide      what long sums of T are added in: f64 for floats and otherwise i64, and
 //   IS_FLOAT  whether T is f32 or f64.
 
@@ -11,6 +12,35 @@ __device__ inline i64 thread_index() { return i64(blockIdx.x) * blockDim.x + thr
 __device__ inline i64 thread_count() { return i64(gridDim.x) * blockDim.x; }
 
 // Numbers
+
+// The halves only store. Each reads as an f32, and rounds the f32 that is assigned to it, to even on a tie.
+struct bf16 {
+    unsigned short bits;
+
+    __device__ operator f32() const { return __uint_as_float(u32(bits) << 16); }
+    __device__ void operator=(f32 value) {
+        u32 wide = __float_as_uint(value);
+        bits = (unsigned short)(value != value ? 0x7fc0u : (wide + 0x7fffu + (wide >> 16 & 1)) >> 16);
+    }
+};
+
+// Its exponent has a bias that is 112 less than that of f32. Below 2^-14, adding 1/2 rounds to its last place.
+struct f16 {
+    unsigned short bits;
+
+    __device__ operator f32() const {
+        u32 size = u32(bits & 0x7fff) << 13;
+        size = size >= 0x0f800000u ? size | 0x7f800000u : __float_as_uint(__uint_as_float(size) * 0x1p112f);
+        return __uint_as_float(u32(bits & 0x8000) << 16 | size);
+    }
+    __device__ void operator=(f32 value) {
+        u32 wide = __float_as_uint(value), size = wide & 0x7fffffffu;
+        if (size >= 0x47800000u) size = size > 0x7f800000u ? 0x7e00u : 0x7c00u;
+        else if (size < 0x38800000u) size = __float_as_uint(__uint_as_float(size) + 0.5f) - 0x3f000000u;
+        else size = (size - 0x38000000u + 0xfffu + (size >> 13 & 1)) >> 13;
+        bits = (unsigned short)((wide >> 16 & 0x8000u) | size);
+    }
+};
 
 template <class E = T> __device__ inline E infinity() { return E(__int_as_float(0x7f800000)); }
 template <class E = T> __device__ inline E not_a_number() { return E(__int_as_float(0x7fc00000)); }

@@ -105,14 +105,22 @@ impl Program {
         self
     }
 
-    /// The kernel `name` on the device of `like`, with its dtype as `T`.
+    /// The kernel `name` on the device of `like`, with its dtype as `Stored`, and as `T` unless it is a half.
     pub fn kernel(&self, name: &'static str, like: &Tensor) -> Result<Kernel> {
         self.variant(0, name, like)
     }
 
     /// Like [`Program::kernel`], for the variant at this place in the declaration.
     pub fn variant(&self, variant: usize, name: &'static str, like: &Tensor) -> Result<Kernel> {
-        let (device, dtype) = (like.device(), like.dtype());
+        self.instance(variant, name, like.device(), like.dtype())
+    }
+
+    /// [`Program::kernel`] in the dtype that `like` is computed in, for a kernel that reads it as an `Operand`.
+    pub(super) fn widened_kernel(&self, name: &'static str, like: &Tensor) -> Result<Kernel> {
+        self.instance(0, name, like.device(), like.dtype().widened())
+    }
+
+    fn instance(&self, variant: usize, name: &'static str, device: Device, dtype: DType) -> Result<Kernel> {
         self.ensure_takes(dtype)?;
         ensure!(variant < self.variants.len(), Argument, "{} has no variant {variant}", self.name);
         // The lock is held while compiling, so that threads do not compile the same text side by side.
@@ -145,8 +153,9 @@ impl Program {
         let (is_float, wide) = if dtype.is_float() { (true, "f64") } else { (false, "i64") };
         format!(
             "using f32 = float;\nusing f64 = double;\nusing i32 = int;\nusing u32 = unsigned;\nusing i64 = long long;\n\
-             using u64 = unsigned long long;\nusing u8 = unsigned char;\nusing T = {dtype};\nusing Wide = {wide};\n\
-             constexpr bool IS_FLOAT = {is_float};\n{PRELUDE}\n{}\n{}\n#line 1\n{}\n",
+             using u64 = unsigned long long;\nusing u8 = unsigned char;\nusing T = {};\nusing Wide = {wide};\n\
+             struct bf16;\nstruct f16;\nusing Stored = {dtype};\nconstexpr bool IS_FLOAT = {is_float};\n{PRELUDE}\n{}\n{}\n#line 1\n{}\n",
+            dtype.widened(),
             self.variants[variant],
             (self.generate)(),
             self.texts.join("\n")

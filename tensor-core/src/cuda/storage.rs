@@ -5,11 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Gpu;
 use super::driver::Allocation;
+use crate::dtype::{with_addable, with_any};
 use crate::memory::{Buffer, Reservation};
 use crate::shape::Layout;
-use crate::{
-    DType, Device, Element, Error, ErrorKind, Result, Shape, Tensor, bail, located, with_element, with_number,
-};
+use crate::{DType, Device, Element, Error, ErrorKind, Result, Shape, Tensor, bail, located};
 
 /// Device memory, or a number that needs none.
 #[expect(missing_debug_implementations, reason = "only a sealed trait names it")]
@@ -122,7 +121,7 @@ pub fn dirty(shape: impl Into<Shape>, dtype: DType, device: Device) -> Result<Te
 }
 
 /// Like [`dirty`], in any dense layout.
-pub(super) fn dirty_in(layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
+pub(crate) fn dirty_in(layout: Layout, dtype: DType, device: Device) -> Result<Tensor> {
     Ok(Tensor::from_device_storage(DeviceStorage::allocate(device, dtype, layout.len())?, layout))
 }
 
@@ -145,7 +144,7 @@ pub(crate) fn upload(x: &Tensor, device: Device) -> Result<Tensor> {
     let mut storage = DeviceStorage::allocate(device, x.dtype(), x.len())?;
     if let Content::Memory(memory, _) = &mut storage.content {
         let range = x.layout().offset as usize..x.layout().offset as usize + x.len();
-        with_element!(x.dtype(), T => memory.write(bytemuck::cast_slice(&x.storage::<T>()?[range.clone()])))?;
+        with_any!(x.dtype(), T => memory.write(bytemuck::cast_slice(&x.storage::<T>()?[range.clone()])))?;
         if x.dtype() == DType::I64 {
             let indices = x.storage::<i64>()?[range].iter();
             storage.set_largest_index(indices.fold(0, |largest, index| largest.max(index.cast_unsigned())));
@@ -164,7 +163,7 @@ pub(crate) fn download(x: &Tensor) -> Result<Tensor> {
         storage.read(start, &mut bytes)?;
         return Tensor::from_parts(bytes, layout).to_dtype(DType::Bool);
     }
-    with_number!(x.dtype(), T => {
+    with_addable!(x.dtype(), T => {
         let mut values = Buffer::<T>::dirty(x.len())?;
         storage.read(start, bytemuck::cast_slice_mut(&mut values))?;
         Ok(Tensor::from_parts(values, layout))

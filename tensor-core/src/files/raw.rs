@@ -2,10 +2,9 @@
 
 use std::io::{self, Read, Write};
 
-use half::{bf16, f16};
-
 use crate::cpu::walk::Walk;
-use crate::{DType, Element, Result, Shape, Tensor, bail, located, with_element};
+use crate::dtype::with_any;
+use crate::{DType, Element, Result, Shape, Tensor, bail, bf16, f16, located};
 
 /// Elements that are converted at once.
 const CHUNK: usize = 1 << 14;
@@ -47,6 +46,20 @@ impl Encoding {
             Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+
+    /// The narrowest dtype that has the same kind of number and holds these.
+    pub const fn dtype(self) -> DType {
+        match self {
+            Self::Bool => DType::Bool,
+            Self::U8 => DType::U8,
+            Self::U32 => DType::U32,
+            Self::I8 | Self::U16 | Self::I16 | Self::I32 | Self::U64 | Self::I64 => DType::I64,
+            Self::F16 => DType::F16,
+            Self::BF16 => DType::BF16,
+            Self::F32 => DType::F32,
+            Self::F64 => DType::F64,
         }
     }
 
@@ -95,6 +108,8 @@ impl From<DType> for Encoding {
             DType::U32 => Self::U32,
             DType::U8 => Self::U8,
             DType::Bool => Self::Bool,
+            DType::BF16 => Self::BF16,
+            DType::F16 => Self::F16,
         }
     }
 }
@@ -122,12 +137,27 @@ pub fn read_raw(reader: &mut dyn Read, encoding: Encoding, order: ByteOrder, sha
     }
 }
 
+/// [`read_raw`], but halves stay halves.
+#[cfg(feature = "safetensors")]
+pub(super) fn read_as_stored(
+    reader: &mut dyn Read,
+    encoding: Encoding,
+    order: ByteOrder,
+    shape: Shape,
+) -> Result<Tensor> {
+    match encoding {
+        Encoding::F16 => Source { reader, order, shape }.decode(|bytes| Some(f16::from_le_bytes(bytes))),
+        Encoding::BF16 => Source { reader, order, shape }.decode(|bytes| Some(bf16::from_le_bytes(bytes))),
+        _ => read_raw(reader, encoding, order, shape),
+    }
+}
+
 /// Writes the elements in row-major order and little-endian, without a contiguous copy. Those on a GPU are fetched first.
 #[located]
 pub fn write_raw(writer: &mut dyn Write, tensor: &Tensor) -> Result<()> {
     let tensor = tensor.to_device(crate::Device::CPU)?;
     let walk = Walk::of(tensor.layout());
-    with_element!(tensor.dtype(), T => {
+    with_any!(tensor.dtype(), T => {
         let data = tensor.storage::<T>()?;
         let (mut spare, mut bytes) = (vec![T::default(); CHUNK.min(tensor.len())], Vec::new());
         for first in (0..tensor.len()).step_by(CHUNK) {

@@ -16,16 +16,20 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{self, BufReader, Read, Write};
-use std::path::Path;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 
 use super::input::Input;
+use super::raw::read_as_stored;
 use super::{Abridged, ByteOrder, Encoding, Quoted, open, read_raw, write_atomically, write_raw};
-use crate::{Context, Error, Result, Shape, Tensor, bail, ensure, located};
+use crate::{Context, Device, Result, Shape, Tensor, bail, ensure, located};
 
 /// The most bytes that a header may have, which is room for about 100,000 tensors.
 // The format allows 100 MB, but parsing so much can take seconds and gigabytes.
@@ -58,7 +62,7 @@ pub struct Contents {
     pub metadata: BTreeMap<String, String>,
 }
 
-/// Reads a whole file. It needs no memory beyond the tensors and the header.
+/// Reads a whole file, with halves as `f32`. It needs no memory beyond the tensors and the header.
 #[located]
 pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
     read_where(path, |_| true)
@@ -67,10 +71,98 @@ pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
 /// Reads the metadata, and only the tensors whose names are wanted.
 #[located]
 pub fn read_where(path: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Result<Contents> {
-    let path = path.as_ref();
-    let read = |(file, size)| Input::new(BufReader::new(file)).parse(|input| read_contents(input, size, &is_wanted));
-    open(path).and_then(read).context(path.display())
+    let reader = Reader::open(path)?;
+    let names: Vec<&str> = reader.names().filter(|name| is_wanted(name)).collect();
+    // A fault in the last entry must not wait for gigabytes of the others.
+    let layouts = names.iter().map(|name| reader.placeholder(name)).collect::<Result<Vec<_>>>()?;
+    let read = |(name, like): (&str, Tensor)| {
+        Ok((name.to_owned(), reader.decode(name, 0..like.len(), read_raw)?.reshape(like.shape())?))
+    };
+    Ok(Contents {
+        tensors: names.into_iter().zip(layouts).map(read).collect::<Result<_>>()?,
+        metadata: reader.metadata,
+    })
 }
+
+/// An open file, from which tensors are read one at a time or in parts. Halves stay halves.
+#[derive(Debug)]
+pub struct Reader {
+    file: Mutex<File>,
+    path: PathBuf,
+    /// Where the data begins.
+    start: u64,
+    entries: BTreeMap<String, TensorInfo>,
+    metadata: BTreeMap<String, String>,
+}
+
+#[located]
+impl Reader {
+    /// Reads the header, and checks that the data fills the rest of the file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        let (file, size) = open(&path).context(path.display())?;
+        let header = Input::new(&file).parse(|input| read_header(input, size)).context(path.display())?;
+        Ok(Self {
+            file: file.into(),
+            path,
+            start: size - header.data_len() as u64,
+            entries: header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect(),
+            metadata: header.metadata().clone().into_iter().flatten().collect(),
+        })
+    }
+
+    /// The file's free text, by key.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// The names of the tensors, in order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// A tensor without elements that has the shape and the dtype which [`Reader::read`] would give.
+    pub fn placeholder(&self, name: &str) -> Result<Tensor> {
+        self.about(name, |info| Tensor::placeholder(&info.shape[..], encoding(info)?.dtype(), Device::CPU))
+    }
+
+    /// One tensor.
+    pub fn read(&self, name: &str) -> Result<Tensor> {
+        let like = self.placeholder(name)?;
+        self.read_part(name, 0..like.len())?.reshape(like.shape())
+    }
+
+    /// Some elements of a tensor, by their row-major indices, as a vector.
+    pub fn read_part(&self, name: &str, elements: Range<usize>) -> Result<Tensor> {
+        self.decode(name, elements, read_as_stored)
+    }
+
+    fn decode(&self, name: &str, elements: Range<usize>, decode: Decode) -> Result<Tensor> {
+        let len = self.placeholder(name)?.len();
+        self.about(name, |info| {
+            ensure!(
+                elements.start <= elements.end && elements.end <= len,
+                Index,
+                "{elements:?} is not within its {len} elements"
+            );
+            let (encoding, mut file) = (encoding(info)?, self.file.lock().unwrap_or_else(PoisonError::into_inner));
+            file.seek(SeekFrom::Start(self.start + (info.data_offsets.0 + elements.start * encoding.size()) as u64))?;
+            decode(&mut *file, encoding, ByteOrder::Little, [elements.len()].into())
+        })
+    }
+
+    /// Adds the file, the end of its header and the tensor to an error.
+    fn about<R>(&self, name: &str, work: impl FnOnce(&TensorInfo) -> Result<R>) -> Result<R> {
+        let Some(info) = self.entries.get(name) else {
+            bail!(Format, "{}: there is no tensor {}", self.path.display(), Quoted(name))
+        };
+        work(info)
+            .context(format_args!("byte {}: the tensor {}", self.start, Quoted(name)))
+            .context(self.path.display())
+    }
+}
+
+type Decode = fn(&mut dyn Read, Encoding, ByteOrder, Shape) -> Result<Tensor>;
 
 /// Writes a file atomically. The same contents always give the same bytes.
 #[located]
@@ -107,33 +199,18 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     })
 }
 
-fn read_contents(input: &mut Input, size: u64, is_wanted: &dyn Fn(&str) -> bool) -> Result<Contents> {
-    let header = read_header(input, size)?;
-    // The header's parser has checked that the tensors follow each other without gaps.
-    let mut entries: Vec<_> = header.tensors().into_iter().collect();
-    entries.sort_by_key(|(_, info)| info.data_offsets);
-    // A fault in the last entry must not wait for gigabytes of the others.
-    let in_tensor = |name: &str, error: Error| error.context(format_args!("the tensor {}", Quoted(name)));
-    for (name, info) in entries.iter().filter(|(name, _)| is_wanted(name)) {
-        layout(info).map_err(|error| in_tensor(name, error))?;
-    }
-    let mut tensors = BTreeMap::new();
-    for (name, info) in entries {
-        if !is_wanted(&name) {
-            let (start, end) = info.data_offsets;
-            io::copy(&mut input.take((end - start) as u64), &mut io::sink())?;
-            continue;
-        }
-        let (encoding, shape) = layout(info)?;
-        let tensor = read_raw(input, encoding, ByteOrder::Little, shape).map_err(|error| in_tensor(&name, error))?;
-        tensors.insert(name, tensor);
-    }
-    Ok(Contents { tensors, metadata: header.metadata().clone().into_iter().flatten().collect() })
-}
-
 /// Reads the header of a file of `size` bytes, and checks that its data fills the rest.
 fn read_header(input: &mut Input, size: u64) -> Result<Metadata> {
-    let length = u64::from_le_bytes(input.array("the length of a safetensors header")?);
+    let start: [u8; 8] = input.array("the length of a safetensors header")?;
+    let length = u64::from_le_bytes(start);
+    // Newer files of `torch.save` are zip archives, and older ones bare pickles.
+    let is_pickled = length > size && matches!(start, [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..]);
+    ensure!(
+        !is_pickled,
+        Format,
+        "this is a zip archive or a pickle, as `torch.save` writes, and reading a pickle means running its code. Convert it in Python: \
+         `safetensors.torch.save_file(torch.load(path, weights_only=True), \"model.safetensors\")`"
+    );
     let Some(present) = size.saturating_sub(input.position).checked_sub(length) else {
         bail!(
             Format,
@@ -184,10 +261,9 @@ fn parse_header(text: &[u8]) -> Result<Metadata> {
     header.or_else(|error| bail!(Format, "the safetensors header: {}", Abridged(error)))
 }
 
-fn layout(info: &TensorInfo) -> Result<(Encoding, Shape)> {
+fn encoding(info: &TensorInfo) -> Result<Encoding> {
     let Some(&(_, encoding)) = ENCODINGS.iter().find(|(dtype, _)| *dtype == info.dtype) else {
         bail!(Format, "the type {} is not supported", info.dtype)
     };
-    let shape = Shape::from(&info.shape[..]);
-    shape.element_count().map(|_| (encoding, shape))
+    Ok(encoding)
 }

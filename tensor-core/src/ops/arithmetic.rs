@@ -5,7 +5,7 @@
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use super::dispatch::elementwise;
-use crate::cpu::map::map;
+use crate::cpu::map::{map, map_to};
 use crate::cpu::math;
 use crate::cuda::{self, kernels};
 use crate::element::is_nan;
@@ -44,7 +44,7 @@ fn log_add_exp(left: Tensor, right: Tensor) -> Result<Tensor> {
 }
 
 fn pow(base: Tensor, exponent: Tensor) -> Result<Tensor> {
-    base.ensure_like(&exponent).context("pow")?;
+    Tensor::common_dtype([&base, &exponent]).context("pow")?;
     // The commonest exponents have vectorised forms with the same results.
     match exponent.uniform_value().filter(|_| exponent.rank() == 0 && base.dtype().is_float()) {
         Some(1.0) => Ok(base),
@@ -101,29 +101,30 @@ impl Tensor {
         if self.is_cuda() {
             return CLAMP.apply([self], [low, high]).context("clamp");
         }
-        with_number!(self.dtype(), T => {
+        with_number!(self.dtype().widened(), T => {
             let (low, high) = (T::from_f64(low), T::from_f64(high));
             map([self], move |[x]: [T; 1]| smaller(larger(x, low), high))
         })
         .context("clamp")
     }
 
-    /// Adds `factor · other` to this tensor, in place if it is not shared. An error leaves it unchanged.
+    /// Adds `factor · other` to this tensor, in place if it is not shared. It keeps its dtype, and an error leaves it
+    /// unchanged.
     pub fn add_scaled(&mut self, other: &Tensor, factor: f64) -> Result<()> {
         let mut update = || {
-            self.ensure_like(other)?;
-            let other = other.expand(self.shape())?;
-            with_float!(self.dtype(), T => {
-                if !self.can_become::<T>() {
+            Tensor::common_dtype([self, other])?;
+            let (other, dtype) = (other.expand(self.shape())?, self.dtype());
+            with_float!(dtype.widened(), T => {
+                if !self.can_hold(dtype) {
                     *self = self.copy()?;
                 }
                 if self.is_cuda() {
                     let whole = self.layout().clone();
-                    return kernels::add(self, &whole, &other, factor);
+                    return kernels::add(self, &whole, &other.to_dtype(dtype)?, factor);
                 }
                 // The kernel now writes over its first input, so it has nothing to allocate and cannot fail.
                 let (own, factor) = (std::mem::replace(self, Tensor::zeros([0], DType::U8)?), T::from_f64(factor));
-                *self = map([own, other], move |[a, b]: [T; 2]| a + factor * b)?;
+                *self = map_to(dtype, [own, other], move |[a, b]: [T; 2]| a + factor * b)?;
                 Ok(())
             })
         };

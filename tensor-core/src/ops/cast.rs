@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use crate::cpu::map::map;
+use crate::cpu::map::{map, map_to};
 use crate::cuda::kernels;
 use crate::{Context, DType, Element, Result, Tensor, bail, ensure, located, with_element};
 
@@ -19,7 +19,35 @@ impl Tensor {
         if self.is_cuda() {
             return kernels::cast(self, dtype).context("to_dtype");
         }
-        with_element!(self.dtype(), S => with_element!(dtype, T => cast::<S, T>(self))).context("to_dtype")
+        match (self.dtype().widened(), dtype.widened()) {
+            (DType::F32, DType::F32) => map_to(dtype, [self.clone()], |[x]: [f32; 1]| x),
+            _ if dtype.is_half() => self.to_dtype(DType::F32)?.to_dtype(dtype),
+            (own, _) => with_element!(own, S => with_element!(dtype, T => cast::<S, T>(self))),
+        }
+        .context("to_dtype")
+    }
+
+    /// [`Tensor::to_dtype`], but it is also an error if a finite float becomes infinite, as 10⁵ does in `f16`.
+    pub fn to_dtype_in_range(&self, dtype: DType) -> Result<Tensor> {
+        let converted = self.to_dtype(dtype)?;
+        let may_overflow = dtype.is_float() && dtype != self.dtype() && dtype.size() <= self.dtype().size();
+        if may_overflow && !converted.sum()?.item::<f64>()?.is_finite() {
+            let lost = self.masked_select(&(self.is_finite()? & !converted.is_finite()?)?)?;
+            ensure!(lost.is_empty(), Numerical, "{dtype} cannot hold {}", lost.select(0, 0)?.item::<f64>()?);
+        }
+        Ok(converted)
+    }
+
+    /// Halves as `f32`, and any other dtype as it is.
+    #[inline]
+    pub fn widened(&self) -> Result<Tensor> {
+        if self.dtype().is_half() { self.to_dtype(DType::F32) } else { Ok(self.clone()) }
+    }
+
+    /// `values` in this tensor's dtype, if they can stand beside it.
+    pub(crate) fn conform(&self, values: &Tensor) -> Result<Tensor> {
+        Tensor::common_dtype([self, values])?;
+        values.to_dtype(self.dtype())
     }
 }
 

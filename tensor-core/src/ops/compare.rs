@@ -6,6 +6,7 @@ use crate::cpu::map::{Plan, map};
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::BLOCK;
 use crate::cuda::{self, kernels};
+use crate::dtype::with_any;
 use crate::element::is_nan;
 use crate::{Context, DType, Element, Result, Tensor, TensorOperand, ensure, located, with_element};
 
@@ -70,10 +71,12 @@ impl Tensor {
             Comparison::Greater => [false, false, true, false],
             Comparison::GreaterEqual => [false, true, true, false],
         };
+        // A plain number is rounded as it would have been in the tensor, so that they can be equal.
+        let other = if self.dtype().is_half() && other.rank() == 0 { self.conform(&other)? } else { other };
         if self.is_cuda() {
             return COMPARE.apply([self.clone(), other], [less, equal, greater, unordered].map(f64::from));
         }
-        with_element!(self.dtype(), T => map([self.clone(), other], #[inline(always)] move |[a, b]: [T; 2]| {
+        with_element!(self.dtype().widened(), T => map([self.clone(), other], #[inline(always)] move |[a, b]: [T; 2]| {
             less & a.lt(&b) | equal & (a == b) | greater & a.gt(&b) | unordered & (is_nan(a) | is_nan(b))
         }))
     }
@@ -88,14 +91,18 @@ impl Tensor {
         if self.is_cuda() {
             return IS_FINITE.apply([self.clone()], []);
         }
-        with_element!(self.dtype(), T => map([self.clone()], |[x]: [T; 1]| x.as_f64().is_finite()))
+        with_element!(self.dtype().widened(), T => map([self.clone()], |[x]: [T; 1]| x.as_f64().is_finite()))
     }
 
     /// This tensor's element where `mask` is true and `other`'s elsewhere, all three broadcast. NumPy calls it
     /// `where(mask, self, other)`.
     pub fn keep_where(&self, mask: &Tensor, other: impl TensorOperand) -> Result<Tensor> {
-        let inputs = other.into_tensor(self).map(|other| [self.clone(), other, mask.clone()]);
-        inputs.and_then(|inputs| with_element!(self.dtype(), T => choose::<T>(&inputs))).context("keep_where")
+        let keep = || {
+            let other = other.into_tensor(self)?;
+            let dtype = Tensor::common_dtype([self, &other])?;
+            with_any!(dtype, T => choose::<T>(&[self.to_dtype(dtype)?, other.to_dtype(dtype)?, mask.clone()]))
+        };
+        keep().context("keep_where")
     }
 
     /// `value` where `mask` is true, and this tensor's element elsewhere.
@@ -106,7 +113,6 @@ impl Tensor {
 
 fn choose<T: Element>(inputs: &[Tensor; 3]) -> Result<Tensor> {
     let [kept, other, mask] = inputs;
-    kept.ensure_like(other)?;
     kept.ensure_same_device(mask)?;
     if kept.is_cuda() {
         ensure!(mask.dtype() == DType::Bool, DType, "the mask: the dtype must be bool, got {}", mask.dtype());

@@ -12,7 +12,7 @@ macro_rules! elementwise {
         if inputs[0].is_cuda() {
             FORMULA.apply(inputs, [])
         } else {
-            $crate::$with!(inputs[0].dtype(), T => {
+            $crate::$with!(inputs[0].dtype().widened(), T => {
                 $crate::cpu::map::map(inputs, #[inline(always)] |[$($x),+]: [T; _]| $rust)
             })
         }

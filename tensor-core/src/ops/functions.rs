@@ -75,18 +75,19 @@ impl Tensor {
     /// Applies `function` to each element of a float tensor, in `f64` whatever the dtype. It works in place if the
     /// storage is not shared. A closure cannot run on a GPU, which takes a [`cuda::formula!`] instead.
     pub fn map(self, function: impl Fn(f64) -> f64 + Sync) -> Result<Tensor> {
-        with_float!(self.dtype(), T => map([self], #[inline(always)] |[x]: [T; 1]| T::from_f64(function(x.as_f64()))))
+        with_float!(self.dtype().widened(), T => map([self], #[inline(always)] |[x]: [T; 1]| T::from_f64(function(x.as_f64()))))
     }
 
     /// Like [`Tensor::map`], for each pair of elements after broadcasting.
     pub fn zip_map(self, other: Tensor, function: impl Fn(f64, f64) -> f64 + Sync) -> Result<Tensor> {
-        with_float!(self.dtype(), T => {
+        with_float!(self.dtype().widened(), T => {
             map([self, other], #[inline(always)] |[a, b]: [T; 2]| T::from_f64(function(a.as_f64(), b.as_f64())))
         })
     }
 
     /// The CPU's general elementwise kernel: any number of broadcast inputs of type `T`, and a result of type `U`. It
-    /// writes over an input whose storage is not shared, and keeps the inputs' order of axes.
+    /// writes over an input whose storage is not shared, and keeps the inputs' order of axes. If `T` is `f32`
+    /// it takes halves too, and a result in `f32` is rounded to their [common dtype](Tensor::common_dtype).
     ///
     /// It is threaded, and vectorised if `function` is inlined and calls only what vectorises, such as
     /// [`cpu::math`](crate::cpu::math).

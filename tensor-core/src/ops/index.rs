@@ -7,9 +7,8 @@ use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::scatter;
 use crate::cpu::walk::Walk;
 use crate::cuda::kernels;
-use crate::{
-    Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, located, with_element, with_number,
-};
+use crate::dtype::{with_addable, with_any};
+use crate::{Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, located};
 
 #[located]
 impl Tensor {
@@ -22,18 +21,18 @@ impl Tensor {
                 let slices = kernels::gather(self, axis, &kernels::spread_indices(&indices, self.shape(), axis)?)?;
                 return slices.reshape(self.shape().replace_axis(axis, indices.shape()));
             }
-            with_element!(self.dtype(), T => select::<T>(self, axis, &indices))
+            with_any!(self.dtype(), T => select::<T>(self, axis, &indices))
         };
         select().context("index_select")
     }
 
     /// Adds the slices of `values` at `indices` along `axis`, repeats included: the transpose of
-    /// [`Tensor::index_select`]. It works in place if the storage is not shared. Many terms of `f32` are added in `f64`.
+    /// [`Tensor::index_select`]. It works in place if the storage is not shared. Many terms of a narrower float are added in `f64`.
     pub fn index_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
         let mut add = || {
             let axis = axis.resolve(self.rank())?;
             let indices = self.indices_along(axis, indices)?;
-            self.ensure_like(values)?;
+            let values = &self.conform(values)?;
             let expected = self.shape().replace_axis(axis, indices.shape());
             ensure!(
                 *values.shape() == expected,
@@ -46,7 +45,7 @@ impl Tensor {
                 let indices = kernels::spread_indices(&indices, self.shape(), axis)?;
                 return lookup::scatter_add(&mut self, axis, &indices, &values.reshape(indices.shape())?);
             }
-            with_number!(self.dtype(), T => add_slices::<T>(&mut self, axis, indices.as_slice()?, values))
+            with_addable!(self.dtype(), T => add_slices::<T>(&mut self, axis, indices.as_slice()?, values))
         };
         add().context("index_add")?;
         Ok(self)
@@ -63,10 +62,10 @@ impl Tensor {
     }
 
     /// Adds each of `values` where [`Tensor::gather`] would read it, repeats included. It works in place if the
-    /// storage is not shared. Many terms of `f32` are added in `f64`.
+    /// storage is not shared. Many terms of a narrower float are added in `f64`.
     pub fn scatter_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
         let mut scatter = || {
-            self.ensure_like(values)?;
+            let values = &self.conform(values)?;
             let (expected, got) = (indices.shape(), values.shape());
             ensure!(expected == got, Shape, "the values must have the indices' shape {expected}, got {got}");
             let axis = axis.resolve(self.rank())?;

@@ -4,9 +4,10 @@ use std::borrow::Borrow;
 use std::mem;
 
 use crate::cpu::copy;
-use crate::cuda::kernels;
+use crate::cuda::{self, kernels};
+use crate::dtype::with_any;
 use crate::shape::Layout;
-use crate::{Axis, Context, Element, Result, Tensor, bail, ensure, located, with_element};
+use crate::{Axis, Context, Element, Result, Tensor, bail, ensure, located};
 
 /// Views are too small for the ledger, so nothing else would stop a broadcast axis from filling the memory with them.
 const MOST_CHUNKS: usize = 1 << 22;
@@ -51,8 +52,8 @@ impl Tensor {
 fn join(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
     let first = parts[0];
     let mut shape = first.shape().replace_axis(axis, &[0]);
+    let dtype = Tensor::common_dtype(parts.iter().copied())?;
     for part in parts {
-        first.ensure_like(part)?;
         ensure!(
             part.rank() == first.rank() && part.shape().replace_axis(axis, &[]) == shape.replace_axis(axis, &[]),
             Shape,
@@ -74,15 +75,16 @@ fn join(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
     let mut write_parts = |assign: &mut dyn FnMut(&Layout, &Tensor) -> Result<()>| {
         parts.iter().try_for_each(|part| {
             place.shape[axis] = part.shape()[axis];
-            assign(&place, part).map(|()| place.offset += place.shape[axis] as isize * place.strides[axis])
+            assign(&place, &part.to_dtype(dtype)?)
+                .map(|()| place.offset += place.shape[axis] as isize * place.strides[axis])
         })
     };
     if first.is_cuda() {
-        let mut out = kernels::empty_in(layout, first)?;
+        let mut out = cuda::dirty_in(layout, dtype, first.device())?;
         write_parts(&mut |place, part| kernels::assign(&mut out, place, part))?;
         return Ok(out);
     }
-    with_element!(first.dtype(), T => {
+    with_any!(dtype, T => {
         let mut out = T::output_buffer(len)?;
         write_parts(&mut |place, part| copy::assign(&mut out, place, part))?;
         Ok(Tensor::from_parts(out, layout))

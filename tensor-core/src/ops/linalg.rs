@@ -1,4 +1,4 @@
-//! Factorisations of the square matrices in the last two axes, by nalgebra and in `f64` for either float dtype.
+//! Factorisations of the square matrices in the last two axes, by nalgebra and in `f64` for any float dtype. Halves give `f32`.
 //!
 //! A matrix that holds a NaN or an infinity gives NaN.
 
@@ -22,7 +22,7 @@ impl Tensor {
             return self.solve(&right.unsqueeze(1)?)?.squeeze(-1);
         }
         let solve = || {
-            self.ensure_like(right)?;
+            Tensor::common_dtype([self, right])?;
             let (own_batch, side) = square_batch(self)?;
             let Some((other_batch, &[_, columns])) =
                 right.shape().split_last_chunk().filter(|(_, [rows, _])| *rows == side)
@@ -80,7 +80,7 @@ impl Tensor {
 /// The leading axes, and the side of the matrices.
 fn square_batch(x: &Tensor) -> Result<(Shape, usize)> {
     x.device().ensure_cpu()?;
-    ensure!(x.dtype().is_float(), DType, "the dtype must be f32 or f64, got {}", x.dtype());
+    ensure!(x.dtype().is_float(), DType, "the dtype must be bf16, f16, f32 or f64, got {}", x.dtype());
     match x.shape().split_last_chunk() {
         Some((batch, &[rows, columns])) if rows == columns => Ok((batch.into(), rows)),
         _ => bail!(Shape, "the last two axes must be a square matrix, got the shape {}", x.shape()),
@@ -115,7 +115,7 @@ fn for_each_matrix<const N: usize>(
         }
         Ok(())
     })?;
-    Tensor::from_buffer(out, shape)?.to_dtype(inputs[0].dtype())
+    Tensor::from_buffer(out, shape)?.to_dtype(inputs[0].dtype().widened())
 }
 
 /// The matrix at a row-major index of the batch.

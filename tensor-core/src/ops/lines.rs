@@ -37,9 +37,9 @@ impl Tensor {
         let length = self.shape()[axis];
         ensure!(k <= length, Argument, "top_k: k = {k} is more than axis {axis} of the shape {} holds", self.shape());
         if self.is_cuda() {
-            return kernels::ranking(self, axis, k, order).context("top_k");
+            return kernels::ranking(&self.widened()?, axis, k, order).context("top_k");
         }
-        with_element!(self.dtype(), T => map_lines(self, axis, k, length, |line: &[T], ranking, out| {
+        with_element!(self.dtype().widened(), T => map_lines(self, axis, k, length, |line: &[T], ranking, out| {
             let compare = |&i: &i64, &j: &i64| {
                 let (a, b) = (line[i as usize], line[j as usize]);
                 let ascending = a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
@@ -76,13 +76,13 @@ impl Tensor {
         Ok((self.gather(axis, &indices.unsqueeze(axis)?)?.squeeze([axis])?, indices))
     }
 
-    /// The running sums along `axis`. Floats are added in `f64`, and other dtypes give `i64`.
+    /// The running sums along `axis`. Floats are added in `f64`, halves give `f32`, and other dtypes give `i64`.
     pub fn cumsum(&self, axis: impl Axis) -> Result<Tensor> {
         let axis = axis.resolve(self.rank()).context("cumsum")?;
         if self.is_cuda() {
-            kernels::running_sums(self, axis).context("cumsum")
+            kernels::running_sums(&self.widened()?, axis).context("cumsum")
         } else if self.dtype().is_float() {
-            with_float!(self.dtype(), T => running_sums(self, axis, T::as_f64, T::from_f64))
+            with_float!(self.dtype().widened(), T => running_sums(self, axis, T::as_f64, T::from_f64))
         } else {
             with_element!(self.dtype(), T => running_sums(self, axis, T::as_i64, i64::from_i64))
         }
@@ -93,7 +93,7 @@ impl Tensor {
         if self.is_cuda() {
             return kernels::search(self, axis, better == Ordering::Greater);
         }
-        let indices = with_element!(self.dtype(), T => map_lines(self, axis, 1, 0, |line: &[T], _, out| {
+        let indices = with_element!(self.dtype().widened(), T => map_lines(self, axis, 1, 0, |line: &[T], _, out| {
             let (mut best, mut best_index) = (line[0], 0);
             for (&value, index) in line.iter().zip(0i64..) {
                 if value.partial_cmp(&best).map_or(!is_nan(best), |order| order == better) {
@@ -131,7 +131,7 @@ fn map_lines<T: Element, U: Element>(
     work: impl Fn(&[T], &mut [i64], &mut [U]) + Sync,
 ) -> Result<Tensor> {
     let (lines, length) = (x.move_axis(axis, -1)?, x.shape()[axis]);
-    let (walk, data) = (Walk::of(lines.layout()), lines.storage::<T>()?);
+    let (walk, data) = (Walk::of(lines.layout()), lines.source::<T>()?);
     let shape = lines.shape().replace_axis(x.rank() - 1, &[out_length]);
     let mut out = U::output_buffer(shape.element_count()?)?;
     let lines_per_job = (GRAIN / 8).div_ceil(length.max(1));
@@ -140,7 +140,7 @@ fn map_lines<T: Element, U: Element>(
         || Ok((T::output_buffer(length)?, Buffer::dirty(scratch_length)?)),
         |(spare, scratch), (job, chunk)| {
             for (out, line) in chunk.chunks_mut(out_length).zip(job * lines_per_job..) {
-                work(walk.read(data, 0, line * length, spare), scratch, out);
+                work(data.read(&walk, 0, line * length, spare), scratch, out);
             }
             Ok(())
         },

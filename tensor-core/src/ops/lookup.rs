@@ -4,9 +4,10 @@ use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::scatter::{self, SMALL_SCRATCH};
 use crate::cpu::walk::{BLOCK, Walk};
 use crate::cuda::kernels;
+use crate::dtype::{with_addable, with_any};
 use crate::memory::{Buffer, MIB};
 use crate::shape::Layout;
-use crate::{Element, Number, Result, Tensor, with_element, with_number};
+use crate::{DType, Element, Number, Result, Tensor, bf16, f16};
 
 /// How many totals a GPU keeps at once. Each slab takes three launches, so they are larger than the CPU's.
 const GPU_SCRATCH: usize = 32 * MIB / size_of::<f64>();
@@ -15,7 +16,7 @@ pub(super) fn gather(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor
     if x.is_cuda() {
         return kernels::gather(x, axis, indices);
     }
-    with_element!(x.dtype(), T => {
+    with_any!(x.dtype(), T => {
         let (data, lookup) = (x.storage::<T>()?, Lookup::new(x.layout(), 0, axis, indices)?);
         let mut out = T::output_buffer(indices.len())?;
         parallel::for_each(out.chunks_mut(GRAIN).enumerate(), |(job, chunk)| {
@@ -26,6 +27,12 @@ pub(super) fn gather(x: &Tensor, axis: usize, indices: &Tensor) -> Result<Tensor
 }
 
 pub(super) fn scatter_add(x: &mut Tensor, axis: usize, indices: &Tensor, values: &Tensor) -> Result<()> {
+    // A GPU has no atomics for halves.
+    if x.is_cuda() && x.dtype().is_half() {
+        let mut wide = x.widened()?;
+        scatter_add(&mut wide, axis, indices, &values.widened()?)?;
+        return wide.to_dtype(x.dtype()).map(|sum| *x = sum);
+    }
     x.make_writable()?;
     if scatter::needs_f64_totals(x.dtype(), indices.shape()[axis]) && !indices.is_empty() {
         let most_totals = if x.is_cuda() { GPU_SCRATCH } else { SMALL_SCRATCH.max(indices.len() / 4) };
@@ -36,7 +43,7 @@ pub(super) fn scatter_add(x: &mut Tensor, axis: usize, indices: &Tensor, values:
     }
     let indices = indices.contiguous()?;
     let lookup = Lookup::new(x.layout(), 0, axis, &indices)?;
-    with_number!(x.dtype(), T => lookup.add(x.storage_mut::<T>()?, values, |value: T| value))
+    with_addable!(x.dtype(), T => lookup.add(x.storage_mut::<T>()?, values, |value: T| value))
 }
 
 /// Keeps the totals in `f64`. Lines along `axis` do not mix, so the other axes are halved until a slab has few totals.
@@ -61,9 +68,25 @@ fn add_by_slabs(
     if x.is_cuda() {
         return kernels::scatter_add_in_f64(x, offset, axis, indices, values);
     }
+    match x.dtype() {
+        DType::BF16 => add_in_f64::<bf16>(x, offset, axis, [indices, values], most_totals),
+        DType::F16 => add_in_f64::<f16>(x, offset, axis, [indices, values], most_totals),
+        _ => add_in_f64::<f32>(x, offset, axis, [indices, values], most_totals),
+    }
+}
+
+/// One slab on the CPU.
+fn add_in_f64<T: Number>(
+    x: &mut Tensor,
+    offset: isize,
+    axis: usize,
+    [indices, values]: [&Tensor; 2],
+    most_totals: usize,
+) -> Result<()> {
+    let shape = indices.shape().replace_axis(axis, &[x.shape()[axis]]);
     let (indices, slots) = (indices.contiguous()?, Layout::row_major(shape));
     let (in_x, in_totals) = (Lookup::new(x.layout(), offset, axis, &indices)?, Lookup::new(&slots, 0, axis, &indices)?);
-    let data = x.storage_mut::<f32>()?;
+    let data = x.storage_mut::<T>()?;
     if slots.len() > most_totals.max(2 * indices.len()) {
         // One long line, of which few elements are named.
         let mut positions = Buffer::<i64>::dirty(indices.len())?;
@@ -72,9 +95,9 @@ fn add_by_slabs(
     }
     // Only the totals that an index names are touched, so the time goes by the indices alone.
     let mut totals = Buffer::<f64>::dirty(slots.len())?;
-    in_x.zip(&in_totals, |position, slot| totals[slot] = data[position].into());
-    in_totals.add(&mut totals, values, |value: f32| value.into())?;
-    in_x.zip(&in_totals, |position, slot| data[position] = totals[slot] as f32);
+    in_x.zip(&in_totals, |position, slot| totals[slot] = data[position].as_f64());
+    in_totals.add(&mut totals, values, T::as_f64)?;
+    in_x.zip(&in_totals, |position, slot| data[position] = T::from_f64(totals[slot]));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use crate::{Result, Tensor};
 
 /// The other side of an elementwise op: a tensor, a reference to one, a plain number, or a `Result` of these.
 ///
-/// A number takes the tensor's dtype, and it is an error if an integer dtype cannot hold it exactly.
+/// A number takes the dtype that the tensor is computed in, and it is an error if an integer dtype cannot hold it exactly.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot stand beside a `Tensor`",
     note = "give a `Tensor`, a reference to one or a number; a `Var` gives its tensor with `detach`"
@@ -40,7 +40,7 @@ macro_rules! numbers {
         impl TensorOperand for $type {
             #[inline]
             fn into_tensor(self, partner: &Tensor) -> Result<Tensor> {
-                partner.scalar_like(self.into())
+                partner.number_for(self.into())
             }
         }
     )+};

@@ -1,6 +1,7 @@
 //! Reductions. Each comes for the whole tensor and, with `_over`, for chosen [`Axes`].
 //!
-//! Floats are accumulated in `f64`, so long sums of `f32` keep their accuracy.
+//! Floats are accumulated in `f64`, so long sums of `f32` keep their accuracy. Halves give `f32`, except for the
+//! largest and the smallest element.
 
 use super::arithmetic::{larger, smaller};
 use super::dispatch::elementwise;
@@ -28,7 +29,7 @@ macro_rules! reductions {
 }
 
 reductions! {
-    /// The sum. Integers and masks give `i64`.
+    /// The sum. Integers and masks give `i64`. Halves give `f32`, as for the mean and every other statistic.
     sum sum_over;
     /// The mean of floats. That of none is NaN.
     mean mean_over;
@@ -75,7 +76,7 @@ impl Tensor {
 
 /// `finish` of the sum of floats, divided by `divisor`.
 fn float_sum(x: &Tensor, axes: &Reduction, divisor: f64, finish: Finish) -> Result<Tensor> {
-    with_float!(x.dtype(), T => if x.is_cuda() {
+    with_float!(x.dtype().widened(), T => if x.is_cuda() {
         kernels::fold(x, axes, Fold::Sum, divisor, finish)
     } else {
         fold(x, axes, 0.0, T::as_f64, |a, b| a + b, |total| T::from_f64(finish.of(total / divisor)))
@@ -84,7 +85,7 @@ fn float_sum(x: &Tensor, axes: &Reduction, divisor: f64, finish: Finish) -> Resu
 
 /// `finish` of the sum of squares, divided by `divisor`.
 fn square_sum(x: &Tensor, axes: &Reduction, divisor: f64, finish: Finish) -> Result<Tensor> {
-    with_float!(x.dtype(), T => if x.is_cuda() {
+    with_float!(x.dtype().widened(), T => if x.is_cuda() {
         kernels::fold(x, axes, Fold::SquareSum, divisor, finish)
     } else {
         fold(x, axes, 0.0, |x: T| x.as_f64() * x.as_f64(), |a, b| a + b, |total| T::from_f64(finish.of(total / divisor)))
@@ -102,7 +103,7 @@ fn sum(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
         DType::U32 => fold(x, axes, 0, u32::as_i64, i64::wrapping_add, i64::from_i64),
         DType::U8 => fold(x, axes, 0, u8::as_i64, i64::wrapping_add, i64::from_i64),
         DType::Bool => fold(x, axes, 0, bool::as_i64, i64::wrapping_add, i64::from_i64),
-        DType::F32 | DType::F64 => float_sum(x, axes, 1.0, Finish::Plain),
+        DType::F32 | DType::F64 | DType::BF16 | DType::F16 => float_sum(x, axes, 1.0, Finish::Plain),
     }
 }
 
@@ -114,7 +115,7 @@ fn product(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     if x.is_cuda() {
         on_cuda(x, axes, Fold::Product)
     } else if x.dtype().is_float() {
-        with_float!(x.dtype(), T => fold(x, axes, 1.0, T::as_f64, |a, b| a * b, T::from_f64))
+        with_float!(x.dtype().widened(), T => fold(x, axes, 1.0, T::as_f64, |a, b| a * b, T::from_f64))
     } else {
         fold(&x.to_dtype(DType::I64)?, axes, 1, i64::as_i64, i64::wrapping_mul, i64::from_i64)
     }
@@ -122,20 +123,22 @@ fn product(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
 
 fn max(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     ensure_not_empty(axes)?;
-    with_number!(x.dtype(), T => if x.is_cuda() {
+    with_number!(x.dtype().widened(), T => if x.is_cuda() {
         on_cuda(x, axes, Fold::Max)
     } else {
         fold(x, axes, T::from_f64(f64::NEG_INFINITY), |x: T| x, larger, |x| x)
-    })
+    })?
+    .to_dtype(x.dtype())
 }
 
 fn min(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
     ensure_not_empty(axes)?;
-    with_number!(x.dtype(), T => if x.is_cuda() {
+    with_number!(x.dtype().widened(), T => if x.is_cuda() {
         on_cuda(x, axes, Fold::Min)
     } else {
         fold(x, axes, T::from_f64(f64::INFINITY), |x: T| x, smaller, |x| x)
-    })
+    })?
+    .to_dtype(x.dtype())
 }
 
 fn ensure_not_empty(axes: &Reduction) -> Result<()> {
@@ -152,7 +155,7 @@ fn log_sum_exp(x: &Tensor, axes: &Reduction) -> Result<Tensor> {
         return float_sum(x, axes, 1.0, Finish::Logarithm);
     }
     // An infinite maximum is not taken out, since ∞ − ∞ is NaN.
-    let largest = x.max_over(Keep(axes))?;
+    let largest = x.max_over(Keep(axes))?.widened()?;
     let shift =
         elementwise!(with_float, [largest], |x| if x.is_finite() { x } else { 0.0 }, "is_finite(x) ? x : T(0)")?;
     float_sum(&(x - &shift)?.exp()?, axes, 1.0, Finish::Logarithm)? + shift.reshape(axes.output_shape())

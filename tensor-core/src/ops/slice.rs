@@ -4,10 +4,9 @@ use std::ops::{Bound, RangeBounds};
 
 use crate::cpu::copy;
 use crate::cuda::kernels;
+use crate::dtype::{with_addable, with_any};
 use crate::shape::{Layout, PerAxis};
-use crate::{
-    Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, located, with_element, with_number,
-};
+use crate::{Axis, Context, Result, Shape, SliceItem, Tensor, TensorOperand, ensure, located};
 
 #[located]
 impl Tensor {
@@ -50,7 +49,7 @@ impl Tensor {
         let values = values.into_tensor(self)?;
         let part = self.prepare_write(|layout| slice_layout(layout, items.as_ref()), &values);
         let add = |(part, values)| {
-            with_number!(self.dtype(), T => if self.is_cuda() {
+            with_addable!(self.dtype(), T => if self.is_cuda() {
                 kernels::add(self, &part, &values, 1.0)
             } else {
                 copy::add::<T>(self.storage_mut()?, &part, &values)
@@ -65,7 +64,7 @@ impl Tensor {
         if self.is_cuda() {
             return kernels::assign(self, &part, &values);
         }
-        with_element!(self.dtype(), T => copy::assign::<T>(self.storage_mut()?, &part, &values))
+        with_any!(self.dtype(), T => copy::assign::<T>(self.storage_mut()?, &part, &values))
     }
 
     /// The chosen part of the layout once it is writable, and `values` in its shape.
@@ -74,7 +73,7 @@ impl Tensor {
         choose: impl Fn(&Layout) -> Result<Layout>,
         values: &Tensor,
     ) -> Result<(Layout, Tensor)> {
-        self.ensure_like(values)?;
+        let values = self.conform(values)?;
         let values = values.with_layout(values.layout().broadcast_to(&choose(self.layout())?.shape)?);
         self.make_writable()?;
         Ok((choose(self.layout())?, values))

@@ -4,8 +4,9 @@ use super::{Source, Tensor};
 use crate::cpu::copy;
 use crate::cpu::walk::Walk;
 use crate::cuda::{self, kernels};
+use crate::dtype::with_any;
 use crate::shape::Layout;
-use crate::{Context, DType, Device, Element, Error, ErrorKind, Result, ensure, located, with_element};
+use crate::{Context, DType, Device, Element, Error, ErrorKind, Result, ensure, located};
 
 #[located]
 impl Tensor {
@@ -16,7 +17,7 @@ impl Tensor {
             return cuda::download(self).context("item")?.item();
         }
         let position = self.layout().offset as usize;
-        with_element!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
+        with_any!(self.dtype(), S => crate::ops::convert(self.storage::<S>()?[position])).context("item")
     }
 
     /// The value of a tensor that is one element broadcast, as a plain number or the cotangent of a sum is. It never
@@ -25,7 +26,7 @@ impl Tensor {
         let is_uniform = self.layout().axes().all(|(length, stride)| length == 1 || (length > 1 && stride == 0));
         let is_at_hand = self.as_device_storage().is_none_or(|storage| storage.constant().is_some());
         let read = || {
-            with_element!(self.dtype(), T => Ok(match self.as_device_storage().and_then(|storage| storage.constant()) {
+            with_any!(self.dtype(), T => Ok(match self.as_device_storage().and_then(|storage| storage.constant()) {
                 Some(bytes) => bytemuck::checked::pod_read_unaligned::<T>(&bytes[..size_of::<T>()]).as_f64(),
                 None => self.storage::<T>()?[self.layout().offset as usize].as_f64(),
             }))
@@ -117,11 +118,16 @@ impl Tensor {
         if self.is_cuda() {
             return kernels::copy_as(self, layout);
         }
-        with_element!(self.dtype(), T => {
+        with_any!(self.dtype(), T => {
             let mut buffer = T::output_buffer(self.len())?;
             copy::assign(&mut buffer, &layout, self)?;
             Ok(Tensor::from_parts(buffer, layout))
         })
+    }
+
+    /// A tensor of arbitrary values on the host, in a dense layout.
+    pub(crate) fn dirty(layout: Layout, dtype: DType) -> Result<Tensor> {
+        with_any!(dtype, T => Ok(Tensor::from_parts(T::output_buffer(layout.len())?, layout)))
     }
 
     /// [`Tensor::as_slice`] for a caller that has another way, and so needs no error.

@@ -2,10 +2,11 @@
 
 use super::Tensor;
 use crate::cuda;
+use crate::dtype::with_any;
 use crate::memory::Buffer;
 use crate::ops::{Comparison, exactly};
 use crate::shape::Layout;
-use crate::{Context, DType, Device, Element, Result, Shape, ensure, located, with_element, with_float, with_number};
+use crate::{Context, DType, Device, Element, Result, Shape, ensure, located, with_float, with_number};
 
 #[located]
 impl Tensor {
@@ -47,7 +48,7 @@ impl Tensor {
     pub fn full(shape: impl Into<Shape>, value: f64, dtype: DType) -> Result<Tensor> {
         let shape = shape.into();
         let len = shape.element_count()?;
-        with_element!(dtype, T => Self::from_buffer(Buffer::filled(len, exactly::<T>(value)?)?, shape))
+        with_any!(dtype, T => Self::from_buffer(Buffer::filled(len, exactly::<T>(value)?)?, shape))
     }
 
     /// Every element is 0.
@@ -65,7 +66,7 @@ impl Tensor {
         if !device.is_cuda() {
             return Self::full(shape, value, dtype);
         }
-        with_element!(dtype, T => cuda::constant(exactly::<T>(value)?, device).expand(shape)?.copy())
+        with_any!(dtype, T => cuda::constant(exactly::<T>(value)?, device).expand(shape)?.copy())
     }
 
     /// [`Tensor::zeros`] on `device`.
@@ -73,13 +74,31 @@ impl Tensor {
         Self::full_on(shape, 0.0, dtype, device).context("zeros")
     }
 
+    /// Zeros of this tensor's rank and device whose axes lie in memory as its own do, so that channels stay last.
+    pub fn zeros_in_order(&self, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        ensure!(shape.len() == self.rank(), Shape, "the shape {shape:?} must have the rank of {}", self.shape());
+        let order = if self.strides().contains(&0) { (0..self.rank()).collect() } else { self.memory_order() };
+        let stored: Shape = order.iter().map(|&axis| shape[axis]).collect();
+        Tensor::zeros_on(stored, dtype, self.device())?.unpermute(&order)
+    }
+
     /// A tensor of rank 0 with this one's dtype and device.
     #[inline]
     pub fn scalar_like(&self, value: f64) -> Result<Tensor> {
-        with_element!(self.dtype(), T => {
+        with_any!(self.dtype(), T => {
             let value = exactly::<T>(value)?;
             if self.is_cuda() { Ok(cuda::constant(value, self.device())) } else { Self::scalar(value) }
         })
+    }
+
+    /// A plain number to stand beside this tensor. Beside halves it is an `f32`, so that it is not rounded to 16 bits.
+    #[inline]
+    pub fn number_for(&self, value: f64) -> Result<Tensor> {
+        match self.dtype().is_half() {
+            false => self.scalar_like(value),
+            true if self.is_cuda() => Ok(cuda::constant(value as f32, self.device())),
+            true => Self::scalar(value as f32),
+        }
     }
 
     /// `value` with this tensor's shape, dtype and device. It is one broadcast element until it is written to.
@@ -97,14 +116,14 @@ impl Tensor {
         let len = ((end - start) / step).ceil() as usize;
         let value = |index: usize| start + index as f64 * step;
         let make = || {
-            with_number!(dtype, T => {
+            with_number!(dtype.widened(), T => {
                 for index in [0, 1, len.wrapping_sub(1)].into_iter().filter(|&index| index < len) {
                     exactly::<T>(value(index))?;
                 }
                 Self::from_fn([len], |index| T::from_f64(value(index)))
             })
         };
-        make().context("arange")
+        make().and_then(|values| values.to_dtype(dtype)).context("arange")
     }
 
     /// `count` evenly spaced floats from `start` to `end`, both included.
@@ -114,7 +133,9 @@ impl Tensor {
         let value = |i: usize| {
             if 2 * i < count { start + i as f64 * step } else { end - (count - 1 - i) as f64 * step }
         };
-        with_float!(dtype, T => Self::from_fn([count], |index| T::from_f64(value(index)))).context("linspace")
+        with_float!(dtype.widened(), T => Self::from_fn([count], |index| T::from_f64(value(index))))
+            .and_then(|x| x.to_dtype(dtype))
+            .context("linspace")
     }
 
     /// The identity matrix.

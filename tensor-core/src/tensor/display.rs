@@ -3,8 +3,9 @@
 use std::fmt::{self, Write};
 
 use super::Tensor;
+use crate::dtype::with_any;
 use crate::shape::Layout;
-use crate::{DType, Device, Element, Result, with_element};
+use crate::{DType, Device, Element, Result};
 
 /// Tensors with more elements show only the ends of each axis.
 const ABRIDGE_ABOVE: usize = 1000;
@@ -26,7 +27,7 @@ impl Tensor {
             text.push_str("[...]");
         } else {
             // Formatting must not fail, though reading a GPU can.
-            match with_element!(self.dtype(), T => self.words::<T>(is_abridged, f.precision())) {
+            match with_any!(self.dtype(), T => self.words::<T>(is_abridged, f.precision())) {
                 Ok(words) => {
                     let mut printer = Printer { words: words.into_iter(), is_abridged, text: &mut text };
                     printer.nest(self.shape(), name.len() + 1, LINE_WIDTH - 1);
@@ -78,7 +79,7 @@ fn shown_indices(length: usize, is_abridged: bool) -> impl Iterator<Item = Optio
 
 /// The fewest digits that identify each value, up to `precision`, with the points in line.
 fn float_words<T: Element>(values: &[T], precision: usize) -> Vec<String> {
-    let is_single = T::DTYPE == DType::F32;
+    let is_single = T::DTYPE.widened() == DType::F32;
     let sizes =
         || values.iter().map(|value| value.as_f64().abs()).filter(|size| size.is_normal() || size.is_subnormal());
     let (smallest, largest) = (sizes().fold(f64::INFINITY, f64::min), sizes().fold(0.0, f64::max));

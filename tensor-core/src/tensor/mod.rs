@@ -19,7 +19,7 @@ use triomphe::Arc;
 use crate::cuda::DeviceStorage;
 use crate::memory::{Account, Buffer, Reservation};
 use crate::shape::Layout;
-use crate::{Axis, DType, Device, Element, Result, Shape, ensure, located};
+use crate::{Axis, DType, Device, Element, Result, Shape, bail, ensure, located};
 
 /// An n-dimensional array. It is data alone, and never holds the history of a computation.
 ///
@@ -150,6 +150,31 @@ impl Tensor {
         let (dtype, other_dtype) = (self.dtype(), other.dtype());
         ensure!(dtype == other_dtype, DType, "the dtypes must be equal, got {dtype} and {other_dtype}; use `to_dtype`");
         self.ensure_same_device(other)
+    }
+
+    /// The dtype of an op on these tensors together, or an error unless they share a device and a dtype.
+    ///
+    /// The halves count as `f32` in that. The result is a half only if all tensors are that one, and otherwise `f32`. As
+    /// in PyTorch, one of rank 0 has no say beside others.
+    #[track_caller]
+    pub fn common_dtype<'a>(tensors: impl IntoIterator<Item = &'a Tensor>) -> Result<DType> {
+        let mut tensors = tensors.into_iter();
+        let Some(first) = tensors.next() else { bail!(Argument, "there must be at least one tensor") };
+        let (mut dtype, mut has_axes) = (first.dtype(), first.rank() > 0);
+        for other in tensors {
+            if other.dtype().widened() == dtype.widened() {
+                first.ensure_same_device(other)
+            } else {
+                first.ensure_like(other)
+            }?;
+            match (has_axes, other.rank() > 0) {
+                (true, false) => {}
+                (false, true) => (dtype, has_axes) = (other.dtype(), true),
+                _ if other.dtype() != dtype => dtype = dtype.widened(),
+                _ => {}
+            }
+        }
+        Ok(dtype)
     }
 
     /// An error unless `other` is on this tensor's device.

@@ -41,12 +41,18 @@ enum Values {
     U32(Vec<u32>),
     U8(Vec<u8>),
     Bool(Vec<bool>),
+    /// Halves are written as the `f32`s that they equal.
+    BF16(Vec<AnyFloat<f32>>),
+    F16(Vec<AnyFloat<f32>>),
 }
 
 impl Stored {
     fn new(tensor: &Tensor) -> Result<Self> {
+        let singles = || tensor.widened()?.to_vec().map(|values| values.into_iter().map(AnyFloat).collect());
         let values = match tensor.dtype() {
-            DType::F32 => Values::F32(tensor.to_vec()?.into_iter().map(AnyFloat).collect()),
+            DType::F32 => Values::F32(singles()?),
+            DType::BF16 => Values::BF16(singles()?),
+            DType::F16 => Values::F16(singles()?),
             DType::F64 => Values::F64(tensor.to_vec()?.into_iter().map(AnyFloat).collect()),
             DType::I64 => Values::I64(tensor.to_vec()?),
             DType::U32 => Values::U32(tensor.to_vec()?),
@@ -62,8 +68,12 @@ impl Stored {
             Tensor::from_vec(values, shape)
         }
         let Self { shape, values, .. } = self;
+        let singles =
+            |values: Vec<AnyFloat<f32>>, shape| adopt(values.into_iter().map(|value| value.0).collect(), shape);
         match values {
-            Values::F32(values) => adopt(values.into_iter().map(|value| value.0).collect(), shape),
+            Values::F32(values) => singles(values, shape),
+            Values::BF16(values) => singles(values, shape)?.to_dtype(DType::BF16),
+            Values::F16(values) => singles(values, shape)?.to_dtype(DType::F16),
             Values::F64(values) => adopt(values.into_iter().map(|value| value.0).collect(), shape),
             Values::I64(values) => adopt(values, shape),
             Values::U32(values) => adopt(values, shape),

@@ -2,6 +2,7 @@
 
 use crate::cuda::DeviceStorage;
 use crate::memory::{Buffer, Plain, Reservation};
+use crate::{bf16, f16};
 
 /// Ties an element type to its variant of [`Storage`]. It is not exported, which seals
 /// [`Element`](crate::Element).
@@ -12,10 +13,13 @@ pub trait Stored: Plain {
     fn host(storage: &Storage) -> Option<&[Self]>;
     /// Like `host`, for writing.
     fn host_mut(storage: &mut Storage) -> Option<&mut [Self]>;
+
+    /// The same elements, if this is `f32`.
+    fn as_floats(values: &mut [Self]) -> Option<&mut [f32]>;
 }
 
 macro_rules! storage {
-    ($($dtype:ident $type:ty),+) => {
+    ($($dtype:ident $type:ty $(: $floats:path)?),+) => {
         /// The elements of one or more tensors.
         #[allow(missing_debug_implementations, reason = "it cannot be named outside")]
         pub enum Storage {
@@ -80,8 +84,13 @@ macro_rules! storage {
             fn host_mut(storage: &mut Storage) -> Option<&mut [Self]> {
                 if let Storage::$dtype(buffer) = storage { Some(buffer) } else { None }
             }
+
+            #[inline]
+            fn as_floats(_values: &mut [Self]) -> Option<&mut [f32]> {
+                None$(.or($floats(_values)))?
+            }
         })+
     };
 }
 
-storage!(F32 f32, F64 f64, I64 i64, U32 u32, U8 u8, Bool bool);
+storage!(F32 f32: Some, F64 f64, I64 i64, U32 u32, U8 u8, Bool bool, BF16 bf16, F16 f16);

@@ -5,6 +5,7 @@ mod display;
 mod elementwise;
 mod errors;
 mod files;
+mod halves;
 mod indexing;
 mod interop;
 mod kernels;

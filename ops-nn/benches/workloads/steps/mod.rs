@@ -12,12 +12,14 @@ use tensor_core::{DType, RandomStream, ensure};
 
 pub(crate) fn workloads() -> Vec<Workload> {
     let workloads = [
-        Workload::new("step-unet", |timer| unet::time(timer, sized([96; 3], [8; 3]))),
+        Workload::new("step-unet", |timer| unet::time(timer, sized([96; 3], [8; 3]), false)),
+        Workload::new("step-unet-bf16", |timer| unet::time(timer, sized([96; 3], [8; 3]), true)),
         Workload::new("step-transformer", transformer::time),
         Workload::new("step-pointnet", pointnet::time),
-        Workload::new("step-brain", |timer| unet::time(timer, sized([240, 240, 160], [8; 3]))).only_by_name(),
+        Workload::new("step-brain", |timer| unet::time(timer, sized([240, 240, 160], [8; 3]), false)).only_by_name(),
     ];
-    workloads.map(|workload| workload.counting_set_up().on_cuda().when_emulated("a small batch")).into()
+    let steps = workloads.map(|workload| workload.counting_set_up().on_cuda().when_emulated("a small batch"));
+    steps.into_iter().chain([Workload::new("load-weights", transformer::time_loading).counting_set_up()]).collect()
 }
 
 trait Model: Module {
@@ -28,16 +30,16 @@ fn draw_labels(random: &mut RandomStream, shape: &[usize], classes: usize) -> Re
     (random.uniform(shape, DType::F32)? * classes as f64)?.floor()?.to_dtype(DType::I64)
 }
 
-fn train(timer: &mut Timer, model: impl Model, batch: [Tensor; 2], classes: usize) -> Result<()> {
+fn train(timer: &mut Timer, model: impl Model, batch: [Tensor; 2], classes: usize, is_mixed: bool) -> Result<()> {
     model.set_device(device())?;
     let [inputs, labels] = batch.map(|tensor| tensor.to_device(device()));
     let (inputs, labels, mut adam, mut losses) = (inputs?, labels?, Adam::new(&model, 1e-4), Vec::new());
     timer.show_training(&[&inputs, &labels], &model, || {
-        let tape = Tape::new();
+        let tape = Tape::new().mixed_precision(is_mixed);
         model.loss(tape.input(inputs.clone()), tape.input(labels.clone()))?.backward()
     })?;
     timer.time(|| {
-        let tape = Tape::new();
+        let tape = Tape::new().mixed_precision(is_mixed);
         let loss = model.loss(tape.input(inputs.clone()), tape.input(labels.clone()))?;
         adam.step(loss.backward()?)?;
         loss.item::<f64>().map(|loss| losses.push(loss))

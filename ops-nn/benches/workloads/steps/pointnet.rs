@@ -41,5 +41,5 @@ pub(super) fn time(timer: &mut Timer) -> Result<()> {
         head: Budgeted::new(head.then(Linear::new(256, CLASSES, random)?)),
     };
     let batch = [random.normal([clouds, count, 3], DType::F32)?, draw_labels(random, &[clouds], CLASSES)?];
-    train(timer, model, batch, CLASSES)
+    train(timer, model, batch, CLASSES, false)
 }

@@ -2,13 +2,15 @@
 
 use autograd::{Budgeted, Layer, Module, Result, Var};
 use harness::{Timer, sized};
-use ops_nn::{Activation, Attention, Embedding, LayerNorm, Linear, Sequential, cross_entropy};
-use tensor_core::RandomStream;
+use ops_nn::{Activation, Attention, Embedding, Init, LayerNorm, Linear, Sequential, Weights, cross_entropy};
+use tensor_core::{RandomStream, ensure};
 
 use super::{Model, draw_labels, train};
 
 const WIDTH: usize = 384;
 const HEADS: usize = 6;
+/// The length, the words and the depth.
+const SIZES: [usize; 3] = [512, 16384, 12];
 
 fn normed(layer: Linear) -> Result<Sequential> {
     Ok(Sequential::new().then(LayerNorm::new([WIDTH])?).then(layer))
@@ -59,15 +61,36 @@ impl Model for Transformer {
     }
 }
 
+impl Transformer {
+    fn new([length, words, depth]: [usize; 3], random: &mut RandomStream) -> Result<Self> {
+        Ok(Self {
+            words: Embedding::new(words, WIDTH, random)?,
+            places: Embedding::new(length, WIDTH, random)?,
+            layers: (0..depth).map(|_| Decoder::new(random).map(Budgeted::new)).collect::<Result<_>>()?,
+            head: Budgeted::new(normed(Linear::new(WIDTH, words, random)?.without_bias())?),
+        })
+    }
+}
+
 pub(super) fn time(timer: &mut Timer) -> Result<()> {
-    let (random, [batch, length, words, depth]) =
-        (&mut RandomStream::new(0), sized([4, 512, 16384, 12], [1, 4, 64, 1]));
-    let model = Transformer {
-        words: Embedding::new(words, WIDTH, random)?,
-        places: Embedding::new(length, WIDTH, random)?,
-        layers: (0..depth).map(|_| Decoder::new(random).map(Budgeted::new)).collect::<Result<_>>()?,
-        head: Budgeted::new(normed(Linear::new(WIDTH, words, random)?.without_bias())?),
-    };
+    let (random, (batch, sizes @ [length, words, _])) = (&mut RandomStream::new(0), sized((4, SIZES), (1, [4, 64, 1])));
+    let model = Transformer::new(sizes, random)?;
     let batch = [draw_labels(random, &[batch, length], words)?, draw_labels(random, &[batch, length], words)?];
-    train(timer, model, batch, words)
+    train(timer, model, batch, words, false)
+}
+
+/// Builds the model, and loads it from a file that the system has cached.
+pub(super) fn time_loading(timer: &mut Timer) -> Result<()> {
+    let (folder, model) = (tempfile::tempdir()?, Transformer::new(SIZES, &mut RandomStream::new(0))?);
+    let sums = |model: &Transformer| {
+        model.params().iter().map(|param| param.value().sum()?.item()).collect::<Result<Vec<f64>>>()
+    };
+    let (path, expected) = (folder.path().join("model.safetensors"), sums(&model)?);
+    Weights::of(model).save(&path)?;
+    let loaded = timer.time(|| {
+        let model = Init::deferred(|random| Transformer::new(SIZES, random))?;
+        Weights::open(&path)?.load_into(&model).map(|()| model)
+    })?;
+    ensure!(sums(&loaded)? == expected, Check, "the loaded weights differ from the saved ones");
+    Ok(())
 }

@@ -71,9 +71,9 @@ impl Model for UNet {
     }
 }
 
-pub(super) fn time(timer: &mut Timer, [depth, height, width]: [usize; 3]) -> Result<()> {
+pub(super) fn time(timer: &mut Timer, [depth, height, width]: [usize; 3], is_mixed: bool) -> Result<()> {
     let random = &mut RandomStream::new(0);
     let volume = random.normal([1, 4, depth, height, width], DType::F32)?;
     let labels = draw_labels(random, &[1, depth, height, width], CLASSES)?;
-    train(timer, UNet::new(random)?, [volume, labels], CLASSES)
+    train(timer, UNet::new(random)?, [volume, labels], CLASSES, is_mixed)
 }

@@ -68,6 +68,7 @@ enum Slopes {
 
 impl<C: Curve> AnyOrderOp for Value<C> {
     const NAME: &'static str = C::NAME;
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = (C, Slopes);
@@ -76,7 +77,7 @@ impl<C: Curve> AnyOrderOp for Value<C> {
         let Self(curve) = self;
         let input = (cx.needs(0) && curve.rectifier().is_none()).then(|| x.clone());
         let y = cx.recomputable(x, move |x| {
-            with_float!(x.dtype(), T => if x.is_cuda() {
+            with_float!(x.dtype().widened(), T => if x.is_cuda() {
                 curve.cuda_value(x)
             } else {
                 Tensor::elementwise([x], #[inline(always)] move |[x]: [T; 1]| curve.value(x))
@@ -109,6 +110,7 @@ struct Gradient<C>(C);
 
 impl<C: Curve> AnyOrderOp for Gradient<C> {
     const NAME: &'static str = C::NAME;
+    const TAKES_HALVES: bool = true;
     type In = Fixed<2>;
     type Out = One;
     type Saved = (C, [Option<Tensor>; 2]);
@@ -116,7 +118,7 @@ impl<C: Curve> AnyOrderOp for Gradient<C> {
     fn forward(self, [dy, s]: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let Self(curve) = self;
         let saved = [cx.needs(1).then(|| dy.clone()), cx.needs_any().then(|| s.clone())];
-        let dx = with_float!(dy.dtype(), T => if dy.is_cuda() {
+        let dx = with_float!(dy.dtype().widened(), T => if dy.is_cuda() {
             curve.cuda_gradient(dy, s)
         } else {
             Tensor::elementwise([dy, s], #[inline(always)] move |[dy, s]: [T; 2]| curve.gradient(dy, s))

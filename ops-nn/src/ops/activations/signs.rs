@@ -8,7 +8,7 @@ use tensor_core::{DType, Result, Tensor, with_float};
 use crate::ops::launch::in_place;
 
 cuda::program! {
-    static SIGNS: cuda::FLOATS = [include_str!("signs.cu")];
+    static SIGNS: cuda::FLOATS_AND_HALVES = [include_str!("signs.cu")];
 }
 
 #[derive(Clone, Copy, Saved)]
@@ -36,7 +36,7 @@ impl Signs {
             SIGNS.kernel("pack", &y)?.launch(Grid::cover(count), (&mut words, &y, y.len(), count, leaks))?;
             words
         } else {
-            with_float!(y.dtype(), T => bits::pack([&y], move |[y]: [T; 1]| (y > 0.0) | (y.is_nan() & !leaks)))?
+            with_float!(y.dtype().widened(), T => bits::pack([&y], move |[y]: [T; 1]| (y > 0.0) | (y.is_nan() & !leaks)))?
         };
         Ok(Self { rectifier, order, words })
     }
@@ -49,7 +49,7 @@ impl Signs {
             let arguments = (&mut dx, dy.as_ref(), &self.words, count, word_count, leak.is_some(), leak.unwrap_or(0.0));
             return kernel.launch(Grid::cover(word_count), arguments).map(|()| dx);
         }
-        with_float!(dy.dtype(), T => match leak {
+        with_float!(dy.dtype().widened(), T => match leak {
             Some(leak) => bits::gate(&self.words, dy, move |dy: T| leak as T * dy),
             None => bits::gate(&self.words, dy, |_: T| 0.0),
         })
@@ -58,6 +58,7 @@ impl Signs {
 
 impl AnyOrderOp for Signs {
     const NAME: &str = "rectifier_slope";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Self;

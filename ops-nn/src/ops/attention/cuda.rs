@@ -1,12 +1,14 @@
 //! Attention on a GPU, one tile of scores at a time.
 
-use tensor_core::cuda::{self, ByValue, Grid};
-use tensor_core::{Result, Tensor};
+use tensor_core::cuda::{self, Argument, ByValue, Grid};
+use tensor_core::{RandomStream, Result, Tensor};
 
+use super::pairs::Table;
 use super::problem::{Problem, Solution};
+use crate::ops::layers::drops::{DROPS_TEXT, Drops};
 
 cuda::program! {
-    static ATTENTION: cuda::FLOATS = [include_str!("tiles.cu"), include_str!("kernels.cu")];
+    static ATTENTION: cuda::FLOATS = [DROPS_TEXT, include_str!("tiles.cu"), include_str!("kernels.cu")];
 }
 
 /// The side of a tile, and the threads that share it.
@@ -14,12 +16,11 @@ const SIDE: usize = 64;
 const THREADS: usize = 256;
 
 pub(super) fn forward(problem: &Problem) -> Result<Solution> {
-    let Problem { queries, keys, values, scale, .. } = problem;
-    let dirty =
-        |width| cuda::dirty(queries.shape().replace_axis(queries.rank() - 1, &[width]), keys.dtype(), keys.device());
-    let (mut output, mut log_sums, (mask, sizes)) = (dirty(values.length(-1)?)?, dirty(1)?, describe(problem)?);
-    let grid = tiles(&output)?;
-    let arguments = (&mut output, &mut log_sums, queries, keys, values, mask.as_ref(), ByValue(&sizes[..]), *scale);
+    let (queries, shared) = (&problem.queries, Shared::of(problem)?);
+    let dirty = |width| cuda::dirty(queries.shape().replace_axis(2, &[width]), queries.dtype(), queries.device());
+    let (mut output, mut log_sums) = (dirty(problem.values.length(-1)?)?, dirty(2)?);
+    let (grid, mut arguments) = (tiles(&output)?, shared.arguments());
+    arguments.extend([&mut output, &mut log_sums].map(Argument::from));
     ATTENTION.kernel("forward", queries)?.launch(grid, arguments)?;
     Ok(Solution { output, log_sums })
 }
@@ -29,38 +30,60 @@ pub(super) fn backward(
     Solution { output, log_sums }: &Solution,
     dy: &Tensor,
     needs: [bool; 3],
+    mut by_bias: Option<&mut Tensor>,
 ) -> Result<[Option<Tensor>; 3]> {
-    let (Problem { queries, keys, values, scale, .. }, (mask, sizes)) = (problem, describe(problem)?);
     let (kernel, offsets) = (ATTENTION.kernel("backward", dy)?, (dy * output)?.sum_over(-1)?.contiguous()?);
-    let is_used = dy.not_equal(0.0)?.any_over(-1)?.contiguous()?;
-    let gradient = |input: usize, like: &Tensor| {
-        let (mut gradient, sizes) = (cuda::dirty(like.shape(), like.dtype(), like.device())?, ByValue(&sizes[..]));
-        let arguments = (
-            &mut gradient,
-            input,
-            queries,
-            keys,
-            values,
-            dy,
-            log_sums,
-            &offsets,
-            &is_used,
-            mask.as_ref(),
-            sizes,
-            *scale,
-        );
-        kernel.launch(tiles(like)?, arguments).map(|()| gradient)
+    let (is_used, shared) = (dy.not_equal(0.0)?.any_over(-1)?.contiguous()?, Shared::of(problem)?);
+    let mut gradient = |input: usize, like: &Tensor| {
+        // The launch for the queries, which is the first, also finds the gradient of the bias.
+        let by_bias = by_bias.take();
+        if !needs[input] && by_bias.is_none() {
+            return Ok(None);
+        }
+        let (mut gradient, mut arguments) =
+            (cuda::dirty(like.shape(), like.dtype(), like.device())?, shared.arguments());
+        arguments.extend([(&mut gradient).into(), by_bias.into(), input.into()]);
+        arguments.extend([dy, log_sums, &offsets, &is_used].map(Argument::from));
+        kernel.launch(tiles(like)?, arguments).map(|()| needs[input].then_some(gradient))
     };
-    let if_needed = |input: usize, like| needs[input].then(|| gradient(input, like)).transpose();
-    Ok([if_needed(0, queries)?, if_needed(1, keys)?, if_needed(2, values)?])
+    Ok([gradient(0, &problem.queries)?, gradient(1, &problem.keys)?, gradient(2, &problem.values)?])
 }
 
-/// The mask with the shape of the scores, and the words of `Sizes`.
-fn describe(Problem { queries, keys, values, visibility, .. }: &Problem) -> Result<(Option<Tensor>, [i64; 7])> {
-    let (mask, [query_step, key_step]) = visibility.expanded_mask()?;
-    let (is_causal, rows, width) = (visibility.is_causal.into(), keys.length(-2)?, keys.length(-1)?);
-    let sizes = [queries.length(-2)?, rows, width, values.length(-1)?, is_causal, query_step, key_step];
-    Ok((mask, sizes.map(|size| size as i64)))
+/// The arguments that both kernels begin with.
+struct Shared<'a> {
+    problem: &'a Problem,
+    /// The mask and the bias, with the shape of the scores.
+    tables: [Option<Tensor>; 2],
+    /// The words of `Sizes`.
+    sizes: [i64; 11],
+    drops: Drops,
+}
+
+impl<'a> Shared<'a> {
+    fn of(problem: &'a Problem) -> Result<Self> {
+        let Problem { queries, keys, values, group, first_item, pairs, .. } = problem;
+        let expand = |table: &Option<Table>| table.as_ref().map(|table| table.values.expand(&pairs.shape)).transpose();
+        let [[a, b], [c, d]] = [&pairs.mask, &pairs.bias].map(|table| table.as_ref().map_or([0; 2], Table::steps));
+        let (lengths, widths) = ([queries, keys].map(|x| x.shape()[1]), [keys, values].map(|x| x.shape()[2]));
+        let sizes =
+            [lengths[0], lengths[1], widths[0], widths[1], *group, *first_item, pairs.is_causal.into(), a, b, c, d];
+        let drops = pairs.drops.clone().unwrap_or_else(|| Drops::new(0.0, RandomStream::new(0)));
+        Ok(Self {
+            problem,
+            tables: [expand(&pairs.mask)?, expand(&pairs.bias)?],
+            sizes: sizes.map(|size| size as i64),
+            drops,
+        })
+    }
+
+    fn arguments(&self) -> Vec<Argument<'_>> {
+        let (Problem { queries, keys, values, scale, .. }, Drops { random, threshold, scale: gain }) =
+            (self.problem, &self.drops);
+        let tensors = [Some(queries), Some(keys), Some(values), self.tables[0].as_ref(), self.tables[1].as_ref()];
+        let numbers =
+            [ByValue(&self.sizes[..]).into(), (*scale).into(), random.into(), (*threshold).into(), (*gain).into()];
+        tensors.into_iter().map(Argument::from).chain(numbers).collect()
+    }
 }
 
 /// A block for each tile of a result.

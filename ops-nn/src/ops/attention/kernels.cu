@@ -1,10 +1,10 @@
 // Attention, one tile of scores at a time. A block owns SIDE rows and SIDE columns of one batch item of its result, and
-// walks over all the rows that they meet. So every sum has one order, and there are no atomics.
+// walks over all the rows that they meet. So every sum has one order, but for the bias's gradient, which takes atomics.
 
 struct Sizes {
-    i64 queries, keys, key_width, value_width, is_causal;
-    // The mask's strides.
-    i64 query_step, key_step;
+    i64 queries, keys, key_width, value_width, group, first_item, is_causal;
+    // The strides along the queries and the keys.
+    i64 mask_steps[2], bias_steps[2];
 };
 
 // The part of the result that this block owns.
@@ -18,10 +18,6 @@ struct Tile {
         item = blockIdx.x / across / down;
     }
 
-    __device__ Rows of(const T* data, i64 count, i64 own_width) const {
-        return {data + item * count * own_width, count, own_width};
-    }
-
     __device__ void write(T* out, Square& values) const {
         values.for_each([&](int k, int l, T value) {
             i64 row = first_row + own_row(k), column = first_column + own_column(l);
@@ -30,16 +26,33 @@ struct Tile {
     }
 };
 
-struct Visibility {
+__device__ inline Rows rows_of(const T* data, i64 item, i64 count, i64 width) { return {data + item * count * width, count, width}; }
+
+// The pairs of one batch item of the queries.
+struct Pairs {
     const Sizes& sizes;
+    i64 first_row;
     const bool* mask;
+    const T* bias;
 
-    __device__ Visibility(const Sizes& sizes, const View<const bool>& all, i64 item)
-        : sizes(sizes), mask(all.data ? &all[item * sizes.queries * sizes.keys] : nullptr) {}
+    __device__ Pairs(const Sizes& sizes, const View<const bool>& masks, const View<const T>& biases, i64 item)
+        : sizes(sizes), first_row((sizes.first_item + item) * sizes.queries),
+          mask(masks.data ? &masks[first_row * sizes.keys] : nullptr),
+          bias(biases.data ? &biases[first_row * sizes.keys] : nullptr) {}
 
-    __device__ bool operator()(i64 query, i64 key) const {
+    __device__ const T* bias_of(i64 query, i64 key) const { return bias + query * sizes.bias_steps[0] + key * sizes.bias_steps[1]; }
+
+    __device__ bool sees(i64 query, i64 key) const {
         if (query >= sizes.queries || key >= sizes.keys || (sizes.is_causal && key > query)) return false;
-        return !mask || mask[query * sizes.query_step + key * sizes.key_step];
+        if (mask && !mask[query * sizes.mask_steps[0] + key * sizes.mask_steps[1]]) return false;
+        return !bias || *bias_of(query, key) != -infinity();
+    }
+
+    // Both passes must round a score alike, so the compiler gets no choice of what to fuse.
+    __device__ T score(T product, T scale, i64 query, i64 key) const { return fma(product, scale, bias ? *bias_of(query, key) : T(0)); }
+
+    __device__ T factor(const Drops& drops, i64 query, i64 key) const {
+        return drops.threshold ? drops.factor_at((first_row + query) * ((sizes.keys + RUN - 1) / RUN * RUN) + key) : drops.scale;
     }
 
     // How many keys, from the first, hold all that a tile of queries sees.
@@ -49,21 +62,23 @@ struct Visibility {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    forward(T* output, T* log_sums, const T* queries, const T* keys, const T* values, View<const bool> mask,
-            const Sizes sizes, T scale) {
+    forward(const T* queries, const T* keys, const T* values, View<const bool> mask, View<const T> bias, const Sizes sizes,
+        T scale, RandomStream random, u32 threshold, T gain, T* output, T* log_sums) {
     __shared__ Shared shared;
     Tile tile(sizes.queries, sizes.value_width);
-    Visibility sees(sizes, mask, tile.item);
-    Rows q = tile.of(queries, sizes.queries, sizes.key_width).from(tile.first_row);
-    Rows k = tile.of(keys, sizes.keys, sizes.key_width), v = tile.of(values, sizes.keys, sizes.value_width);
-
+    Pairs pairs(sizes, mask, bias, tile.item);
+    Drops drops{random, threshold, gain};
+    Rows q = rows_of(queries, tile.item, sizes.queries, sizes.key_width).from(tile.first_row);
+    Rows k = rows_of(keys, tile.item / sizes.group, sizes.keys, sizes.key_width);
+    Rows v = rows_of(values, tile.item / sizes.group, sizes.keys, sizes.value_width);
     // For each query, the largest score so far, and this thread's share of Σ exp(score − largest).
     T largest[4] = {-infinity(), -infinity(), -infinity(), -infinity()}, totals[4] = {};
     Square sums{};
-    for (i64 key = 0; key < sees.reach(tile.first_row); key += SIDE) {
+    for (i64 key = 0; key < pairs.reach(tile.first_row); key += SIDE) {
         Square weights = Square::of_rows(shared, q, k.from(key));
         weights.for_each([&](int row, int column, T& score) {
-            score = sees(tile.first_row + own_row(row), key + own_column(column)) ? score * scale : -infinity();
+            i64 i = tile.first_row + own_row(row), j = key + own_column(column);
+            score = pairs.sees(i, j) ? pairs.score(score, scale, i, j) : -infinity();
         });
 #pragma unroll
         for (int row = 0; row < 4; ++row) {
@@ -77,18 +92,20 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             for (int column = 0; column < 4; ++column) {
                 scores[column] = exp(scores[column] - shift);
                 totals[row] += scores[column];
+                scores[column] *= pairs.factor(drops, tile.first_row + own_row(row), key + own_column(column));
                 sums.at[row][column] *= rescale;
             }
         }
         sums.add_weighted(shared, weights, v.from(key), tile.first_column,
-                          [&](int row, int term) { return sees(tile.first_row + row, key + term); });
+                          [&](int row, int term) { return pairs.sees(tile.first_row + row, key + term); });
     }
 #pragma unroll
     for (int row = 0; row < 4; ++row) {
         T total = totals[row] = across_row(totals[row], [](T a, T b) { return a + b; });
         i64 query = tile.first_row + own_row(row);
         if (tile.first_column + own_column(0) == 0 && query < sizes.queries) {
-            log_sums[tile.item * sizes.queries + query] = total == 0 ? infinity() : largest[row] + log(total);
+            T* own = log_sums + 2 * (tile.item * sizes.queries + query);
+            own[0] = total == 0 ? T(0) : largest[row], own[1] = total == 0 ? infinity() : log(total);
         }
     }
     sums.for_each([&](int row, int, T& sum) { sum = totals[row] == 0 ? T(0) : sum / totals[row]; });
@@ -98,51 +115,54 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 // In the order of the op's inputs.
 enum { QUERIES, KEYS, VALUES };
 
-// With the weights P and the offsets Σ dy∘y: dv = Pᵀ·dy, dS = scale·P∘(dy·vᵀ − offset), dq = dS·k and dk = dSᵀ·q.
-// For the keys and the values, all tiles are transposed. A query is used unless its cotangent is all zero.
+// The formulas are those of the CPU, with the offsets Σ dy∘y. For the keys and the values all tiles are transposed, and a
+// block goes through each item of the queries that shares its own. A query is used unless its cotangent is all zero.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    backward(T* gradient, i32 input, const T* queries, const T* keys, const T* values, const T* cotangent,
-             const T* log_sums, const T* offsets, const bool* is_used, View<const bool> mask, const Sizes sizes,
-             T scale) {
+backward(const T* queries, const T* keys, const T* values, View<const bool> mask, View<const T> bias, const Sizes sizes,
+         T scale, RandomStream random, u32 threshold, T gain, T* gradient, T* by_bias, i32 input, const T* cotangent,
+         const T* log_sums, const T* offsets, const bool* is_used) {
     __shared__ Shared shared;
     bool owns_queries = input == QUERIES;
     Tile tile(owns_queries ? sizes.queries : sizes.keys, input == VALUES ? sizes.value_width : sizes.key_width);
-    Visibility sees(sizes, mask, tile.item);
-    i64 others = owns_queries ? sizes.keys : sizes.queries;
+    Drops drops{random, threshold, gain};
+    i64 others = owns_queries ? sizes.keys : sizes.queries, members = owns_queries ? 1 : sizes.group;
     auto own = [&](const T* of_queries, const T* of_keys, i64 width) {
-        return tile.of(owns_queries ? of_queries : of_keys, tile.rows, width).from(tile.first_row);
+        return rows_of(owns_queries ? of_queries : of_keys, tile.item, tile.rows, width).from(tile.first_row);
     };
-
     Square sums{};
-    i64 end = owns_queries ? sees.reach(tile.first_row) : others;
-    for (i64 first = !owns_queries && sizes.is_causal ? tile.first_row : 0; first < end; first += SIDE) {
-        auto other = [&](const T* of_queries, const T* of_keys, i64 width) {
-            return tile.of(owns_queries ? of_keys : of_queries, others, width).from(first);
-        };
-        Square weights =
-            Square::of_rows(shared, own(queries, keys, sizes.key_width), other(queries, keys, sizes.key_width));
-        Square slopes{};
-        if (input != VALUES) {
-            slopes = Square::of_rows(shared, own(cotangent, values, sizes.value_width),
-                                     other(cotangent, values, sizes.value_width));
-        }
-        auto query_of = [&](int row, int column) { return owns_queries ? tile.first_row + row : first + column; };
-        auto is_pair = [&](int row, int column) {
-            i64 query = query_of(row, column), key = owns_queries ? first + column : tile.first_row + row;
-            return sees(query, key) && is_used[tile.item * sizes.queries + query];
-        };
-        weights.for_each([&](int k, int l, T& weight) {
-            i64 index = tile.item * sizes.queries + query_of(own_row(k), own_column(l));
-            if (!is_pair(own_row(k), own_column(l))) {
-                weight = 0;
-                return;
+    for (i64 item = tile.item * members; item < (tile.item + 1) * members; ++item) {
+        Pairs pairs(sizes, mask, bias, item);
+        i64 end = owns_queries ? pairs.reach(tile.first_row) : others, other_item = owns_queries ? item / sizes.group : item;
+        for (i64 first = !owns_queries && sizes.is_causal ? tile.first_row : 0; first < end; first += SIDE) {
+            auto other = [&](const T* of_queries, const T* of_keys, i64 width) {
+                return rows_of(owns_queries ? of_keys : of_queries, other_item, others, width).from(first);
+            };
+            Square weights = Square::of_rows(shared, own(queries, keys, sizes.key_width), other(queries, keys, sizes.key_width));
+            Square slopes{};
+            if (input != VALUES) {
+                slopes = Square::of_rows(shared, own(cotangent, values, sizes.value_width), other(cotangent, values, sizes.value_width));
             }
-            weight = exp(weight * scale - log_sums[index]);
-            if (input != VALUES) weight *= scale * (slopes.at[k][l] - offsets[index]);
-        });
-        Rows factor =
-            input == VALUES ? other(cotangent, values, sizes.value_width) : other(queries, keys, sizes.key_width);
-        sums.add_weighted(shared, weights, factor, tile.first_column, is_pair);
+            auto query_of = [&](int row, int column) { return owns_queries ? tile.first_row + row : first + column; };
+            auto key_of = [&](int row, int column) { return owns_queries ? first + column : tile.first_row + row; };
+            auto is_pair = [&](int row, int column) {
+                return pairs.sees(query_of(row, column), key_of(row, column)) && is_used[item * sizes.queries + query_of(row, column)];
+            };
+            weights.for_each([&](int k, int l, T& weight) {
+                if (!is_pair(own_row(k), own_column(l))) {
+                    weight = 0;
+                    return;
+                }
+                i64 query = query_of(own_row(k), own_column(l)), key = key_of(own_row(k), own_column(l));
+                i64 index = item * sizes.queries + query;
+                T factor = pairs.factor(drops, query, key);
+                weight = exp(pairs.score(weight, scale, query, key) - log_sums[2 * index] - log_sums[2 * index + 1]);
+                weight *= input == VALUES ? factor : factor * slopes.at[k][l] - offsets[index];
+                if (by_bias && tile.first_column == 0) atomicAdd(by_bias + (pairs.bias_of(query, key) - bias.data), weight);
+                if (input != VALUES) weight *= scale;
+            });
+            Rows factor = input == VALUES ? other(cotangent, values, sizes.value_width) : other(queries, keys, sizes.key_width);
+            sums.add_weighted(shared, weights, factor, tile.first_column, is_pair);
+        }
     }
     tile.write(gradient, sums);
 }

@@ -23,6 +23,7 @@ pub struct MultiHeadAttention {
     pub out_proj: Linear,
     heads: usize,
     is_causal: bool,
+    dropout: f64,
 }
 
 #[located]
@@ -41,13 +42,19 @@ impl MultiHeadAttention {
         let in_proj_bias = Some(Param::new(Tensor::zeros([rows], DType::F32)?));
         let out_proj = Linear::new(width, width, random)?;
         out_proj.bias.iter().try_for_each(|bias| Init::Constant(0.0).apply(bias, random))?;
-        Ok(Self { in_proj_weight, in_proj_bias, out_proj, heads, is_causal: false })
+        Ok(Self { in_proj_weight, in_proj_bias, out_proj, heads, is_causal: false, dropout: 0.0 })
     }
 
     /// See [`Attention::causal`].
     #[must_use]
     pub fn causal(self, is_causal: bool) -> Self {
         Self { is_causal, ..self }
+    }
+
+    /// See [`Attention::dropout`].
+    #[must_use]
+    pub fn dropout(self, dropout: f64) -> Self {
+        Self { dropout, ..self }
     }
 
     /// Drops the biases of all four projections.
@@ -69,7 +76,8 @@ impl MultiHeadAttention {
         mask: Option<&Tensor>,
     ) -> Result<Var<'t>> {
         let run = || {
-            let attention = mask.cloned().into_iter().fold(Attention::new().causal(self.is_causal), Attention::mask);
+            let attention = Attention::new().causal(self.is_causal).dropout(self.dropout);
+            let attention = mask.cloned().into_iter().fold(attention, Attention::mask);
             let (tape, width) = (queries.tape(), self.width()?);
             let heads = |x, part| self.split_heads(x, part * width..(part + 1) * width);
             let attended = attention.forward(heads(queries, 0)?, heads(keys, 1)?, heads(values, 2)?)?;

@@ -1,21 +1,19 @@
 //! Dropout without a stored mask: the backward pass draws the same numbers again.
 
+use std::fmt;
 use std::ops::Range;
-use std::{fmt, iter, mem};
 
 use autograd::{AnyOrderOp, Backward, Forward, Keeps, Layer, Module, One, Region, Saved, Tiling, Var, apply};
-use tensor_core::cpu::parallel;
+use tensor_core::cpu::{parallel, rewrite};
 use tensor_core::cuda::{self, Grid};
-use tensor_core::{Float, RandomStream, Result, Shape, Tensor, ensure, located, with_float, with_simd};
+use tensor_core::{Result, Shape, Tensor, ensure, located, with_float, with_simd};
 
+use super::drops::{DROPS_TEXT, Drops, LANES, ensure_probability};
 use crate::ops::launch::in_place;
 
 cuda::program! {
-    static DROPOUT: cuda::FLOATS = [include_str!("dropout.cu")];
+    static DROPOUT: cuda::FLOATS_AND_HALVES = [DROPS_TEXT, include_str!("dropout.cu")];
 }
-
-/// Philox blocks that are computed side by side. Each decides four elements.
-const LANES: usize = 64;
 
 /// In training mode, zeroes values at random and multiplies the others by 1/(1 − p). Otherwise it does nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Module)]
@@ -28,12 +26,7 @@ pub struct Dropout {
 impl Dropout {
     /// Drops each element with this probability.
     pub fn new(probability: f64) -> Result<Self> {
-        ensure!(
-            (0.0..=1.0).contains(&probability),
-            Argument,
-            "dropout: the probability must be from 0 to 1, got {probability}"
-        );
-        Ok(Self { probability, drops_channels: false })
+        ensure_probability(probability).map(|()| Self { probability, drops_channels: false })
     }
 
     /// Drops whole channels of an input that is batch × channels × spatial axes.
@@ -54,7 +47,8 @@ impl Layer for Dropout {
         if !x.tape().is_training() || self.probability == 0.0 {
             return Ok(x);
         }
-        apply(Mask { dropout: *self, random: x.tape().random(), tile: None }, x)
+        let drops = Drops::new(self.probability, x.tape().random());
+        apply(Mask { drops, drops_channels: self.drops_channels, tile: None }, x)
     }
 
     fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -65,9 +59,8 @@ impl Layer for Dropout {
 /// Multiplication by one random mask, which is its own adjoint.
 #[derive(Clone, Saved)]
 struct Mask {
-    #[saved(skip)]
-    dropout: Dropout,
-    random: RandomStream,
+    drops: Drops,
+    drops_channels: bool,
     /// The shape of the whole input and the part of it that this is, which gets that part of the mask.
     #[saved(skip)]
     tile: Option<(Shape, Region)>,
@@ -75,6 +68,7 @@ struct Mask {
 
 impl AnyOrderOp for Mask {
     const NAME: &str = "dropout";
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Self;
@@ -122,7 +116,7 @@ impl Runs {
 
 impl Mask {
     fn apply_to(&self, x: Tensor) -> Result<Tensor> {
-        if !self.dropout.drops_channels {
+        if !self.drops_channels {
             return self.multiply(x, self.tile.as_ref().map(|(whole, region)| Runs::of(whole, region)).transpose()?);
         }
         let mut shape = self.tile.as_ref().map_or(x.shape(), |(whole, _)| whole).clone();
@@ -131,7 +125,7 @@ impl Mask {
         x * self.tile.as_ref().map_or(Ok(factors.clone()), |(_, region)| region.of(&factors))
     }
 
-    fn multiply(&self, mut x: Tensor, runs: Option<Runs>) -> Result<Tensor> {
+    fn multiply(&self, x: Tensor, runs: Option<Runs>) -> Result<Tensor> {
         const JOB: usize = parallel::GRAIN / 4;
         if x.is_cuda() {
             return self.multiply_on_gpu(x, runs);
@@ -140,59 +134,33 @@ impl Mask {
             Some(runs) => (runs.starts.as_slice::<i64>()?, runs.length),
             None => (&[0][..], x.len()),
         };
-        with_float!(x.dtype(), T => {
-            parallel::for_each(x.as_slice_mut::<T>()?.chunks_mut(JOB).enumerate(), |(job, mut values)| {
-                let mut index = job * JOB;
-                while let Some(piece) = values.split_off_mut(..values.len().min(length - index % length)) && !piece.is_empty() {
-                    with_simd!(_ => self.multiply_from(starts[index / length] as usize + index % length, piece));
-                    index += piece.len();
-                }
-            });
-            Ok(x)
-        })
+        let multiplied = with_float!(x.dtype().widened(), T => rewrite(x, JOB, &|job, mut values: &mut [T]| {
+            let mut index = job * JOB;
+            while let Some(piece) = values.split_off_mut(..values.len().min(length - index % length))
+                && !piece.is_empty()
+            {
+                with_simd!(_ => self.drops.multiply_from(starts[index / length] as usize + index % length, piece));
+                index += piece.len();
+            }
+            Ok(())
+        }));
+        Ok(multiplied?.0)
     }
 
     fn multiply_on_gpu(&self, x: Tensor, runs: Option<Runs>) -> Result<Tensor> {
-        let (count, (threshold, scale), (mut y, x)) = (x.len(), self.threshold_and_scale(), in_place(x)?);
+        let (count, &Drops { ref random, threshold, scale }, (mut y, x)) = (x.len(), &self.drops, in_place(x)?);
         match runs {
             None => {
                 let (kernel, grid) =
                     (DROPOUT.kernel("multiply", &y)?, Grid::cover(count.div_ceil(4).next_multiple_of(LANES)));
-                kernel.launch(grid, (&mut y, x.as_ref(), count, &self.random, threshold, scale))
+                kernel.launch(grid, (&mut y, x.as_ref(), count, random, threshold, scale))
             }
             Some(Runs { starts, length }) => {
                 let (kernel, starts) = (DROPOUT.kernel("multiply_runs", &y)?, starts.to_device(y.device())?);
-                kernel.launch(
-                    Grid::cover(count),
-                    (&mut y, x.as_ref(), count, &self.random, threshold, scale, &starts, length),
-                )
+                kernel
+                    .launch(Grid::cover(count), (&mut y, x.as_ref(), count, random, threshold, scale, &starts, length))
             }
         }?;
         Ok(y)
-    }
-
-    /// An element stays if its random word is at least the threshold.
-    fn threshold_and_scale(&self) -> (u32, f64) {
-        let probability = self.dropout.probability;
-        ((probability * 2f64.powi(32)) as u32, if probability < 1.0 { (1.0 - probability).recip() } else { 0.0 })
-    }
-
-    /// `first` is the index of the first of `values` in the whole input.
-    #[inline(always)]
-    fn multiply_from<T: Float>(&self, first: usize, values: &mut [T]) {
-        let (threshold, scale) = self.threshold_and_scale();
-        let (scale, mut words, mut skipped) = (T::from_f64(scale), [[0; LANES]; 4], first % (4 * LANES));
-        let (head, rest) = values.split_at_mut(values.len().min(4 * LANES - skipped));
-        let groups = iter::once(head).chain(rest.chunks_mut(4 * LANES));
-        for (values, first) in groups.zip(((first - skipped) / 4..).step_by(LANES)) {
-            #[expect(clippy::needless_range_loop, reason = "the lane indexes the inner arrays")]
-            for lane in 0..LANES {
-                [words[0][lane], words[1][lane], words[2][lane], words[3][lane]] =
-                    self.random.block((first + lane) as u64);
-            }
-            for (value, &word) in values.iter_mut().zip(&words.as_flattened()[mem::take(&mut skipped)..]) {
-                *value *= if word >= threshold { scale } else { T::zero() };
-            }
-        }
     }
 }

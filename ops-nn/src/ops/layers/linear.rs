@@ -66,7 +66,9 @@ pub(crate) fn linear_with<'t>(
         let y = product(x, weight)?;
         let Some(bias) = bias else { return Ok(y) };
         ensure!(bias.shape() == [outputs], Shape, "the bias must have the shape [{outputs}], got {}", bias.shape());
-        y + bias
+        // Under mixed precision an `f32` bias must not widen the result again.
+        let dtype = y.dtype();
+        y + if dtype.is_half() && bias.dtype().widened() == dtype.widened() { bias.to_dtype(dtype)? } else { bias }
     };
     run().context("linear")
 }

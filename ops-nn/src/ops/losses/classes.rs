@@ -84,7 +84,7 @@ impl CrossEntropy {
     /// The loss of log-probabilities.
     pub fn nll<'t>(&self, log_probabilities: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
         let target = target.into_var(&log_probabilities)?;
-        self.validate(&log_probabilities).and_then(|()| self.loss(log_probabilities, target)).context("nll")
+        self.validate(&log_probabilities).and_then(|()| self.loss(log_probabilities.widened()?, target)).context("nll")
     }
 
     fn validate(&self, x: &Var) -> Result<()> {

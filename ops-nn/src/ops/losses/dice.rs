@@ -42,7 +42,7 @@ impl Dice {
     /// The loss.
     pub fn forward<'t>(&self, prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
         let run = || {
-            let (&Self { smoothing, divisor }, rank) = (self, prediction.rank());
+            let (&Self { smoothing, divisor }, rank, prediction) = (self, prediction.rank(), prediction.widened()?);
             ensure!(
                 rank >= 3,
                 Shape,

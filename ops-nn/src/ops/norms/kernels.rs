@@ -18,12 +18,12 @@ pub(super) fn normalize(
     let none = || Tensor::zeros_on([0, 2], DType::F64, device);
     match scope {
         _ if x.is_empty() => Ok((x, none()?)),
-        Scope::Trailing(_) if x.is_cuda() => cuda::rows::forward(x, scope, affine, epsilon),
+        Scope::Trailing(..) if x.is_cuda() => cuda::rows::forward(x, scope, affine, epsilon),
         _ if x.is_cuda() => cuda::channels::forward(x, scope, affine, given, epsilon),
-        Scope::Trailing(_) => {
-            Ok((with_float!(x.dtype(), T => rows::forward::<T>(x, scope, affine, epsilon))?, none()?))
+        Scope::Trailing(..) => {
+            Ok((with_float!(x.dtype().widened(), T => rows::forward::<T>(x, scope, affine, epsilon))?, none()?))
         }
-        _ => with_float!(x.dtype(), T => channels::forward::<T>(x, scope, affine, given, epsilon)),
+        _ => with_float!(x.dtype().widened(), T => channels::forward::<T>(x, scope, affine, given, epsilon)),
     }
 }
 
@@ -32,5 +32,5 @@ pub(super) fn measure(x: Tensor, scope: Scope) -> Result<Tensor> {
     if x.is_cuda() {
         return Ok(cuda::channels::forward(x, scope, [None; 2], None, 1.0)?.1);
     }
-    with_float!(x.dtype(), T => channels::measure::<T>(x, scope))
+    with_float!(x.dtype().widened(), T => channels::measure::<T>(x, scope))
 }

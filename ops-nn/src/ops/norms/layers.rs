@@ -1,11 +1,11 @@
-//! The four norms as layers, with PyTorch's names and defaults.
+//! The norms as layers, with PyTorch's names and defaults.
 
 use autograd::{Layer, Module, Param, Var};
 use tensor_core::{Context, DType, Result, Shape, Tensor, ensure, located};
 
 use super::normalize::Normalize;
 use super::running::RunningStatistics;
-use super::scope::Scope;
+use super::scope::{Centre, Scope};
 
 const EPSILON: f64 = 1e-5;
 const MOMENTUM: f64 = 0.1;
@@ -78,6 +78,15 @@ pub struct LayerNorm {
     pub bias: Option<Param>,
     shape: Shape,
     epsilon: f64,
+}
+
+/// Divides by the root mean square over the trailing axes of its input. It is a layer norm that takes out no mean.
+#[derive(Debug, Module)]
+pub struct RmsNorm {
+    /// The factor of each element of the trailing axes. It starts at 1.
+    pub weight: Option<Param>,
+    shape: Shape,
+    epsilon: Option<f64>,
 }
 
 #[located]
@@ -176,6 +185,28 @@ impl LayerNorm {
     }
 }
 
+#[located]
+impl RmsNorm {
+    /// A norm with a weight, for inputs whose shape ends in `shape`.
+    pub fn new(shape: impl Into<Shape>) -> Result<Self> {
+        let shape = shape.into();
+        let [weight, _] = affine(&shape).context("rms_norm")?;
+        Ok(Self { weight, shape, epsilon: None })
+    }
+
+    /// Sets what is added to the mean square. As in PyTorch, the default is the machine epsilon of `f32` or `f64`.
+    #[must_use]
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon: Some(epsilon), ..self }
+    }
+
+    /// Leaves out the weight.
+    #[must_use]
+    pub fn without_affine(self) -> Self {
+        Self { weight: None, ..self }
+    }
+}
+
 macro_rules! epsilon_setters {
     ($($norm:ty),+) => {$(
         impl $norm {
@@ -220,11 +251,27 @@ impl Layer for GroupNorm {
 #[located]
 impl Layer for LayerNorm {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
-        let (expected, got) = (&self.shape, x.shape());
-        ensure!(got.ends_with(expected), Shape, "layer_norm: the shape must end in {expected}, got {got}");
-        let norm = Normalize { scope: Scope::Trailing(expected.len()), epsilon: self.epsilon, given: None };
-        Ok(norm.run(x, [&self.weight, &self.bias]).context("layer_norm")?.0)
+        run_trailing(x, &self.shape, Centre::Mean, [&self.weight, &self.bias], self.epsilon).context("layer_norm")
     }
+}
+
+#[located]
+impl Layer for RmsNorm {
+    fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
+        let epsilon = self.epsilon.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
+        run_trailing(x, &self.shape, Centre::Zero, [&self.weight, &None], epsilon).context("rms_norm")
+    }
+}
+
+fn run_trailing<'t>(
+    x: Var<'t>,
+    shape: &Shape,
+    centre: Centre,
+    affine: [&Option<Param>; 2],
+    epsilon: f64,
+) -> Result<Var<'t>> {
+    ensure!(x.shape().ends_with(shape), Shape, "the shape must end in {shape}, got {}", x.shape());
+    Ok(Normalize { scope: Scope::Trailing(shape.len(), centre), epsilon, given: None }.run(x, affine)?.0)
 }
 
 /// A weight of ones and a bias of zeros.

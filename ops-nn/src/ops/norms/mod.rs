@@ -1,6 +1,6 @@
-//! Batch, group, instance and layer normalisation.
+//! Batch, group, instance, layer and RMS normalisation.
 //!
-//! They differ only in which elements share a mean and a variance, so all four layers run one op.
+//! They differ only in which elements share a mean and a variance, so all these layers run one op.
 
 mod cpu;
 mod cuda;
@@ -12,5 +12,5 @@ mod running;
 mod saved;
 mod scope;
 
-pub use layers::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm};
+pub use layers::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RmsNorm};
 pub use running::RunningStatistics;

@@ -85,7 +85,7 @@ impl Fold for Moments {
         let (tape, shape) = (Tape::inference(), x.shape().clone());
         let by_channel = |rows: Tensor| Ok(self.by_channel(tape.input(rows), region)?.value().clone());
         let given: Result<Tensor> = by_channel(Tensor::stack(&[&totals[0], &totals[0].full_like(1.0)?], -1)?);
-        let shares = by_channel((dy / self.count as f64)?)?.to_dtype(x.dtype())?;
+        let shares = by_channel((dy / self.count as f64)?)?.to_dtype(x.dtype().widened())?;
         let (weight, bias) = ((shares.select(1, 1)? * 2.0)?, shares.select(1, 0)?);
         let x = { x }.reshape(self.with_own_channels(&shape))?;
         normalize(x, Scope::Batch, [Some(&weight), Some(&bias)], Some(given?), 0.0)?.0.reshape(shape)

@@ -2,6 +2,7 @@
 //!
 //! With g = dy·weight and ⟨·⟩ the mean over the elements that share their moments,
 //! dx = (g − ⟨g⟩ − x̂·⟨g·x̂⟩)/σ. If the moments are given, they are constants and dx = g/σ.
+//! An RMS norm takes the mean for 0, and so lacks ⟨g⟩.
 
 use std::sync::{Arc, OnceLock};
 
@@ -41,8 +42,9 @@ impl Normalize {
     /// w·(x − μ)/σ + b = w·(σ₀/σ)·(x − μ₀)/σ₀ + b + w·(μ₀ − μ)/σ, which has the same value at μ = μ₀ and σ = σ₀.
     fn run_on_tile<'t>(&self, sets: &Moments, mut inputs: Vec<Var<'t>>, region: &Region) -> Result<Var<'t>> {
         let (x, moments) = (inputs.remove(0), sets.by_channel(inputs.remove(inputs.len() - 1), region)?);
-        let (shape, dtype, samples) = (x.shape().clone(), x.dtype(), moments.length(0)? / x.length(1)?);
-        let mut affine = inputs.into_iter().map(|param| if samples == 1 { Ok(param) } else { param.repeat([samples]) });
+        let (shape, dtype, samples) = (x.shape().clone(), x.dtype().widened(), moments.length(0)? / x.length(1)?);
+        let mut affine =
+            inputs.into_iter().map(|param| if samples == 1 { param } else { param.repeat([samples])? }.widened());
         let mut next = |absent: f64| {
             let fill = || Ok(x.tape().input(Tensor::full_on([moments.length(0)?], absent, dtype, x.device())?));
             affine.next().unwrap_or_else(fill)
@@ -63,6 +65,7 @@ impl Normalize {
 
 impl Op for Normalize {
     const NAME: &str = "normalize";
+    const TAKES_HALVES: bool = true;
     /// x, then the weight and the bias if there are any.
     type In = Many;
     /// y and the moments, which have no gradient.
@@ -77,9 +80,9 @@ impl Op for Normalize {
             Argument,
             "epsilon must be finite and not negative, got {epsilon}"
         );
-        ensure!(x.dtype().is_float(), DType, "the input must be f32 or f64, got {}", x.dtype());
+        ensure!(x.dtype().is_float(), DType, "the input must be bf16, f16, f32 or f64, got {}", x.dtype());
         for param in &inputs {
-            x.ensure_like(param)?;
+            Tensor::common_dtype([&x, param])?;
             let (expected, got) = (scope.param_shape(x.shape()), param.shape());
             ensure!(got[..] == *expected, Shape, "the params must have the shape {expected:?}, got {got}");
         }
@@ -109,16 +112,16 @@ impl Op for Normalize {
 
     fn backward(saved: NormalizeSaved, [dy, _]: [Option<Tensor>; 2], cx: &mut Backward) -> Result<Vec<Option<Tensor>>> {
         let (dy, input_count) = (cx.saved(dy)?, saved.input_count);
-        let (dtype, needs) = (dy.dtype(), [cx.needs(0), cx.needs(1) || cx.needs(2)]);
+        let (dtype, needs) = (dy.dtype().widened(), [cx.needs(0), cx.needs(1) || cx.needs(2)]);
         let (dx, of_params) = match saved.scope {
             scope if dy.is_empty() => {
                 let [_, groups, size, _] = scope.grouped(dy.shape());
                 let of_params = Tensor::zeros_on([groups * size, 2], DType::F64, dy.device())?;
                 (Some(dy), of_params)
             }
-            Scope::Trailing(_) if dy.is_cuda() => cuda::rows::backward(saved, dy, needs)?,
+            Scope::Trailing(..) if dy.is_cuda() => cuda::rows::backward(saved, dy, needs)?,
             _ if dy.is_cuda() => cuda::channels::backward(saved, dy, needs)?,
-            Scope::Trailing(_) => with_float!(dtype, T => rows::backward::<T>(saved, dy, needs))?,
+            Scope::Trailing(..) => with_float!(dtype, T => rows::backward::<T>(saved, dy, needs))?,
             _ => with_float!(dtype, T => channels::backward::<T>(saved, dy, needs))?,
         };
         let of_param = |input: usize| {
@@ -133,14 +136,14 @@ impl Op for Normalize {
         [dy, _]: [Option<Var<'t>>; 2],
         cx: &mut Backward<'t>,
     ) -> Result<Vec<Option<Var<'t>>>> {
-        let dy = cx.saved(dy)?;
+        let dy = cx.saved(dy)?.widened()?;
         let (tape, dtype, grouped) = (dy.tape(), dy.dtype(), saved.scope.grouped(dy.shape()));
         let (dy, [_, groups, size, _]) = (dy.reshape(grouped)?, grouped);
         let shared_axes: &[usize] = if saved.scope == Scope::Batch { &[0, 2, 3] } else { &[2, 3] };
         let mean = |values: Var<'t>| values.mean_over(Keep(shared_axes));
-        let x = saved.x.map(|x| cx.input(0, x)?.reshape(grouped)).transpose()?;
+        let x = saved.x.map(|x| cx.input(0, x)?.widened()?.reshape(grouped)).transpose()?;
 
-        let mut gradients = vec![None; saved.input_count];
+        let (mut gradients, is_centred) = (vec![None; saved.input_count], saved.scope.is_centred());
         // Only the bias has a gradient that needs no moments.
         if cx.needs(0) || cx.needs(1) {
             let (centred, variance) = if dy.value().is_empty() {
@@ -150,7 +153,7 @@ impl Op for Normalize {
                 (x.map(|x| x - column(0)?).transpose()?, tape.input(column(1)?))
             } else {
                 let x = cx.saved(x)?;
-                let centred = (x.clone() - mean(x)?)?;
+                let centred = if is_centred { (x.clone() - mean(x)?)? } else { x };
                 (Some(centred.clone()), mean(centred.square()?)?)
             };
             let sigma = (variance + saved.epsilon)?.sqrt()?;
@@ -163,7 +166,7 @@ impl Op for Normalize {
                 if !saved.are_moments_given {
                     let normal = cx.saved(normal.clone())?;
                     let along_normal = (mean((&g * &normal)?)? * normal)?;
-                    g = (g.clone() - mean(g)? - along_normal)?;
+                    g = (if is_centred { (g.clone() - mean(g)?)? } else { g } - along_normal)?;
                 }
                 gradients[0] = Some((g / sigma)?);
             }
@@ -184,9 +187,9 @@ impl Op for Normalize {
         let (norm, x) = (self.clone(), &inputs[0]);
         let (shape, params): (_, Vec<_>) =
             (x.shape(), inputs[1..].iter().map(|param| Region::whole(param.shape())).collect());
-        let whole_axes = if let Scope::Trailing(axes) = norm.scope { shape.len() - axes..shape.len() } else { 1..2 };
+        let whole_axes = if let Scope::Trailing(axes, _) = norm.scope { shape.len() - axes..shape.len() } else { 1..2 };
         let reach = move |region: &mut Region| [region.clone()].into_iter().chain(params.clone()).collect();
-        let tiling = if norm.given.is_some() || matches!(norm.scope, Scope::Trailing(_)) {
+        let tiling = if norm.given.is_some() || matches!(norm.scope, Scope::Trailing(..)) {
             Tiling::local(shape, reach, move |inputs, _| apply(norm.clone(), inputs).map(|[y, _]| y))
         } else {
             let moments = Moments::new(norm.scope, x);

@@ -1,4 +1,4 @@
-//! The one thing in which the four norms differ.
+//! The one thing in which the norms differ.
 
 use autograd::Saved;
 use tensor_core::Tensor;
@@ -11,14 +11,25 @@ pub(super) enum Scope {
     /// This many neighbouring channels of one sample.
     Group(usize),
     /// This many trailing axes, in which each element has a weight of its own.
-    Trailing(usize),
+    Trailing(usize, Centre),
+}
+
+/// What is taken for the mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Saved)]
+pub(super) enum Centre {
+    Mean,
+    Zero,
 }
 
 impl Scope {
+    pub(super) fn is_centred(self) -> bool {
+        !matches!(self, Self::Trailing(_, Centre::Zero))
+    }
+
     /// The shape of the weight and of the bias.
     pub(super) fn param_shape(self, shape: &[usize]) -> &[usize] {
         match self {
-            Self::Trailing(axes) => &shape[shape.len() - axes..],
+            Self::Trailing(axes, _) => &shape[shape.len() - axes..],
             Self::Batch | Self::Group(_) => &shape[1..2],
         }
     }
@@ -43,7 +54,7 @@ impl Scope {
         match self {
             Self::Batch => [shape[0], shape[1], 1, count(&shape[2..])],
             Self::Group(size) => [shape[0], shape[1] / size, size, count(&shape[2..])],
-            Self::Trailing(axes) => {
+            Self::Trailing(axes, _) => {
                 let (leading, trailing) = shape.split_at(shape.len() - axes);
                 [count(leading), 1, count(trailing), 1]
             }

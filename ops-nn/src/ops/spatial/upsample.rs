@@ -1,4 +1,4 @@
-//! Resizing by nearest or linear interpolation.
+//! Resizing by interpolation, or by averaging.
 
 use autograd::{Layer, Module, Var};
 use tensor_core::{Context, Result, Shape, cuda, located};
@@ -8,7 +8,7 @@ use super::resample::{Blend, CudaRule, Rule, resample, texts};
 use super::window::{AXES, Sides, Window};
 
 cuda::program! {
-    static UPSAMPLE: cuda::FLOATS = texts(include_str!("upsample.cu"));
+    static UPSAMPLE: cuda::FLOATS_AND_HALVES = texts(include_str!("upsample.cu"));
 }
 
 /// What output j reads, along an axis of n cells that become m.
@@ -22,9 +22,18 @@ pub enum Interpolation {
     Linear,
     /// The position j·(n − 1)/(m − 1), which is PyTorch's `align_corners`.
     LinearAlignedCorners,
+    /// The cell ⌊(j + ½)·n/m⌋, whose centre is the nearest.
+    NearestExact,
+    /// The mean of the cells from ⌊j·n/m⌋ up to ⌈(j + 1)·n/m⌉, which is also adaptive average pooling.
+    Area,
+    /// The position of [`Interpolation::Linear`], from its four neighbours by Keys' cubic with a = −¾. On two axes this is
+    /// PyTorch's bicubic mode. It can overshoot.
+    Cubic,
+    /// The same at the position of [`Interpolation::LinearAlignedCorners`].
+    CubicAlignedCorners,
 }
 
-/// Resizes one to three spatial axes. It saves nothing, and does not smooth an axis that shrinks.
+/// Resizes one to three spatial axes. It saves nothing. Only [`Interpolation::Area`] smooths an axis that shrinks.
 ///
 /// ```
 /// use autograd::{Layer, Tape, Tensor};
@@ -86,22 +95,46 @@ impl Rule for Interpolation {
 
     fn blend(&self, _: usize, [inputs, outputs]: [usize; 2], output: usize) -> Blend {
         // The position is an exact fraction, so that no rounding picks the wrong cell.
-        let [n, m, j] = [inputs, outputs, output].map(|value| value as u128);
+        let [n, m, j] = [inputs, outputs, output].map(|value| value as i128);
         let (numerator, denominator) = match self {
-            Self::Nearest => (j * n / m, 1),
-            Self::Linear => (((2 * j + 1) * n).saturating_sub(m), 2 * m),
-            Self::LinearAlignedCorners => (j * (n - 1), (m - 1).max(1)),
+            Self::Nearest | Self::Area => (j * n / m, 1),
+            Self::NearestExact => ((2 * j + 1) * n / (2 * m), 1),
+            Self::Linear => (((2 * j + 1) * n - m).max(0), 2 * m),
+            Self::Cubic => ((2 * j + 1) * n - m, 2 * m),
+            Self::LinearAlignedCorners | Self::CubicAlignedCorners => (j * (n - 1), (m - 1).max(1)),
         };
-        let (cell, share) = ((numerator / denominator) as usize, (numerator % denominator) as f64 / denominator as f64);
-        if share == 0.0 || cell + 1 == inputs {
-            Blend { inputs: cell..cell + 1, weights: [1.0, 0.0] }
-        } else {
-            Blend { inputs: cell..cell + 2, weights: [1.0 - share, share] }
-        }
+        let cell = numerator.div_euclid(denominator);
+        let share = numerator.rem_euclid(denominator) as f64 / denominator as f64;
+        let held = |cell: i128| cell.clamp(0, n - 1) as usize;
+        let (inputs, weights) = match self {
+            Self::Area => {
+                let inputs = held(cell)..(((j + 1) * n + m - 1) / m) as usize;
+                (inputs.clone(), [(inputs.len() as f64).recip(); 4])
+            }
+            Self::Cubic | Self::CubicAlignedCorners => {
+                let mut weights = [0.0; 4];
+                for tap in -1..=2 {
+                    weights[held(cell + tap) - held(cell - 1)] += cubic((tap as f64 - share).abs());
+                }
+                (held(cell - 1)..held(cell + 2) + 1, weights)
+            }
+            _ if share == 0.0 || cell + 1 == n => (held(cell)..held(cell) + 1, [1.0, 0.0, 0.0, 0.0]),
+            _ => (held(cell)..held(cell) + 2, [1.0 - share, share, 0.0, 0.0]),
+        };
+        Blend { inputs, weights }
     }
 
     fn for_cuda(&self, [inputs, outputs]: [[usize; AXES]; 2]) -> CudaRule {
         let windows = std::array::from_fn(|axis| Window { output: outputs[axis], ..Window::identity(inputs[axis]) });
         CudaRule { program: &UPSAMPLE, windows, mode: *self as i32 }
+    }
+}
+
+/// The weight of a cell at a distance of up to 2.
+fn cubic(distance: f64) -> f64 {
+    if distance <= 1.0 {
+        (1.25 * distance - 2.25) * distance * distance + 1.0
+    } else {
+        ((-0.75 * distance + 3.75) * distance - 6.0) * distance + 3.0
     }
 }

@@ -122,7 +122,12 @@ pub fn jitter(x: Tensor, deviation: f64, most: f64, random: &mut RandomStream) -
 }
 
 fn ensure_float(x: &Tensor) -> Result<()> {
-    ensure!(x.dtype().is_float(), DType, "the sample must be f32 or f64, got {}; convert it first", x.dtype());
+    ensure!(
+        x.dtype().is_float(),
+        DType,
+        "the sample must be bf16, f16, f32 or f64, got {}; convert it first",
+        x.dtype()
+    );
     Ok(())
 }
 

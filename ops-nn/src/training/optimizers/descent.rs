@@ -9,7 +9,7 @@ use tensor_core::cuda::{ByValue, Grid, Kernel};
 use tensor_core::{Context, Element, Float, Result, Tensor, bail, with_float, with_simd};
 
 use super::optimizer::{describe, ensure_amount, not_finite};
-use super::roster::{ParamGroup, Roster};
+use super::roster::{ParamGroup, Roster, ensure_wide};
 use super::rule::{Job, Rule, Settings};
 use super::screen::find_extreme;
 
@@ -47,7 +47,7 @@ impl Descent {
         self.roster.drop_dead();
         // They come in ascending order, which is the order to lock them in.
         let (params, gradients): (Vec<Param>, Vec<Tensor>) = gradients.drain_params().into_iter().unzip();
-        params.iter().try_for_each(|param| self.roster.member(param).map(drop))?;
+        params.iter().try_for_each(|param| self.roster.member(param).and_then(|_| ensure_wide(param)))?;
         let updates = params.iter().zip(gradients).map(|(param, gradient)| self.prepare(rule, param, gradient));
         let mut updates = updates.collect::<Result<Vec<_>>>()?;
         for index in find_extreme(&updates.iter().map(|update| &update.gradient).collect::<Vec<_>>())? {

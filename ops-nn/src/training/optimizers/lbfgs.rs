@@ -7,7 +7,7 @@ use tensor_core::{Context, DType, INFER, Result, Tensor, ensure, located};
 
 use super::line_search::{Sample, search};
 use super::optimizer::{ensure_amount, not_finite};
-use super::roster::{ParamGroup, Roster, unknown_param};
+use super::roster::{ParamGroup, Roster, ensure_wide, unknown_param};
 use super::state::{OptimizerState, Reader, Resumable};
 
 /// A quasi-Newton optimiser for smooth losses without noise. It evaluates the loss as often as its line search needs,
@@ -187,6 +187,7 @@ impl Lbfgs {
     }
 
     fn evaluate(&self, params: &[Param], loss: &mut Loss) -> Result<Point> {
+        params.iter().try_for_each(ensure_wide)?;
         let tape = Tape::seeded(0, self.steps);
         let loss = loss(&tape)?;
         let mut gradients = loss.backward()?;

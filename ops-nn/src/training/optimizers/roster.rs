@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use autograd::{Forecast, Module, Param, ParamId, WeakParam};
-use tensor_core::{Error, ErrorKind, Result, Tensor};
+use tensor_core::{Error, ErrorKind, Result, Tensor, ensure};
 
 /// Options for some of an optimiser's params.
 ///
@@ -119,4 +119,16 @@ pub(super) fn unknown_param(param: &Param) -> Error {
         param.origin()
     );
     Error::new(ErrorKind::Gradient, message)
+}
+
+pub(super) fn ensure_wide(param: &Param) -> Result<()> {
+    let dtype = param.value().dtype();
+    ensure!(
+        !dtype.is_half(),
+        DType,
+        "the param made at {} is {dtype}, which would round most of a step away. Keep trained params in f32, with \
+         `Tape::mixed_precision` for smaller activations; `set_frozen_dtype` converts only the frozen ones",
+        param.origin()
+    );
+    Ok(())
 }

@@ -17,9 +17,17 @@ pub(super) enum Exchange {
 /// Every rank must give tensors of the same sizes and dtypes. Each result has its tensor's dtype and device, and its
 /// storage too if that is on the host and not shared.
 pub(super) fn exchange(collective: &mut dyn Collective, how: Exchange, tensors: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    // Halves travel as `f32`, so each is widened only in its turn.
+    if tensors.len() > 1 && tensors.iter().any(|tensor| tensor.dtype().is_half()) {
+        return tensors.into_iter().map(|tensor| Ok(exchange(collective, how, vec![tensor])?.remove(0))).collect();
+    }
     let homes: Vec<(DType, Device)> = tensors.iter().map(|tensor| (tensor.dtype(), tensor.device())).collect();
     let stage = |tensor: Tensor| {
-        tensor.to_device(Device::CPU)?.to_dtype(if tensor.dtype().is_float() { tensor.dtype() } else { DType::I64 })
+        tensor.to_device(Device::CPU)?.to_dtype(if tensor.dtype().is_float() {
+            tensor.dtype().widened()
+        } else {
+            DType::I64
+        })
     };
     let mut staged = tensors.into_iter().map(stage).collect::<Result<Vec<_>>>()?;
     exchange_all::<f32>(collective, how, &mut staged)?;

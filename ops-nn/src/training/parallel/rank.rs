@@ -82,12 +82,12 @@ impl Rank {
         })
     }
 
-    /// The sum of the ranks' tensors, such as their confusion matrices. The dtype is `f32`, `f64` or `i64`.
+    /// The sum of the ranks' tensors, such as their confusion matrices. The dtype is a float or `i64`.
     pub fn sum(&self, own: Tensor) -> Result<Tensor> {
         let (shape, dtype) = (own.shape().clone(), own.dtype());
         self.together(Call::Sum, (&shape[..], dtype), |collective, are_alike| {
             ensure!(are_alike, Shape, "the ranks' tensors must have one shape and dtype, and this is {dtype} {shape}");
-            ensure!(dtype.is_float() || dtype == DType::I64, DType, "the dtype must be f32, f64 or i64, got {dtype}");
+            ensure!(dtype.is_float() || dtype == DType::I64, DType, "the dtype must be a float or i64, got {dtype}");
             Ok(buckets::exchange(collective, Exchange::Sum, vec![own])?.remove(0))
         })
     }

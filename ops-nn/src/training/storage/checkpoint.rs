@@ -7,12 +7,13 @@ use autograd::{Module, Param, ParamId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tensor_core::files::Abridged;
-use tensor_core::files::safetensors::{self, Contents};
+use tensor_core::files::safetensors::Contents;
 use tensor_core::{Context, Error, ErrorKind, Result, bail, ensure, located};
 
 use super::divergence::write_unless_diverged;
 use super::format::{self, Progress, SavedOptimizer};
 use super::json::to_json;
+use super::unread;
 use super::weights::{Assignments, Weights};
 use crate::training::listing::Listing;
 use crate::training::optimizers::{OptimizerState, Resumable};
@@ -85,7 +86,9 @@ impl Checkpoint {
 
     /// Reads a file that [`Checkpoint::save`] wrote, and checks its checksum.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_contents(safetensors::read(&path)?, path.as_ref().display().to_string())
+        let mut contents = unread::contents(path.as_ref())?;
+        contents.tensors.values_mut().try_for_each(|tensor| unread::read(tensor).map(|read| *tensor = read))?;
+        Self::from_contents(contents, path.as_ref().display().to_string())
     }
 
     pub(crate) fn from_contents(contents: Contents, origin: String) -> Result<Self> {

@@ -7,6 +7,8 @@ use tensor_core::files::safetensors::Contents;
 use tensor_core::files::{Quoted, write_raw};
 use tensor_core::{Result, ensure};
 
+use super::unread;
+
 pub(super) const KEY: &str = "tapeworks.checksum";
 
 /// Adds the checksum of the tensors, and of the metadata whose keys are `covered`.
@@ -37,7 +39,10 @@ fn compute(contents: &Contents, covered: fn(&str) -> bool) -> Result<String> {
     for (name, tensor) in &contents.tensors {
         write!(sum, "{name}\0{}\0", tensor.dtype())?;
         tensor.shape().iter().try_for_each(|length| write!(sum, "{length}\0"))?;
-        write_raw(&mut sum, tensor)?;
+        match unread::is_unread(tensor) {
+            true => unread::for_each_part(tensor, |_, part| write_raw(&mut sum, &part))?,
+            false => write_raw(&mut sum, tensor)?,
+        }
     }
     Ok(format!("{:08x}", sum.0.finalize()))
 }

@@ -5,6 +5,7 @@ mod checksum;
 mod divergence;
 mod format;
 mod json;
+mod unread;
 mod weights;
 
 pub use checkpoint::Checkpoint;

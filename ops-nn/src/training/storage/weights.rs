@@ -6,11 +6,11 @@ use std::fmt;
 use std::path::Path;
 
 use autograd::{Module, Param};
-use tensor_core::files::safetensors::{self, Contents};
+use tensor_core::files::safetensors::Contents;
 use tensor_core::{Context, Error, ErrorKind, Result, Tensor, bail, ensure, located};
 
 use super::divergence::write_unless_diverged;
-use super::{checksum, format};
+use super::{checksum, unread};
 use crate::training::listing::Listing;
 
 /// Named params and buffers: PyTorch's `state_dict`. A saved file loads there with `strict=True`, and the reverse.
@@ -22,8 +22,8 @@ use crate::training::listing::Listing;
 /// # let path = folder.path().join("model.safetensors");
 /// let random = &mut tensor_core::RandomStream::new(0);
 /// Weights::of(Linear::new(4, 2, random)?).save(&path)?;
-/// Weights::read(&path)?.load_into(&Linear::new(4, 2, random)?)?;
-/// assert!(Weights::read(&path)?.load_into(&Linear::new(4, 3, random)?).is_err());
+/// Weights::open(&path)?.load_into(&Linear::new(4, 2, random)?)?;
+/// assert!(Weights::open(&path)?.load_into(&Linear::new(4, 3, random)?).is_err());
 /// # Ok::<(), ops_nn::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ pub struct Mismatch {
     pub misshapen: Vec<(String, String)>,
 }
 
-/// New values that are known to fit their params.
+/// New values that are known to fit their params. Those that are still in a file are yet to be converted.
 pub(super) struct Assignments(BTreeMap<Param, Tensor>);
 
 #[located]
@@ -62,15 +62,23 @@ impl Weights {
         Self { clash: find_clash(&params), ..params.into_iter().map(|(name, param)| (name, param.value())).collect() }
     }
 
-    /// Reads a safetensors file. Of a [`Checkpoint`](crate::Checkpoint), it takes the model.
+    /// Opens a safetensors file, or the `.json` index of several, and leaves the tensors there. Of a
+    /// [`Checkpoint`](crate::Checkpoint), it takes the model.
+    ///
+    /// Loading then copies the file into the params a mebibyte at a time, so the weights are never held twice. Until
+    /// then, the [tensors](Weights::tensors) are placeholders with the stored dtypes. Views of them load too.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self::new(unread::weights(path.as_ref())?, path.as_ref().display().to_string()))
+    }
+
+    /// Like [`Weights::open`], but it reads all tensors into memory, with halves as `f32`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (contents, origin) = (safetensors::read(&path)?, path.as_ref().display().to_string());
-        let tensors = if format::is_checkpoint(&contents) {
-            format::decode(contents).map(|(model, _)| model)
-        } else {
-            checksum::verify(&contents, |_| false).map(|()| contents.tensors)
-        };
-        Ok(Self::new(tensors.context(&origin)?, origin))
+        let mut weights = Self::open(path)?;
+        weights
+            .tensors
+            .values_mut()
+            .try_for_each(|tensor| unread::read(tensor)?.widened().map(|read| *tensor = read))?;
+        Ok(weights)
     }
 
     /// Writes a safetensors file with a checksum, atomically.
@@ -82,7 +90,11 @@ impl Weights {
         self.ensure_distinct_names().context(path.display())?;
         // Hugging Face's loaders ask for this note that the layouts are PyTorch's.
         let metadata = [("format".to_owned(), "pt".to_owned())].into();
-        write_unless_diverged(path, &checksum::seal(Contents { tensors: self.tensors.clone(), metadata }, |_| false)?)
+        let tensors = self.tensors.iter().map(|(name, tensor)| Ok((name.clone(), unread::read(tensor)?)));
+        write_unless_diverged(
+            path,
+            &checksum::seal(Contents { tensors: tensors.collect::<Result<_>>()?, metadata }, |_| false)?,
+        )
     }
 
     /// The tensors, by name.
@@ -102,10 +114,10 @@ impl Weights {
     }
 
     /// Sets every param and buffer of `module`. Floats are converted to each param's dtype, and a tied param needs only
-    /// one of its names.
+    /// one of its names. As in PyTorch, a batch norm's `num_batches_tracked` may be absent.
     ///
-    /// If any name is missing, unexpected or misshapen, nothing changes. The error lists the first few, and its
-    /// [`Mismatch`] has them all.
+    /// If any name is missing, unexpected or misshapen, or a value does not fit its dtype, nothing changes. The error lists
+    /// the first few names, and its [`Mismatch`] has them all. Only a file or a memory that fails midway can leave a part loaded.
     pub fn load_into(&self, module: impl Module) -> Result<()> {
         self.assign_all(&module)?.apply()
     }
@@ -143,17 +155,19 @@ impl Weights {
                 mismatch.misshapen.push((name.clone(), reason));
                 continue;
             }
-            let new = new.to_dtype(old.dtype()).context(name)?.to_device(old.device())?.compact()?;
+            let new = prepare(new, &old).context(name)?;
             match values.entry(param.clone()) {
                 Entry::Vacant(entry) => _ = entry.insert(new),
-                Entry::Occupied(entry) if are_equal(entry.get(), &new)? => {}
+                Entry::Occupied(entry) if are_equal([entry.get(), &new], &old)? => {}
                 Entry::Occupied(_) => {
                     mismatch.misshapen.push((name.clone(), "tied to a param that has other values".to_owned()));
                 }
             }
         }
-        let is_missing =
-            |(name, param): &&(String, Param)| !self.tensors.contains_key(name) && !values.contains_key(param);
+        let is_missing = |(name, param): &&(String, Param)| {
+            let is_counter = param.is_buffer() && name.rsplit('.').next() == Some("num_batches_tracked");
+            !self.tensors.contains_key(name) && !values.contains_key(param) && !is_counter
+        };
         mismatch.missing = params.iter().filter(is_missing).map(|(name, _)| name.clone()).collect();
         let known: HashSet<&String> = params.iter().map(|(name, _)| name).collect();
         mismatch.unexpected = self.tensors.keys().filter(|name| !known.contains(name)).cloned().collect();
@@ -170,8 +184,29 @@ impl FromIterator<(String, Tensor)> for Weights {
 
 impl Assignments {
     pub(super) fn apply(self) -> Result<()> {
-        self.0.into_iter().try_for_each(|(param, value)| param.set(value))
+        self.0.into_iter().try_for_each(|(param, value)| {
+            if !unread::is_unread(&value) {
+                return param.set(value);
+            }
+            let mut writer = param.write()?;
+            unread::for_each_part(&value, |first, part| writer.assign_flat(first, &convert(&part, &writer)?))
+        })
     }
+}
+
+fn convert(new: &Tensor, old: &Tensor) -> Result<Tensor> {
+    new.to_dtype_in_range(old.dtype())?.to_device(old.device())
+}
+
+/// Does all that can fail in making `new` the value of a param, short of keeping what is in a file.
+fn prepare(new: &Tensor, old: &Tensor) -> Result<Tensor> {
+    if !unread::is_unread(new) {
+        return convert(new, old)?.compact();
+    }
+    if new.dtype() != old.dtype() && new.dtype().size() >= old.dtype().size() {
+        unread::for_each_part(new, |_, part| part.to_dtype_in_range(old.dtype()).map(drop))?;
+    }
+    Ok(new.clone())
 }
 
 /// The first name that two different params have.
@@ -188,9 +223,15 @@ fn refuse_clash(clash: Option<&str>) -> Result<()> {
     )
 }
 
-/// Equality under which a NaN matches a NaN.
-fn are_equal(a: &Tensor, b: &Tensor) -> Result<bool> {
-    (a.equal(b)? | (a.not_equal(a)? & b.not_equal(b)?)?)?.all()?.item()
+/// Whether both would give the param that is `like` the same values, where a NaN matches a NaN.
+fn are_equal([first, second]: [&Tensor; 2], like: &Tensor) -> Result<bool> {
+    let (whole, mut are_equal) = (unread::read(first)?.reshape([first.len()])?, true);
+    unread::for_each_part(second, |start, part| {
+        let (a, b) = (convert(&whole.narrow(0, start..start + part.len())?, like)?, convert(&part, like)?);
+        are_equal &= (a.equal(&b)? | (a.is_nan()? & b.is_nan()?)?)?.all()?.item::<bool>()?;
+        Ok(())
+    })?;
+    Ok(are_equal)
 }
 
 impl Mismatch {

@@ -117,3 +117,18 @@ fn a_batch_that_is_not_finite_moves_no_statistics() -> Result<()> {
     let device = Device::cuda(0)?;
     crate::norms::check_that_bad_batches_are_not_tracked(device)
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn the_parts_of_pretrained_models() -> Result<()> {
+    let device = Device::cuda(0)?;
+    layer_agrees(device, &ops_nn::RmsNorm::new([70])?.epsilon(1e-6), normal(&[3, 70], 1))?;
+    layer_agrees(device, &ops_nn::Rotary::new(4)?, normal(&[2, 3, 6], 1))?;
+    for bias in [&[4, 66, 70][..], &[2, 1, 1, 70]] {
+        let inputs = [normal(&[2, 4, 66, 3], 1), normal(&[2, 2, 70, 3], 2), normal(&[2, 2, 70, 2], 3), normal(bias, 4)];
+        agree(device, inputs, &|[q, k, v, bias]| {
+            Attention::new().causal(true).dropout(0.3).forward_with_bias(q, k, v, bias)
+        })?;
+    }
+    crate::precision::layers_take_halves(device)
+}

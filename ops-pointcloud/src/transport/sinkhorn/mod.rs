@@ -120,7 +120,7 @@ impl Sinkhorn {
     fn run<'t>(&self, batches: [Batch<Var<'t>>; 2]) -> Result<Divergence<'t>> {
         let (settings, points) =
             (self.settings.check()?, batches.each_ref().map(|batch| batch.points().value().clone()));
-        let is_f32 = points.iter().all(|points| points.dtype() == DType::F32);
+        let is_f32 = points.iter().all(|points| points.dtype().widened() == DType::F32);
         let is_long = points.iter().any(|points| points.length(-2).is_ok_and(|length| length > MOST_F32_POINTS));
         if !is_f32 || (settings.is_annealed && !is_long) {
             let (value, reports) = self.solve_pairs(batches.clone())?;

@@ -29,7 +29,7 @@ impl Formula {
             Shape,
             "the logits must be samples × at least one channel × spatial axes, got the shape {shape}"
         );
-        ensure!(logits.dtype().is_float(), DType, "the logits must be f32 or f64, got {}", logits.dtype());
+        ensure!(logits.dtype().is_float(), DType, "the logits must be bf16, f16, f32 or f64, got {}", logits.dtype());
         ensure!(!labels.dtype().is_float(), DType, "the labels must be integers, got {}", labels.dtype());
         let (plain, channelled) = (shape.replace_axis(1, &[]), shape.replace_axis(1, &[1]));
         ensure!(

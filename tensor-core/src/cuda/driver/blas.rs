@@ -1,6 +1,6 @@
 //! cuBLAS.
 
-use std::ptr::{null_mut, without_provenance_mut};
+use std::ptr::{from_ref, null_mut, without_provenance_mut};
 use std::sync::{LazyLock, PoisonError};
 
 use cudarc::cublas::sys::{self, cublasOperation_t as Operation, cublasStatus_t as Status};
@@ -25,6 +25,10 @@ impl Handle {
         let mut handle = null_mut();
         // SAFETY: the library is there, and `handle` is valid for the write.
         check(unsafe { sys::cublasCreate_v2(&mut handle) })?;
+        // By default, the parts of a long sum of halves may be added in half precision.
+        let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+        // SAFETY: the handle has just been made.
+        check(unsafe { sys::cublasSetMathMode(handle, mode) })?;
         Ok(Self(handle))
     }
 }
@@ -37,10 +41,15 @@ impl Gpu {
             Some(handle) => handle.0,
             None => slot.insert(Handle::new()?).0,
         };
-        let Product { dtype, sides: [rows, columns, depth], count, left, right, out, adds } = *product;
+        let Product { dtypes, sides: [rows, columns, depth], count, left, right, out, adds } = *product;
         let operation = |x: Matrices| if x.is_transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
+        let [factors, result] = dtypes.map(|dtype| match dtype {
+            DType::BF16 => sys::cudaDataType::CUDA_R_16BF,
+            DType::F16 => sys::cudaDataType::CUDA_R_16F,
+            _ => sys::cudaDataType::CUDA_R_32F,
+        });
         macro_rules! call {
-            ($gemm:path) => {
+            ($gemm:path, $number:ty $(, $factors:expr, $result:expr, $($last:expr),+)?) => {
                 // SAFETY: the two factors are read on the host before the call returns. All else is device memory.
                 unsafe {
                     $gemm(
@@ -50,26 +59,37 @@ impl Gpu {
                         rows,
                         columns,
                         depth,
-                        &1.0,
+                        from_ref::<$number>(&1.0).cast(),
                         without_provenance_mut(left.address as usize),
+                        $($factors,)?
                         left.leading,
                         left.stride,
                         without_provenance_mut(right.address as usize),
+                        $($factors,)?
                         right.leading,
                         right.stride,
-                        &u8::from(adds).into(),
+                        from_ref::<$number>(&u8::from(adds).into()).cast(),
                         without_provenance_mut(out.address as usize),
+                        $($result,)?
                         out.leading,
                         out.stride,
                         count,
+                        $($($last),+)?
                     )
                 }
             };
         }
-        check(if dtype == DType::F32 {
-            call!(sys::cublasSgemmStridedBatched)
-        } else {
-            call!(sys::cublasDgemmStridedBatched)
+        check(match dtypes[0] {
+            DType::F32 => call!(sys::cublasSgemmStridedBatched, f32),
+            DType::F64 => call!(sys::cublasDgemmStridedBatched, f64),
+            _ => call!(
+                sys::cublasGemmStridedBatchedEx,
+                f32,
+                factors,
+                result,
+                sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT
+            ),
         })
     }
 }

@@ -1,4 +1,4 @@
-// Conversions from T. One kernel serves every target, which is given by its place in `ELEMENTS`.
+// Conversions from T. One kernel serves every target, which is given by its place in `ALL`.
 
 // Sets `misfit` unless the integer type E holds the value once its fraction is dropped.
 template <class E> __device__ E to_integer(T value, u32* misfit) {
@@ -6,6 +6,12 @@ template <class E> __device__ E to_integer(T value, u32* misfit) {
     i64 whole = is_in_range ? i64(value) : 0;
     if (misfit && (!is_in_range || i64(E(whole)) != whole)) atomicMax(misfit, 1u);
     return E(whole);
+}
+
+template <class Half> __device__ Half to_half(T value) {
+    Half half;
+    half = f32(value);
+    return half;
 }
 
 template <class Convert> __device__ void convert(void* out, i64 first, i64 count, Pack<T> values, Convert function) {
@@ -26,6 +32,8 @@ extern "C" __global__ void cast(void* out, i32 target, i64 count, const Operand<
         case 2: return convert(out, first, count, values, [=](T x) { return to_integer<i64>(x, misfit); });
         case 3: return convert(out, first, count, values, [=](T x) { return to_integer<u32>(x, misfit); });
         case 4: return convert(out, first, count, values, [=](T x) { return to_integer<u8>(x, misfit); });
-        default: return convert(out, first, count, values, [](T x) { return x != T(0); });
+        case 5: return convert(out, first, count, values, [](T x) { return x != T(0); });
+    case 6: return convert(out, first, count, values, [](T x) { return to_half<bf16>(x); });
+    default: return convert(out, first, count, values, [](T x) { return to_half<f16>(x); });
     }
 }

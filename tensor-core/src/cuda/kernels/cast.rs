@@ -1,6 +1,6 @@
 //! Conversions between dtypes.
 
-use super::Operand;
+use super::{ALL, Operand};
 use crate::cpu::map::Plan;
 use crate::cuda::storage::dirty_in;
 use crate::cuda::{self, ByValue, ELEMENTS, Grid, Strided};
@@ -18,9 +18,9 @@ pub(crate) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
     let can_misfit = is_integer && (x.dtype().is_float() || x.dtype().size() > dtype.size());
     let mut misfit = can_misfit.then(|| Tensor::zeros_on([], DType::U32, x.device())).transpose()?;
     let mut out = dirty_in(layout, dtype, x.device())?;
-    let target = ELEMENTS.iter().take_while(|&&other| other != dtype).count();
+    let target = ALL.iter().take_while(|&&other| other != dtype).count();
     let arguments = (Strided(&mut out), target, x.len(), ByValue(&source.0), misfit.as_mut());
-    CAST.kernel("cast", x)?.launch(Grid::cover(x.len().div_ceil(4)), arguments)?;
+    CAST.widened_kernel("cast", x)?.launch(Grid::cover(x.len().div_ceil(4)), arguments)?;
     if misfit.map(|misfit| misfit.item::<bool>()).transpose()? == Some(true) {
         // The host's conversion fails too, and names the value.
         x.to_device(Device::CPU)?.to_dtype(dtype)?;

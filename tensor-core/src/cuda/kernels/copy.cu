@@ -3,35 +3,34 @@ struct Update {
     T factor;
     alignas(8) u64 adds;
 
-    __device__ T operator()(const T& old, T value) const { return adds ? plus(old, times(factor, value)) : value; }
+    __device__ T operator()(const Stored& old, T value) const { return adds ? plus(T(old), times(factor, value)) : value; }
 };
 
-extern "C" __global__ void write_elements(T* target, const Walk walk, bool is_packed, const Operand<T> source,
+extern "C" __global__ void write_elements(Stored* target, const Walk walk, bool is_packed, const Operand<T> source,
                                           i64 count, Update update) {
     i64 first = 4 * thread_index();
     if (first >= count) return;
     Pack<T> values = source.load(first, count);
     if (is_packed && first + 4 <= count) {
-        Pack<T>& place = *reinterpret_cast<Pack<T>*>(target + walk(first));
-        if (update.adds) {
-            Pack<T> old = place;
+        Pack<Stored>& place = *reinterpret_cast<Pack<Stored>*>(target + walk(first));
+        Pack<Stored> pack{};
+        if (update.adds) pack = place;
 #pragma unroll
-            for (int lane = 0; lane < 4; ++lane) values.at[lane] = update(old.at[lane], values.at[lane]);
-        }
-        place = values;
+        for (int lane = 0; lane < 4; ++lane) pack.at[lane] = update(pack.at[lane], values.at[lane]);
+        place = pack;
         return;
     }
 #pragma unroll
     for (int lane = 0; lane < 4; ++lane) {
         if (first + lane >= count) break;
-        T& place = target[walk(first + lane)];
+        Stored& place = target[walk(first + lane)];
         place = update(place, values.at[lane]);
     }
 }
 
 // A transposition through shared memory, so that both sides are coalesced. The source runs down the rows and the
 // target along the columns. Each block moves one square tile of one plane.
-extern "C" __global__ void transpose(T* target, const Walk target_planes, i64 target_row_stride, const T* source,
+extern "C" __global__ void transpose(Stored* target, const Walk target_planes, i64 target_row_stride, const Stored* source,
                                      const Walk source_planes, i64 source_column_stride, i64 rows, i64 columns,
                                      Divisor tiles_down, Divisor tiles_across, Update update) {
     __shared__ T tile[WARP][WARP + 1];
@@ -46,12 +45,12 @@ extern "C" __global__ void transpose(T* target, const Walk target_planes, i64 ta
     __syncthreads();
     for (int k = threadIdx.y; k < WARP; k += blockDim.y) {
         if (top + k >= rows || left + lane >= columns) break;
-        T& place = target[k * target_row_stride + lane];
+        Stored& place = target[k * target_row_stride + lane];
         place = update(place, tile[lane][k]);
     }
 }
 
-extern "C" __global__ void choose(T* out, i64 count, const Operand<T> kept, const Operand<T> other,
+extern "C" __global__ void choose(Stored* out, i64 count, const Operand<T> kept, const Operand<T> other,
                                   const Operand<bool> mask) {
     i64 first = 4 * thread_index();
     if (first >= count) return;

@@ -1,6 +1,6 @@
 //! Writing one strided view into another, and choosing between two.
 
-use super::Operand;
+use super::{ALL, Operand};
 use crate::cpu::map::Plan;
 use crate::cuda::launch::{WARP, Walk};
 use crate::cuda::storage::{dirty_in, word};
@@ -9,7 +9,7 @@ use crate::shape::{Layout, PerAxis};
 use crate::{Element, Result, Tensor, with_element};
 
 cuda::program! {
-    static COPY: cuda::ELEMENTS = [include_str!("operand.cu"), include_str!("copy.cu")];
+    static COPY: ALL = [include_str!("operand.cu"), include_str!("copy.cu")];
 }
 
 /// Shorter sides would leave most of a transposition's tile idle.
@@ -19,7 +19,7 @@ const SHORTEST_TILED: usize = 8;
 type Update = [u64; 2];
 
 /// A tensor of arbitrary values in a dense layout, with the dtype and device of `like`.
-pub(crate) fn empty_in(layout: Layout, like: &Tensor) -> Result<Tensor> {
+fn empty_in(layout: Layout, like: &Tensor) -> Result<Tensor> {
     dirty_in(layout, like.dtype(), like.device())
 }
 
@@ -37,7 +37,7 @@ pub(crate) fn assign(target: &mut Tensor, part: &Layout, source: &Tensor) -> Res
 
 /// Like [`assign`], but adds `factor` times the source.
 pub(crate) fn add(target: &mut Tensor, part: &Layout, source: &Tensor, factor: f64) -> Result<()> {
-    let factor = with_element!(source.dtype(), T => Ok(word(T::from_f64(factor))))?;
+    let factor = with_element!(source.dtype().widened(), T => Ok(word(T::from_f64(factor))))?;
     write(target, part, source, &[u64::from_ne_bytes(factor), 1])
 }
 

@@ -69,7 +69,7 @@ __device__ void fold_any(T* out, Wide* wide_out, const E* x, const Plan& plan, i
     else wide_out[output * gridDim.y + blockIdx.y] = total;
 }
 
-extern "C" __global__ void fold_inputs(T* out, Wide* wide_out, const T* x, const Plan plan, i32 fold, f64 divisor,
+extern "C" __global__ void fold_inputs(T* out, Wide* wide_out, const Stored* x, const Plan plan, i32 fold, f64 divisor,
                                        i32 finish) {
     fold_any(out, wide_out, x, plan, fold, divisor, finish);
 }
@@ -87,7 +87,7 @@ struct Candidate {
 
 // The index of each output's largest or smallest input. The first NaN or the first of ties wins. In a second launch
 // `indices` holds what the inputs' indices were in the first.
-extern "C" __global__ void search(i64* out, T* values_out, const T* x, const i64* indices, const Plan plan,
+extern "C" __global__ void search(i64* out, Stored* values_out, const Stored* x, const i64* indices, const Plan plan,
                                   bool wants_largest) {
     auto read = [=](i64 position, i64 index) {
         return Candidate{Wide(x[position]), indices ? indices[position] : index};

@@ -1,12 +1,12 @@
 //! Reductions, and the search for the largest or smallest element.
 
-use super::{full_grid, wide};
+use super::{ALL, full_grid, wide};
 use crate::cuda::launch::{BLOCK, WARP, Walk};
 use crate::cuda::{self, ByValue, Grid, Strided};
 use crate::{Axes, DType, Reduction, Result, Tensor};
 
 cuda::program! {
-    static FOLD: cuda::ELEMENTS = [include_str!("fold.cu")];
+    static FOLD: ALL = [include_str!("fold.cu")];
 }
 
 /// A thread takes at least this many inputs before the work is spread further.
@@ -91,7 +91,7 @@ impl Pass {
 
 pub(crate) fn fold(x: &Tensor, axes: &Reduction, fold: Fold, divisor: f64, finish: Finish) -> Result<Tensor> {
     let is_wide = !x.dtype().is_float() && !matches!(fold, Fold::Max | Fold::Min);
-    let mut out = cuda::dirty(axes.output_shape(), if is_wide { DType::I64 } else { x.dtype() }, x.device())?;
+    let mut out = cuda::dirty(axes.output_shape(), if is_wide { DType::I64 } else { x.dtype().widened() }, x.device())?;
     let launch = |name, pass: &Pass, (out, is_wide): (&mut Tensor, bool), fold: Fold, divisor: f64, finish: Finish| {
         let (out, wide_out) = if is_wide { (None, Some(out)) } else { (Some(out), None) };
         let arguments = (out, wide_out, Strided(&pass.x), ByValue(&pass.plan[..]), fold as i32, divisor, finish as i32);

@@ -1,6 +1,6 @@
 // Element i belongs at `bases(i) + indices[i] * stride` of the data. The indices have been checked.
 
-extern "C" __global__ void gather(T* out, const T* data, const Walk bases, i64 stride, View<const i64> indices,
+extern "C" __global__ void gather(Stored* out, const Stored* data, const Walk bases, i64 stride, View<const i64> indices,
                                   i64 count) {
     i64 i = thread_index();
     if (i < count) out[i] = data[bases(i) + indices[i] * stride];

@@ -11,7 +11,7 @@ const SINGLE: &[DType] = &[DType::F32];
 const ADDABLE: &[DType] = &[DType::F32, DType::F64, DType::I64, DType::U32];
 
 cuda::program! {
-    static INDEX: cuda::ELEMENTS = [include_str!("index.cu")];
+    static INDEX: super::ALL = [include_str!("index.cu")];
     static SCATTER: ADDABLE = [include_str!("scatter.cu")];
     static SCATTER_IN_F64: SINGLE = [include_str!("scatter_in_f64.cu")];
 }

@@ -11,19 +11,24 @@ mod scan;
 mod sort;
 
 pub(crate) use cast::cast;
-pub(crate) use copy::{add, assign, choose, copy_as, empty_in};
+pub(crate) use copy::{add, assign, choose, copy_as};
 pub(crate) use fold::{Finish, Fold, fold, search};
 pub(crate) use index::{check_indices, gather, scatter_add, scatter_add_in_f64, spread_indices, true_indices};
 #[cfg(feature = "cuda-unversioned")]
 pub(super) use matmul::Matrices;
 pub(super) use matmul::Product;
 pub use matmul::gemm;
-pub(super) use operand::Operand;
+pub(crate) use matmul::multiply;
+pub(super) use operand::{Operand, form};
 pub(crate) use random::{Distribution, draw};
 pub(crate) use scan::running_sums;
 pub(crate) use sort::ranking;
 
 use crate::{DType, Device, Result};
+
+/// Every dtype, for the programs that name their elements `Stored`. The order is that of `cast.cu`.
+const ALL: &[DType] =
+    &[DType::F32, DType::F64, DType::I64, DType::U32, DType::U8, DType::Bool, DType::BF16, DType::F16];
 
 /// The prelude's `Wide`.
 fn wide(dtype: DType) -> DType {

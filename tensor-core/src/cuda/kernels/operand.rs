@@ -1,8 +1,9 @@
 //! An input of an elementwise kernel.
 
 use crate::cuda::launch::Walk;
+use crate::cuda::storage::word;
 use crate::shape::Layout;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// How four neighbours are read. The order is that of `operand.cu`.
 enum Access {
@@ -10,6 +11,15 @@ enum Access {
     Packed,
     Repeated,
     Scattered,
+}
+
+/// The `Form` of `operand.cu`.
+pub(in crate::cuda) fn form(dtype: DType) -> u64 {
+    match dtype {
+        DType::BF16 => 1,
+        DType::F16 => 2,
+        _ => 0,
+    }
 }
 
 /// The words of an `Operand` of `operand.cu`. They hold an address, so the tensor must live until the launch.
@@ -31,7 +41,10 @@ impl Operand {
     }
 
     pub(super) fn new(x: &Tensor, walk: Walk) -> Result<Self> {
-        let (address, constant) = (x.address()?, x.device_storage()?.constant());
+        let (address, mut constant) = (x.address()?, x.device_storage()?.constant());
+        if x.dtype().is_half() {
+            constant = constant.map(|_| word(x.uniform_value().unwrap_or_default() as f32));
+        }
         let access = match constant {
             Some(_) => Access::Constant,
             None if walk.is_packed(address, x.dtype().size()) => Access::Packed,
@@ -39,7 +52,11 @@ impl Operand {
             None => Access::Scattered,
         };
         let mut words = [0; 3 + Walk::WORDS];
-        words[..3].copy_from_slice(&[address, u64::from_ne_bytes(constant.unwrap_or_default()), access as u64]);
+        words[..3].copy_from_slice(&[
+            address,
+            u64::from_ne_bytes(constant.unwrap_or_default()),
+            access as u64 | form(x.dtype()) << 32,
+        ]);
         words[3..].copy_from_slice(&walk.words());
         Ok(Self(words))
     }

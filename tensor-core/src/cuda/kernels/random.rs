@@ -1,6 +1,7 @@
 //! Random tensors.
 
 use crate::cuda::{self, Grid};
+use crate::random::significant_bits;
 use crate::{DType, Device, RandomStream, Result, Shape, Tensor};
 
 const DRAWN: &[DType] = &[DType::F32, DType::F64, DType::I64];
@@ -23,8 +24,8 @@ pub(crate) fn draw(stream: &RandomStream, shape: Shape, distribution: Distributi
         Distribution::Normal(dtype) => (dtype, true, 0, 0),
         Distribution::Integers { start, span } => (DType::I64, false, start, span),
     };
-    let mut out = cuda::dirty(shape, dtype, device)?;
-    let (kernel, count) = (RANDOM.kernel("draw", &out)?, out.len());
-    kernel.launch(Grid::cover(count.div_ceil(2)), (&mut out, count, stream, is_normal, start, span))?;
-    Ok(out)
+    let mut out = cuda::dirty(shape, dtype.widened(), device)?;
+    let (kernel, count, digits) = (RANDOM.kernel("draw", &out)?, out.len(), significant_bits(dtype));
+    kernel.launch(Grid::cover(count.div_ceil(2)), (&mut out, count, stream, is_normal, digits, start, span))?;
+    out.to_dtype(dtype)
 }

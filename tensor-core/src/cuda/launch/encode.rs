@@ -104,7 +104,7 @@ impl Encoder {
             Number::Element(DType::I64) => self.write(&narrow::<i64>(integer)?),
             Number::Element(DType::U32) => self.write(&narrow::<u32>(integer)?),
             Number::Element(DType::U8) => self.write(&narrow::<u8>(integer)?),
-            Number::Element(DType::Bool) => bail!(Argument, "it cannot take an integer"),
+            Number::Element(DType::Bool | DType::BF16 | DType::F16) => bail!(Argument, "it cannot take an integer"),
             Number::I32 => self.write(&narrow::<i32>(integer)?),
             Number::U64 => self.write(&narrow::<u64>(integer)?),
         }

@@ -117,6 +117,8 @@ impl<'a> Aliases<'a> {
         let own = |kind| Type { kind, is_const };
         let base = match (words.first().copied().unwrap_or_default(), argument) {
             ("View", Some(inner)) if may_be_view => own(Kind::View(self.resolve(inner, false)?.as_elements())),
+            ("bf16", _) => own(Kind::Number(Number::Element(DType::BF16))),
+            ("f16", _) => own(Kind::Number(Number::Element(DType::F16))),
             ("Divisor", _) => own(Kind::Divisor),
             ("RandomStream", _) => own(Kind::RandomStream),
             (first, _) => match self.0.get(first) {

@@ -72,7 +72,7 @@ fn read_voxels(path: &Path, header: &Header, dtype: Option<DType>) -> Result<Ten
         let reversed = match (dtype.unwrap_or(header.float_dtype()), header.encoding, header.scaling) {
             // Passing through `f64` would round these.
             (DType::I64, Encoding::I64 | Encoding::U64, None) => read_raw(input, header.encoding, header.order, shape),
-            (dtype, ..) => with_element!(dtype, T => decode::<T>(input, header, shape)),
+            (dtype, ..) => with_element!(dtype.widened(), T => decode::<T>(input, header, shape)?.to_dtype(dtype)),
         }?;
         compressed::finish(input, MAX_PADDING).map(|()| reversed)
     })?;

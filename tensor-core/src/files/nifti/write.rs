@@ -13,7 +13,7 @@ use crate::{Context, Result, ensure, located};
 
 /// Writes `.nii`, or a pair of `.hdr` and `.img`, gzipped if the name ends in `.gz`. Each file is replaced atomically.
 ///
-/// The voxels keep their dtype, with `bool` as `u8`, and are not scaled. The header is NIfTI-1, unless an axis is too
+/// The voxels keep their dtype, with `bool` as `u8` and halves as `f32`, and are not scaled. The header is NIfTI-1, unless an axis is too
 /// long for it.
 #[located]
 pub fn write(path: impl AsRef<Path>, volume: &Volume) -> Result<()> {
@@ -34,6 +34,7 @@ fn write_volume(path: &Path, volume: &Volume, version: Version) -> Result<()> {
         Argument,
         "the name of a volume must end in .nii, .hdr or .img, with or without .gz"
     );
+    let volume = &Volume { data: volume.data.widened()?, ..volume.clone() };
     let header = header::describe(volume, version, name.is_pair())?.bytes;
     // The first axis varies fastest in the file.
     let voxels = volume.data.permute((0..volume.data.rank()).rev())?;

@@ -274,3 +274,14 @@ fn random_numbers_are_the_hosts() {
         Ok(results)
     });
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn halves() -> Result<()> {
+    let device = tensor_core::Device::cuda(0)?;
+    crate::halves::conversions_round_to_even(device)?;
+    crate::halves::ops_round_once(device, &[[2, 3, 4], [9, 5, 11]])?;
+    crate::halves::products_sum_in_f32(device, &[[0, 2, 2], [3, 0, 2], [5, 300, 7]])?;
+    compare(1, |source| Ok(vec![source.random.uniform_on([99], DType::BF16, source.device)?.widened()?]));
+    Ok(())
+}

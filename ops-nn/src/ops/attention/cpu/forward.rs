@@ -12,9 +12,12 @@ use crate::ops::lanes;
 pub(in crate::ops::attention) fn forward<T: Float>(problem: &Problem) -> Result<Solution> {
     let (length, width, last) = (problem.queries.length(-2)?, problem.values.length(-1)?, problem.queries.rank() - 1);
     let mut output = Tensor::zeros(problem.queries.shape().replace_axis(last, &[width]), T::DTYPE)?;
-    let mut log_sums = Tensor::zeros(problem.queries.shape().replace_axis(last, &[1]), T::DTYPE)?;
+    let mut log_sums = Tensor::zeros(problem.queries.shape().replace_axis(last, &[2]), T::DTYPE)?;
     let mut jobs = Vec::new();
-    let items = output.as_slice_mut::<T>()?.chunks_mut(length * width).zip(log_sums.as_slice_mut()?.chunks_mut(length));
+    let items = output
+        .as_slice_mut::<T>()?
+        .chunks_mut(length * width)
+        .zip(log_sums.as_slice_mut()?.as_chunks_mut().0.chunks_mut(length));
     for (index, (output, log_sums)) in items.enumerate() {
         let parts = output.chunks_mut(TILE_QUERIES * width).zip(log_sums.chunks_mut(TILE_QUERIES));
         jobs.extend(tiles(length, TILE_QUERIES).zip(parts).map(|part| (index, part)));
@@ -30,23 +33,34 @@ pub(in crate::ops::attention) fn forward<T: Float>(problem: &Problem) -> Result<
 }
 
 impl<T: Float> Item<'_, T> {
-    fn attend(&self, queries: &Range<usize>, output: &mut [T], log_sums: &mut [T], scratch: &mut [T]) -> Result<()> {
+    fn attend(
+        &self,
+        queries: &Range<usize>,
+        output: &mut [T],
+        log_sums: &mut [[T; 2]],
+        scratch: &mut [T],
+    ) -> Result<()> {
         let (width, mut running) = (self.values.width, [RunningSum::new(); TILE_QUERIES]);
-        for keys in tiles(self.problem.visibility.reach(queries, self.keys.count), TILE_KEYS) {
+        for keys in tiles(self.problem.pairs.reach(queries, self.keys.count), TILE_KEYS) {
             let weights = self.scores(queries, &keys, scratch)?;
             with_simd!(_ => {
-                for ((row, output), sum) in weights.chunks_mut(keys.len()).zip(output.chunks_mut(width)).zip(&mut running) {
+                let rows = weights.chunks_mut(keys.len()).zip(queries.clone());
+                for (((row, query), output), sum) in rows.zip(output.chunks_mut(width)).zip(&mut running) {
                     sum.absorb(row, output);
+                    self.pairs.drop_out(row, query, keys.start);
                 }
             });
-            let is_pair = |query, key| self.visibility.sees(query, key);
+            let is_pair = |query, key| self.pairs.sees(query, key);
             Weights { values: weights, queries, keys: &keys, is_pair }.add_product(Over::Keys, self.values, output)?;
         }
         for ((output, log_sum), RunningSum { largest, total }) in output.chunks_mut(width).zip(log_sums).zip(running) {
-            let (factor, log) =
-                if total == 0.0 { (0.0, f64::INFINITY) } else { (total.recip(), largest.as_f64() + math::ln(total)) };
+            let (factor, log) = if total == 0.0 {
+                (0.0, [0.0, f64::INFINITY])
+            } else {
+                (total.recip(), [largest.as_f64(), math::ln(total)])
+            };
             output.iter_mut().for_each(|value| *value *= T::from_f64(factor));
-            *log_sum = T::from_f64(log);
+            *log_sum = log.map(T::from_f64);
         }
         Ok(())
     }

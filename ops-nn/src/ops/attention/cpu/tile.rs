@@ -6,8 +6,8 @@ use tensor_core::cpu::{Matrix, Store, gemm};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
+use crate::ops::attention::pairs::ItemPairs;
 use crate::ops::attention::problem::Problem;
-use crate::ops::attention::visibility::ItemVisibility;
 use crate::ops::lanes;
 
 /// The sides of a tile, which stays in the second-level cache.
@@ -84,11 +84,11 @@ impl<T: Float, F: Fn(usize, usize) -> bool> Weights<'_, T, F> {
     }
 }
 
-/// One batch item.
+/// One batch item of the queries, with its keys and values.
 pub(super) struct Item<'a, T> {
     pub problem: &'a Problem,
     pub index: usize,
-    pub visibility: ItemVisibility<'a>,
+    pub pairs: ItemPairs<'a, T>,
     pub queries: Rows<'a, T>,
     pub keys: Rows<'a, T>,
     pub values: Rows<'a, T>,
@@ -96,18 +96,18 @@ pub(super) struct Item<'a, T> {
 
 impl<'a, T: Float> Item<'a, T> {
     pub(super) fn new(problem: &'a Problem, index: usize) -> Result<Self> {
-        let rows = |tensor| Rows::of(tensor, index);
+        let rows = |tensor| Rows::of(tensor, index / problem.group);
         Ok(Self {
             problem,
             index,
-            visibility: problem.visibility.of_item(index)?,
-            queries: rows(&problem.queries)?,
+            pairs: problem.pairs.of_item(problem.first_item + index)?,
+            queries: Rows::of(&problem.queries, index)?,
             keys: rows(&problem.keys)?,
             values: rows(&problem.values)?,
         })
     }
 
-    /// scale·q kᵀ, with −∞ where a key is hidden.
+    /// scale·q kᵀ + bias, with −∞ where a key is hidden.
     pub(super) fn scores<'s>(
         &self,
         queries: &Range<usize>,
@@ -118,7 +118,7 @@ impl<'a, T: Float> Item<'a, T> {
         gemm(scores, keys.len(), self.queries.matrix(queries)?, self.keys.matrix(keys)?.transposed(), Store::Replace)?;
         with_simd!(_ => {
             scores.iter_mut().for_each(|score| *score *= scale);
-            self.visibility.hide(scores, queries, keys);
+            self.pairs.adjust(scores, queries, keys);
         });
         Ok(scores)
     }

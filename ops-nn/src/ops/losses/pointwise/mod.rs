@@ -56,6 +56,7 @@ macro_rules! losses {
 
             /// The loss of `prediction` against a target of the same shape, or against one number.
             pub fn forward<'t>(&self, prediction: Var<'t>, target: impl Operand<'t>) -> Result<Var<'t>> {
+                let prediction = prediction.widened()?;
                 let target = target_for(&prediction, target);
                 target.and_then(|target| Term::$loss.loss(prediction, target, self.reduction)).context($name)
             }

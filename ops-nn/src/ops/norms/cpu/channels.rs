@@ -52,12 +52,16 @@ impl Plan {
         Ok(table)
     }
 
-    fn measure<T: Float>(&self, x: &[T]) -> Result<Tensor> {
+    fn measure<T: Float>(&self, x: &Tensor) -> Result<Tensor> {
         let ((sets, count), size) = (self.sets(), if let Scope::Group(size) = self.scope { size } else { 1 });
-        let origin = |set: usize| x[self.grid.start_of(set * size)].as_f64();
+        let starts = Tensor::from_fn([sets], |set| self.grid.start_of(set * size) as i64)?;
+        let firsts = x.reshape([x.len()])?.index_select(0, &starts)?.widened()?;
+        let firsts = firsts.as_slice::<T>()?;
+        let origin = |set: usize| firsts[set].as_f64();
         let origins = self.table(|set, _| origin(set))?;
-        let sums = self.grid.sums(
-            [x, x],
+        let sums = self.grid.sums::<T>(
+            x,
+            None,
             &origins,
             #[inline(always)]
             |centred, _| [centred, centred * centred],
@@ -81,7 +85,7 @@ fn means_and_scales(moments: &Tensor, epsilon: f64) -> Result<Buffer<[f64; 2]>> 
 
 pub(in crate::ops::norms) fn measure<T: Float>(x: Tensor, scope: Scope) -> Result<Tensor> {
     let plan = Plan::new(&x, scope);
-    plan.measure::<T>(plan.arrange(x)?.as_slice()?)
+    plan.measure::<T>(&plan.arrange(x)?)
 }
 
 /// Gives y, in the order of x's elements, and the moments.
@@ -94,7 +98,7 @@ pub(in crate::ops::norms) fn forward<T: Float>(
 ) -> Result<(Tensor, Tensor)> {
     let plan = Plan::new(&x, scope);
     let x = plan.arrange(x)?;
-    let moments = given.map_or_else(|| plan.measure::<T>(x.as_slice()?), into_contiguous)?;
+    let moments = given.map_or_else(|| plan.measure::<T>(&x), into_contiguous)?;
     let sets = means_and_scales(&moments, epsilon)?;
     let (weight, bias) = (values_or::<T>(weight, plan.channels, 1.0)?, values_or::<T>(bias, plan.channels, 0.0)?);
     let (weight, bias) = (weight.as_slice::<T>()?, bias.as_slice::<T>()?);
@@ -121,7 +125,7 @@ pub(in crate::ops::norms) fn backward<T: Float>(
 ) -> Result<RawGradients> {
     let plan = Plan::new(saved.x.as_ref().unwrap_or(&dy), saved.scope);
     let (x, dy) = (saved.x.map(|x| plan.arrange(x)).transpose()?, plan.arrange(dy)?);
-    let x = x.as_ref().map(Tensor::as_slice::<T>).transpose()?;
+    let x = x.as_ref();
     let (sets, weight) = (means_and_scales(&saved.moments, saved.epsilon)?, saved.weight.as_ref());
     let weight = values_or::<T>(weight, plan.channels, 1.0)?;
     let weight = weight.as_slice::<T>()?;
@@ -129,10 +133,11 @@ pub(in crate::ops::norms) fn backward<T: Float>(
     // Σ dy·x̂ and Σ dy for each channel, and Σ g·x̂ and Σ g for each set.
     let (mut of_params, mut of_sets) = (pairs(plan.channels)?, Buffer::<[f64; 2]>::zeroed(sets.len())?);
     if needs_params || !saved.are_moments_given {
-        let (dy, means) = (dy.as_slice::<T>()?, plan.table(|set, _| sets[set][0])?);
+        let means = plan.table(|set, _| sets[set][0])?;
         // Without x, only the second sum is wanted.
-        let sums = plan.grid.sums(
-            [x.unwrap_or(dy), dy],
+        let sums = plan.grid.sums::<T>(
+            x.unwrap_or(&dy),
+            Some(&dy),
             &means,
             #[inline(always)]
             |centred, dy| [dy * centred, dy],

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use tensor_core::cpu::parallel;
+use tensor_core::cpu::{parallel, rewrite};
 use tensor_core::memory::Buffer;
 use tensor_core::{Float, Result, Tensor, with_simd};
 
-use super::{JOB, LANES, add_pair, rewrite, sum_pairs};
+use super::{JOB, LANES, add_pair, part, sum_pairs};
 
 /// Narrow rows are joined up to about this length, so that any number of channels fills whole vectors.
 const STRIPE: usize = 256;
@@ -33,16 +33,19 @@ impl Grid {
         cell / self.columns * self.rows * self.columns + cell % self.columns
     }
 
-    /// For each cell, the sums of both values of `terms(x − origin, other)`.
+    /// For each cell, the sums of both values of `terms(x − origin, other)`. An absent `other` is `x`.
     pub(super) fn sums<T: Float>(
         self,
-        [x, other]: [&[T]; 2],
+        x: &Tensor,
+        other: Option<&Tensor>,
         origins: &[f64],
         terms: impl Fn(f64, f64) -> [f64; 2] + Sync,
     ) -> Result<Buffer<[f64; 2]>> {
         let (columns, job_len) = (self.columns, self.job_len() * x.len().div_ceil(self.job_len() * MOST_SUMS).max(1));
-        let jobs = x.chunks(job_len).zip(other.chunks(job_len)).enumerate();
-        let parts = parallel::try_map(jobs, |(job, (x, other))| {
+        let parts = parallel::try_map(0..x.len().div_ceil(job_len), |job| {
+            let own = |tensor| part(tensor, job * job_len, job_len);
+            let (x, other) = (own(x)?, other.map(own).transpose()?);
+            let (x, other) = (x.as_slice::<T>()?, other.as_ref().unwrap_or(&x).as_slice::<T>()?);
             let pieces = self.pieces(job * job_len, x.len());
             let mut sums = Buffer::<[f64; 2]>::zeroed(pieces.len() * columns)?;
             let mut stripes = Buffer::<f64>::dirty(3 * self.stripe_len())?;
@@ -68,7 +71,7 @@ impl Grid {
     pub(super) fn transform<T: Float>(
         self,
         target: Tensor,
-        other: Option<&[T]>,
+        other: Option<&Tensor>,
         coefficients: &[[T; 4]],
         formula: impl Fn(T, T, [T; 4]) -> T + Sync,
     ) -> Result<Tensor> {
@@ -76,8 +79,10 @@ impl Grid {
         let work = |job: usize, values: &mut [T]| {
             let mut stripes = Buffer::<T>::zeroed(5 * stripe_len)?;
             let (zeros, stripes) = stripes.split_at_mut(stripe_len);
+            let other = other.map(|other| part(other, job * job_len, job_len)).transpose()?;
+            let other = other.as_ref().map(Tensor::as_slice::<T>).transpose()?;
             with_simd!(_ => for (cells, range) in self.pieces(job * job_len, values.len()) {
-                let (start, values) = (job * job_len + range.start, &mut values[range]);
+                let (start, values) = (range.start, &mut values[range]);
                 let (coefficients, used) = (&coefficients[cells], stripe_len.min(values.len()));
                 if coefficients.len() > 1 {
                     for (k, stripe) in stripes.chunks_mut(stripe_len).enumerate() {

@@ -4,8 +4,6 @@ pub(super) mod channels;
 mod grid;
 pub(super) mod rows;
 
-use tensor_core::cpu::parallel;
-use tensor_core::memory::Buffer;
 use tensor_core::{DType, Element, Float, Result, Tensor};
 
 /// The elements of a job, which then stays in the second-level cache.
@@ -14,24 +12,9 @@ const JOB: usize = 1 << 15;
 /// Independent accumulators of a sum.
 const LANES: usize = 16;
 
-/// Has `work` rewrite each chunk of a contiguous tensor: in place, or in a fresh copy if the storage is shared.
-fn rewrite<T: Float, R: Send>(
-    mut tensor: Tensor,
-    chunk_len: usize,
-    work: &(dyn Fn(usize, &mut [T]) -> Result<R> + Sync),
-) -> Result<(Tensor, Vec<R>)> {
-    if !tensor.is_shared() {
-        let chunks = tensor.as_slice_mut()?.chunks_mut(chunk_len).enumerate();
-        let results = parallel::try_map(chunks, |(job, chunk)| work(job, chunk))?;
-        return Ok((tensor, results));
-    }
-    let mut out = Buffer::dirty(tensor.len())?;
-    let chunks = out.chunks_mut(chunk_len).zip(tensor.as_slice()?.chunks(chunk_len)).enumerate();
-    let results = parallel::try_map(chunks, |(job, (chunk, source))| {
-        chunk.copy_from_slice(source);
-        work(job, chunk)
-    })?;
-    Ok((Tensor::from_buffer(out, tensor.shape())?, results))
+/// Some of the elements of a contiguous tensor, in the dtype that they are computed in.
+fn part(tensor: &Tensor, first: usize, len: usize) -> Result<Tensor> {
+    tensor.reshape([tensor.len()])?.narrow(0, first..tensor.len().min(first + len))?.widened()
 }
 
 /// Like [`Tensor::contiguous`], but it lets go of the original, which may leave the result unshared.

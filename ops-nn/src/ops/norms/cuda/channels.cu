@@ -39,7 +39,7 @@ struct Cells {
 
 // Σ c and Σ c² for c = x − origin, where the origin is a set's first element. With `dy`, they are Σ dy·c and Σ dy for
 // c = x − mean. A warp takes one part of `across` neighbouring cells, so it reads whole rows.
-extern "C" __global__ void sum_cells(Pair* partials, const T* x, const T* dy, const Moments* moments, const Cells cells,
+extern "C" __global__ void sum_cells(Pair* partials, const Stored* x, const Stored* dy, const Moments* moments, const Cells cells,
                                      i32 across) {
     i64 warp = thread_index() / WARP, tiles = (cells.columns + across - 1) / across;
     i32 lane = threadIdx.x % WARP, down = WARP / across;
@@ -68,7 +68,7 @@ extern "C" __global__ void sum_cells(Pair* partials, const T* x, const T* dy, co
 
 // One block for each set. It measures the moments, unless they are given.
 extern "C" __global__ void forward_lines(T* lines, Moments* measured, const Moments* given, const Pair* partials,
-                                         const T* x, const T* weight, const T* bias, const Cells cells, f64 epsilon) {
+                                         const Stored* x, const T* weight, const T* bias, const Cells cells, f64 epsilon) {
     i64 set = blockIdx.x;
     Moments own;
     if (given) {
@@ -117,7 +117,7 @@ extern "C" __global__ void param_gradients(Pair* gradients, const Moments* momen
 
 // Moves each channel's running statistics towards the average of its moments over the samples, unless any would not be
 // finite. It runs as one block, so that all channels agree on that without the host.
-extern "C" __global__ void track(T* means, T* variances, i64* taken, const Moments* old, const Moments* seen,
+extern "C" __global__ void track(Stored* means, Stored* variances, i64* taken, const Moments* old, const Moments* seen,
                                  i64 samples, i64 channels, f64 kept, f64 mean_share, f64 variance_share) {
     bool are_finite = true;
     for (i64 channel = threadIdx.x; channel < channels; channel += blockDim.x) {

@@ -9,7 +9,7 @@ use crate::ops::norms::saved::{NormalizeSaved, RawGradients};
 use crate::ops::norms::scope::Scope;
 
 cuda::program! {
-    static CHANNELS: cuda::FLOATS = [MOMENTS, include_str!("channels.cu")];
+    static CHANNELS: cuda::FLOATS_AND_HALVES = [MOMENTS, include_str!("channels.cu")];
 }
 
 cuda::formula! {
@@ -76,7 +76,7 @@ impl Plan {
 
     /// Room for some coefficients of each cell, which broadcast over the rows.
     fn dirty_lines(&self, coefficients: usize, like: &Tensor) -> Result<Tensor> {
-        cuda::dirty([coefficients, self.grid[0], 1, self.grid[2]], like.dtype(), like.device())
+        cuda::dirty([coefficients, self.grid[0], 1, self.grid[2]], like.dtype().widened(), like.device())
     }
 }
 
@@ -96,7 +96,8 @@ pub(in crate::ops::norms) fn forward(
     let arguments =
         (&mut lines, &mut measured, given.as_ref(), partials.as_ref(), &x, weight, bias, plan.cells(), epsilon);
     CHANNELS.kernel("forward_lines", &x)?.launch(plan.blocks(plan.sets), arguments)?;
-    let y = LINE.apply([x, lines.select(0, 0)?, lines.select(0, 1)?, lines.select(0, 2)?], [])?;
+    let dtype = x.dtype();
+    let y = LINE.apply_to(dtype, [x, lines.select(0, 0)?, lines.select(0, 1)?, lines.select(0, 2)?], [])?;
     Ok((plan.restore(y, shape)?, given.unwrap_or(measured)))
 }
 
@@ -126,7 +127,7 @@ pub(in crate::ops::norms) fn backward(
     CHANNELS.kernel("backward_lines", &dy)?.launch(plan.blocks(plan.sets), arguments)?;
     let line = |coefficient: usize| lines.select(0, coefficient);
     let dx = match x.filter(|_| !are_moments_given) {
-        Some(x) => GRADIENT.apply([dy, x, line(0)?, line(1)?, line(2)?, line(3)?], [])?,
+        Some(x) => GRADIENT.apply_to(dy.dtype(), [dy, x, line(0)?, line(1)?, line(2)?, line(3)?], [])?,
         None => (dy * line(3)?)?,
     };
     Ok((Some(plan.restore(dx, shape)?), of_params))

@@ -7,6 +7,7 @@ use tensor_core::{Result, Tensor};
 
 const MOMENTS: &str = include_str!("moments.cu");
 
+/// A param or a statistic as the kernels read it.
 fn contiguous(tensor: Option<&Tensor>) -> Result<Option<Tensor>> {
-    tensor.map(Tensor::contiguous).transpose()
+    tensor.map(|tensor| tensor.widened()?.contiguous()).transpose()
 }

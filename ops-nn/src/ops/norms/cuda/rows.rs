@@ -1,4 +1,4 @@
-//! Layer norm on a GPU.
+//! Layer and RMS norm on a GPU.
 
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Result, Tensor};
@@ -9,7 +9,7 @@ use crate::ops::norms::saved::{NormalizeSaved, RawGradients};
 use crate::ops::norms::scope::Scope;
 
 cuda::program! {
-    static ROWS: cuda::FLOATS = [TEAM, MOMENTS, include_str!("rows.cu")];
+    static ROWS: cuda::FLOATS_AND_HALVES = [TEAM, MOMENTS, include_str!("rows.cu")];
 }
 
 /// The fewest rows that a thread sums for the params, which keeps the partial sums small beside the input.
@@ -25,7 +25,18 @@ pub(in crate::ops::norms) fn forward(
     let ([rows, _, width, _], kernel) = (scope.grouped(x.shape()), ROWS.kernel("forward", &x)?);
     let (mut statistics, size) = (cuda::dirty([rows, 2], DType::F64, x.device())?, team_size(width));
     let ((mut y, x), weight, bias) = (in_place(x)?, contiguous(weight)?, contiguous(bias)?);
-    let arguments = (&mut y, &mut statistics, x.as_ref(), weight.as_ref(), bias.as_ref(), rows, width, size, epsilon);
+    let arguments = (
+        &mut y,
+        &mut statistics,
+        x.as_ref(),
+        weight.as_ref(),
+        bias.as_ref(),
+        rows,
+        width,
+        size,
+        scope.is_centred(),
+        epsilon,
+    );
     kernel.launch(teams(rows, size), arguments)?;
     Ok((y, statistics))
 }
@@ -37,7 +48,7 @@ pub(in crate::ops::norms) fn backward(
     [needs_x, needs_params]: [bool; 2],
 ) -> Result<RawGradients> {
     let ([rows, _, width, _], statistics) = (saved.scope.grouped(dy.shape()), &saved.moments);
-    let (x, weight) = (contiguous(saved.x.as_ref())?, contiguous(saved.weight.as_ref())?);
+    let (x, weight) = (saved.x.as_ref().map(Tensor::contiguous).transpose()?, contiguous(saved.weight.as_ref())?);
     dy = dy.contiguous()?;
     let parts = if needs_params { (full_threads(dy.device())? / width).clamp(1, rows.div_ceil(RUN)) } else { 0 };
     let mut of_params = cuda::dirty([parts, width, 2], DType::F64, dy.device())?;
@@ -52,7 +63,7 @@ pub(in crate::ops::norms) fn backward(
     let (kernel, (mut dx, dy), size) = (ROWS.kernel("backward", &dy)?, in_place(dy)?, team_size(width));
     kernel.launch(
         teams(rows, size),
-        (&mut dx, dy.as_ref(), x.as_ref(), statistics, weight.as_ref(), rows, width, size),
+        (&mut dx, dy.as_ref(), x.as_ref(), statistics, weight.as_ref(), rows, width, size, saved.scope.is_centred()),
     )?;
     Ok((Some(dx), of_params))
 }

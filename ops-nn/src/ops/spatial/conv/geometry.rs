@@ -1,9 +1,10 @@
 //! A convolution's options, and the sizes that follow from them.
 
+use autograd::Region;
 use tensor_core::{Result, Shape, ensure};
 
 use crate::ops::spatial::images::{batch_shape, spatial_rank};
-use crate::ops::spatial::window::{AXES, Sides, Window, as_volume};
+use crate::ops::spatial::window::{AXES, Sides, Window, as_volume, windows_of_tile};
 
 /// How a convolution's kernel moves, with PyTorch's meanings and defaults.
 ///
@@ -174,6 +175,20 @@ impl Geometry {
             "a weight of shape {weight} with groups = {groups} takes {channels} channels on axis 1, got the shape {x}"
         );
         Ok((Self { samples: x[0], groups, inputs: weight[1], outputs: weight[0] / groups, windows, rank }, extra))
+    }
+
+    /// The convolution that computes only this region of the input or the output, and what it reads of the other.
+    pub(super) fn part(&self, result: Role, region: &Region) -> (Self, Region) {
+        let (windows, source) = match result {
+            Role::Input => windows_of_tile(self.windows, region, self.groups * self.outputs, Window::reading),
+            _ => windows_of_tile(self.windows, region, self.groups * self.inputs, Window::giving),
+        };
+        (Self { samples: region[0].len(), windows, ..*self }, source)
+    }
+
+    /// Whether a [part](Self::part) may have only some of an axis. One whose outputs read only padding would have no input.
+    pub(super) fn can_cut(&self, result: Role, axis: usize) -> bool {
+        result == Role::Input || self.windows[axis].padding < self.windows[axis].span()
     }
 
     /// The shape of one of the tensors, or an error if it is too large.

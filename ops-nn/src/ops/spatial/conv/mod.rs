@@ -8,11 +8,12 @@ mod cpu;
 mod cuda;
 mod geometry;
 mod layer;
+mod slabs;
 
 use autograd::{AnyOrderOp, Backward, Forward, Keeps, Many, One, Region, Saved, Tiling, Var, apply};
-use tensor_core::{Context, Result, Tensor, ensure, located};
+use tensor_core::{Context, DType, Result, Tensor, ensure, located};
 
-use super::window::{Window, windows_of_tile};
+use super::window::AXES;
 pub use geometry::ConvOptions;
 use geometry::{Geometry, Role};
 pub use layer::Conv;
@@ -35,7 +36,8 @@ pub use layer::Conv;
 #[located]
 pub fn conv<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: ConvOptions) -> Result<Var<'t>> {
     let geometry = Geometry::plain(x.shape(), weight.shape(), options).context("conv")?;
-    apply(Convolve { geometry, result: Role::Output }, [x, weight].into_iter().chain(bias).collect())
+    let dtype = x.tape().product_dtype([x.value(), weight.value()]).context("conv")?;
+    apply(Convolve { geometry, result: Role::Output, dtype }, [x, weight].into_iter().chain(bias).collect())
 }
 
 /// The adjoint of [`conv`], plus `bias`: PyTorch's `conv_transpose1d`, `conv_transpose2d` and `conv_transpose3d`.
@@ -45,7 +47,8 @@ pub fn conv<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: Con
 #[located]
 pub fn conv_transpose<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: ConvOptions) -> Result<Var<'t>> {
     let geometry = Geometry::transposed(x.shape(), weight.shape(), options).context("conv_transpose")?;
-    apply(Convolve { geometry, result: Role::Input }, [x, weight].into_iter().chain(bias).collect())
+    let dtype = x.tape().product_dtype([x.value(), weight.value()]).context("conv_transpose")?;
+    apply(Convolve { geometry, result: Role::Input, dtype }, [x, weight].into_iter().chain(bias).collect())
 }
 
 /// Computes `result` from its [operands](Role::operands), and adds a bias if there is a third input.
@@ -53,6 +56,7 @@ pub fn conv_transpose<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, op
 struct Convolve {
     geometry: Geometry,
     result: Role,
+    dtype: DType,
 }
 
 #[derive(Clone, Saved)]
@@ -61,33 +65,40 @@ struct ConvolveSaved {
     op: Convolve,
     /// Each operand is kept only for the gradient of the other.
     operands: [Option<Tensor>; 2],
+    dtypes: [DType; 2],
     has_bias: bool,
 }
 
 impl AnyOrderOp for Convolve {
     const NAME: &str = "conv";
+    const TAKES_HALVES: bool = true;
     type In = Many;
     type Out = One;
     type Saved = ConvolveSaved;
 
     fn forward(self, inputs: Vec<Tensor>, cx: &mut Forward) -> Result<(Tensor, ConvolveSaved)> {
-        let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2));
-        inputs.iter().try_for_each(|input| inputs[0].ensure_like(input))?;
+        Tensor::common_dtype(&inputs)?;
+        let (operands, bias) = ([&inputs[0], &inputs[1]], inputs.get(2).map(Tensor::widened).transpose()?);
+        let (bias, dtypes) = (bias.as_ref(), operands.map(Tensor::dtype));
+        let on_device = if operands[0].is_cuda() { cuda::convolve } else { cpu::convolve };
+        let kernel = |geometry: &Geometry, operands: [&Tensor; 2]| on_device(geometry, self.result, operands, bias);
         let shape = self.geometry.shape(self.result)?;
         if let Some(bias) = bias {
             let (channels, got) = (shape[1], bias.shape());
             ensure!(got == [channels], Shape, "the bias must have the shape [{channels}], got {got}");
         }
+        let second = if self.result == Role::Weight { operands[1].clone() } else { operands[1].widened()? };
         let result = if shape.contains(&0) || operands.iter().any(|operand| operand.is_empty()) {
-            let value = bias.map_or_else(|| operands[0].scalar_like(0.0), |bias| Ok(bias.clone()))?;
+            let value =
+                bias.map_or_else(|| operands[0].scalar_like(0.0), |bias| Ok(bias.clone()))?.to_dtype(self.dtype)?;
             (2..shape.len()).try_fold(value, |value, _| value.unsqueeze(-1))?.expand(shape)?
-        } else if operands[0].is_cuda() {
-            cuda::convolve(&self.geometry, self.result, operands, bias)?
+        } else if [self.dtype, dtypes[0], second.dtype()].into_iter().any(DType::is_half) {
+            slabs::convolve(&self.geometry, self.result, self.dtype, [operands[0], &second], kernel)?
         } else {
-            cpu::convolve(&self.geometry, self.result, operands, bias)?
+            kernel(&self.geometry, [operands[0], &second])?
         };
         let operands = [0, 1].map(|index| cx.needs(1 - index).then(|| operands[index].clone()));
-        Ok((result, ConvolveSaved { op: self, operands, has_bias: bias.is_some() }))
+        Ok((result, ConvolveSaved { op: self, operands, dtypes, has_bias: bias.is_some() }))
     }
 
     fn backward<'t>(
@@ -95,7 +106,7 @@ impl AnyOrderOp for Convolve {
         cotangent: Var<'t>,
         cx: &mut Backward<'t>,
     ) -> Result<Vec<Option<Var<'t>>>> {
-        let Convolve { geometry, result } = saved.op;
+        let Convolve { geometry, result, .. } = saved.op;
         let mut gradients = vec![None; 2 + usize::from(saved.has_bias)];
         // The weight goes first. That frees the saved input before its gradient, which is as large, is made.
         for index in [1, 0].into_iter().filter(|&index| cx.needs(index)) {
@@ -104,7 +115,7 @@ impl AnyOrderOp for Convolve {
             if role.operands()[0] != result {
                 operands.reverse();
             }
-            gradients[index] = Some(apply(Convolve { geometry, result: role }, operands)?);
+            gradients[index] = Some(apply(Convolve { geometry, result: role, dtype: saved.dtypes[index] }, operands)?);
         }
         if cx.needs(2) {
             let all_but_channels: Vec<usize> = (0..cotangent.rank()).filter(|&axis| axis != 1).collect();
@@ -114,31 +125,26 @@ impl AnyOrderOp for Convolve {
     }
 
     fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
-        let Self { geometry, result } = *self;
-        let cut = match result {
-            Role::Output => Window::giving,
-            Role::Input => Window::reading,
-            Role::Weight => return Ok(None),
-        };
-        let (shape, channels) = (geometry.shape(result)?, inputs[0].shape()[1]);
+        let Self { geometry, result, dtype } = *self;
+        if result == Role::Weight {
+            return Ok(None);
+        }
+        let shape = geometry.shape(result)?;
         let params: Vec<Region> = inputs[1..].iter().map(|param| Region::whole(param.shape())).collect();
         let reach = move |region: &mut Region| {
-            // An output that reads only padding is computed together with one that reads the input.
-            for (window, range) in geometry.windows.iter().rev().zip(region[2..].iter_mut().rev()) {
-                if result == Role::Output && window.padding >= window.span() {
-                    *range = 0..window.output;
+            for (axis, range) in (0..AXES).rev().zip(region[2..].iter_mut().rev()) {
+                if !geometry.can_cut(result, axis) {
+                    *range = 0..geometry.windows[axis].output;
                 }
             }
-            [windows_of_tile(geometry.windows, region, channels, cut).1].into_iter().chain(params.clone()).collect()
+            [geometry.part(result, region).1].into_iter().chain(params.clone()).collect()
         };
-        let op = move |region: &Region| {
-            let mut geometry = geometry;
-            (geometry.samples, geometry.windows) =
-                (region[0].len(), windows_of_tile(geometry.windows, region, channels, cut).0);
-            Ok(Self { geometry, result })
-        };
+        let op = move |region: &Region| Ok(Self { geometry: geometry.part(result, region).0, result, dtype });
         // The kernels rearrange the weight, and Winograd's method transforms a part of it.
-        let scratch = 2 * inputs[1].len() * inputs[1].dtype().size();
-        Ok(Some(Tiling::by_op(shape, reach, op).whole_along(1..2).keeping(Keeps::Inputs).with_scratch(scratch)))
+        let weights = 2 + usize::from(inputs[1].dtype().is_half());
+        let slab = slabs::SLAB_BYTES.min(size_of::<f32>() * (inputs[0].len() + shape.element_count()?));
+        let scratch = weights * inputs[1].len() * dtype.widened().size() + if dtype.is_half() { slab } else { 0 };
+        let tiling = Tiling::by_op(shape, reach, op).giving(dtype).whole_along(1..2);
+        Ok(Some(tiling.keeping(Keeps::Inputs).with_scratch(scratch)))
     }
 }

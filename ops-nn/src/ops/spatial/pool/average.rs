@@ -8,7 +8,7 @@ use crate::ops::spatial::resample::{Blend, CudaRule, Rule, resample, texts};
 use crate::ops::spatial::window::{AXES, Sides, Window};
 
 cuda::program! {
-    static AVERAGE: cuda::FLOATS = texts(include_str!("average.cu"));
+    static AVERAGE: cuda::FLOATS_AND_HALVES = texts(include_str!("average.cu"));
 }
 
 /// The mean of each window, on one to three spatial axes: PyTorch's `AvgPool1d` to `AvgPool3d`. It saves nothing.
@@ -73,7 +73,7 @@ impl Rule for Average {
         let (taps, padded) = (window.taps_inside(output), window.input + 2 * window.padding);
         let count = if self.counts_padding { window.kernel.min(padded - output * window.stride) } else { taps.len() };
         let first = window.source(output, taps.start) as usize;
-        Blend { inputs: first..first + taps.len(), weights: [(count as f64).recip(); 2] }
+        Blend { inputs: first..first + taps.len(), weights: [(count as f64).recip(); 4] }
     }
 
     fn for_cuda(&self, _: [[usize; AXES]; 2]) -> CudaRule {

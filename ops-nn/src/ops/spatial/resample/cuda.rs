@@ -30,8 +30,8 @@ pub(super) fn run(
     let longest = from.sides.into_iter().chain(to.sides).max().unwrap_or(1);
     let parts: [[i32; 3]; AXES] =
         std::array::from_fn(|axis| [from.starts[axis], to.starts[axis], to.sides[axis]].map(|number| number as i32));
-    // An entry is four `i32` and two weights.
-    let mut table = cuda::dirty([AXES * longest, 16 + 2 * x.dtype().size()], DType::U8, x.device())?;
+    // An entry is four `i32` and four weights.
+    let mut table = cuda::dirty([AXES * longest, 16 + 4 * x.dtype().widened().size()], DType::U8, x.device())?;
     program.kernel("tabulate", x)?.launch(
         Grid::cover(AXES * longest),
         (&mut table, ByValue(&words[..]), ByValue(parts.as_flattened()), *mode, longest),

@@ -3,7 +3,7 @@
 // For each axis and place: the blend of that output, and the outputs that read that input.
 struct Entry {
     i32 start, end, first_reader, reader_end;
-    T weights[2];
+    T weights[4];
 };
 
 // The part of an axis that a tile has.
@@ -40,7 +40,7 @@ extern "C" __global__ void tabulate(Entry* table, const Windows windows, const P
                              own.end,
                              first_beyond(&Blend::end),
                              first_beyond(&Blend::start),
-                             {T(own.weights[0]), T(own.weights[1])}};
+                             {T(own.weights[0]), T(own.weights[1]), T(own.weights[2]), T(own.weights[3])}};
 }
 
 // The sum of `term` over the cells of the source that a place of the result takes along one axis, with their weights.
@@ -53,21 +53,21 @@ __device__ inline T sum_along(const Entry* entries, i32 place, bool is_adjoint, 
     i32 end = is_adjoint ? own.reader_end : own.end;
     for (i32 source = is_adjoint ? own.first_reader : own.start; source < end; ++source) {
         const Entry& output = is_adjoint ? entries[source] : own;
-        sum += output.weights[(is_adjoint ? place : source) != output.start] * term(source);
+        sum += output.weights[smaller((is_adjoint ? place : source) - output.start, 3)] * term(source);
         if (source % BLOCK_TERMS == 0) total += sum, sum = 0;
     }
     return total + sum;
 }
 
 // One thread for each element of the result, so the adjoint gathers too.
-extern "C" __global__ void resample(T* y, const T* x, const Entry* table, i32 longest, bool is_adjoint, i64 count,
+extern "C" __global__ void resample(Stored* y, const Stored* x, const Entry* table, i32 longest, bool is_adjoint, i64 count,
                                     Divisor depth, Divisor height, Divisor width, Divisor lanes, i64 planes, i64 rows,
                                     i64 columns) {
     if (thread_index() >= count) return;
     Cell cell(thread_index(), depth, height, width, lanes);
     y[thread_index()] = sum_along(table, cell.at[0], is_adjoint, [&](i32 plane) {
         return sum_along(table + longest, cell.at[1], is_adjoint, [&](i32 row) {
-            const T* line = x + ((cell.volume * planes + plane) * rows + row) * columns * lanes.value + cell.lane;
+            const Stored* line = x + ((cell.volume * planes + plane) * rows + row) * columns * lanes.value + cell.lane;
             return sum_along(table + 2 * longest, cell.at[2], is_adjoint,
                              [&](i32 column) { return line[column * lanes.value]; });
         });

@@ -10,7 +10,7 @@ use std::ops::Range;
 use autograd::{AnyOrderOp, Backward, Forward, Keeps, One, Region, Saved, Tiling, Var, apply};
 use tensor_core::cpu::parallel;
 use tensor_core::memory::Buffer;
-use tensor_core::{Float, Result, Shape, Tensor, with_float, with_simd};
+use tensor_core::{DType, Float, Number, Result, Shape, Tensor, bf16, f16, with_float, with_simd};
 
 pub(super) use cuda::{CudaRule, texts};
 
@@ -24,8 +24,8 @@ const MOST_TERMS: usize = 256;
 /// The inputs that one output sums. Later outputs must not start or end earlier.
 pub(super) struct Blend {
     pub inputs: Range<usize>,
-    /// The weight of the first input, and that of each of the others.
-    pub weights: [f64; 2],
+    /// The weights of the first three inputs, and that of each of the others.
+    pub weights: [f64; 4],
 }
 
 /// The formula of a [`Resample`].
@@ -95,11 +95,13 @@ impl<R: Rule> Resample<R> {
                 Blend { inputs: inputs.start - from.starts[axis]..inputs.end - from.starts[axis], weights }
             })
         };
-        with_float!(x.dtype(), T => match x.is_empty() {
+        with_float!(x.dtype().widened(), T => match x.is_empty() {
             true => Tensor::zeros_on(shape, x.dtype(), x.device()),
             false if x.is_cuda() => cuda::run(self.rule.for_cuda(self.sides), self.parts, self.is_adjoint, x, &shape),
             false => match [table(0)?, table(1)?, table(2)?] {
-                tables if has_long_sums(&tables) => run::<T, f64>(x, &shape, &tables),
+                tables if has_long_sums(&tables) => run::<T, f64>(&x.widened()?, &shape, &tables)?.to_dtype(x.dtype()),
+                tables if x.dtype() == DType::BF16 => run::<bf16, f32>(x, &shape, &tables),
+                tables if x.dtype() == DType::F16 => run::<f16, f32>(x, &shape, &tables),
                 tables => run::<T, T>(x, &shape, &tables),
             },
         })
@@ -108,6 +110,7 @@ impl<R: Rule> Resample<R> {
 
 impl<R: Rule> AnyOrderOp for Resample<R> {
     const NAME: &str = R::NAME;
+    const TAKES_HALVES: bool = true;
     type In = One;
     type Out = One;
     type Saved = Self;
@@ -138,7 +141,7 @@ struct Table {
     sources: Buffer<[usize; 2]>,
     /// For each output of the rule, its first input and its weights.
     firsts: Buffer<usize>,
-    weights: Buffer<[f64; 2]>,
+    weights: Buffer<[f64; 4]>,
     is_adjoint: bool,
 }
 
@@ -166,7 +169,7 @@ impl Table {
         let [start, end] = self.sources[result];
         (start..end).map(move |source| {
             let (input, output) = if self.is_adjoint { (result, source) } else { (source, result) };
-            (source, T::from_f64(self.weights[output][usize::from(input != self.firsts[output])]))
+            (source, T::from_f64(self.weights[output][(input - self.firsts[output]).min(3)]))
         })
     }
 }
@@ -179,7 +182,7 @@ fn has_long_sums(tables: &[Table; AXES]) -> bool {
 
 /// A row of the result is made by blending whole rows of the source, and then the pixels of that one row. The sums are
 /// taken in `Sum`.
-fn run<T: Float, Sum: Float>(x: &Tensor, shape: &Shape, [depth, height, width]: &[Table; AXES]) -> Result<Tensor> {
+fn run<T: Number, Sum: Float>(x: &Tensor, shape: &Shape, [depth, height, width]: &[Table; AXES]) -> Result<Tensor> {
     let [from, to] = [x.shape(), shape].map(|shape| Rows::new(shape, is_channels_last(x)));
     let (x, mut y, inner) = (from.arrange(x)?, Buffer::<T>::dirty(to.len())?, to.inner);
     let (x, is_wider) = (x.as_slice::<T>()?, Sum::DTYPE != T::DTYPE);
@@ -222,7 +225,7 @@ fn blend_pixels<T: Float>(line: &[T], width: &Table, inner: usize, out: &mut [T]
 }
 
 #[inline(always)]
-fn add_scaled<T: Float, Sum: Float>(sums: &mut [Sum], terms: &[T], weight: Sum) {
+fn add_scaled<T: Number, Sum: Float>(sums: &mut [Sum], terms: &[T], weight: Sum) {
     for (sum, term) in sums.iter_mut().zip(terms) {
         *sum += weight * Sum::from_f64(term.as_f64());
     }

@@ -61,7 +61,9 @@ impl Layer for MaxPool {
     fn forward<'t>(&self, x: Var<'t>) -> Result<Var<'t>> {
         let windows = self.0.windows(x.shape()).context("max_pool")?;
         let plan = Plan::new(x.value(), windows).context("max_pool")?;
-        apply(Route { plan, winners: None, spreads: false }, x)
+        // The largest of some halves is one of them, so rounding it back loses nothing.
+        let dtype = x.dtype();
+        apply(Route { plan, winners: None, spreads: false }, x)?.to_dtype(dtype)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The IDX files in which MNIST and Fashion-MNIST come.
+//! Fashion-MNIST (Xiao, Rasul and Vollgraf, Zalando Research, 2017), from the IDX files in which it comes.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -9,8 +9,23 @@ use tensor_core::{Context, Result, Shape, Tensor, bail, ensure};
 
 const MOST_BYTES: usize = 1 << 30;
 
+/// Where Debian's package dataset-fashion-mnist puts the files.
+pub(crate) const FOLDER: &str = "/usr/share/datasets/fashion-mnist";
+
+/// The images and the labels of the split `train` or `t10k`.
+pub(crate) fn read(folder: &Path, split: &str) -> Result<[Tensor; 2]> {
+    ensure!(
+        folder.is_dir(),
+        Io,
+        "{} is not a folder; install Debian's dataset-fashion-mnist, or give the folder of its files",
+        folder.display()
+    );
+    let read = |kind| read_idx(&folder.join(format!("{split}-{kind}-ubyte.gz")));
+    Ok([read("images-idx3")?, read("labels-idx1")?])
+}
+
 /// Reads a gzipped file of unsigned bytes: two zeros, the type 8, the rank, each length as a big-endian `u32`, the data.
-pub(crate) fn read(path: &Path) -> Result<Tensor> {
+fn read_idx(path: &Path) -> Result<Tensor> {
     let decode = || {
         let mut reader = GzDecoder::new(BufReader::new(File::open(path)?));
         let mut word = || {
