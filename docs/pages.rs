@@ -20,6 +20,12 @@ mod files {}
 #[doc = include_str!("finding-a-leak.md")]
 mod finding_a_leak {}
 
+#[doc = include_str!("fine-tuning.md")]
+mod fine_tuning {}
+
+#[doc = include_str!("meshes.md")]
+mod meshes {}
+
 #[doc = include_str!("fitting-in-memory.md")]
 mod fitting_in_memory {}
 

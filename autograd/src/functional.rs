@@ -81,7 +81,7 @@ pub fn grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x
 /// The function's result, and its [`grad`].
 #[located]
 pub fn value_and_grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>>, x: A) -> Result<(Var<'t>, A)> {
-    differentiate(function, x, |y, arguments| {
+    let pull = |y: &Var<'t>, arguments: &[&Var<'t>]| {
         ensure!(
             y.value().len() == 1,
             Shape,
@@ -89,7 +89,8 @@ pub fn value_and_grad<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<V
             y.shape()
         );
         y.vjp(1.0, arguments)
-    })
+    };
+    differentiate(function, x, false, pull).map(|(y, gradients)| (y, A::from_vars(gradients)))
 }
 
 /// The derivative of each element of the result by each element of an argument. Its shape is the result's, then the
@@ -113,7 +114,48 @@ pub fn jacobian<'t, A: Arguments<'t>>(function: impl FnOnce(A) -> Result<Var<'t>
         }
         results.into_iter().zip(arguments).map(|(result, argument)| result.reshape(shape(argument))).collect()
     };
-    Ok(differentiate(function, x, rows).context("jacobian")?.1)
+    Ok(A::from_vars(differentiate(function, x, false, rows).context("jacobian")?.1))
+}
+
+/// The function's result at `x`, and its derivative there along `tangents`, which has a `Var` like each argument.
+///
+/// The backward pass is linear in its cotangent, and the derivative of that is the forward one. So this takes two backward
+/// passes, and ops that have a second derivative.
+///
+/// ```
+/// use autograd::{Tape, Tensor, jvp};
+///
+/// let tape = Tape::new();
+/// let [x, tangent] = [[3.0, 4.0], [1.0, 0.5]].map(|values| Tensor::from_slice(&values, [2]));
+/// let (_, slopes) = jvp(|x| x.square(), tape.input(x?), tape.input(tangent?))?;
+/// assert_eq!(slopes.to_vec::<f64>()?, [6.0, 4.0]);
+/// # Ok::<(), autograd::Error>(())
+/// ```
+#[located]
+pub fn jvp<'t, A: Arguments<'t>>(
+    function: impl FnOnce(A) -> Result<Var<'t>>,
+    x: A,
+    tangents: A,
+) -> Result<(Var<'t>, Var<'t>)> {
+    let tangents = tangents.into_vars();
+    let push = |y: &Var<'t>, arguments: &[&Var<'t>]| {
+        let (given, expected) = (tangents.len(), arguments.len());
+        ensure!(given == expected, Argument, "{expected} arguments need as many tangents, got {given}");
+        let along_tangents = |cotangent: Var<'t>| {
+            let mut total = y.tape().input(y.value().number_for(0.0)?);
+            for (gradient, tangent) in y.vjp(cotangent, arguments)?.into_iter().zip(&tangents) {
+                let (expected, got) = (gradient.shape(), tangent.shape());
+                ensure!(expected == got, Shape, "a tangent must have its argument's shape {expected}, got {got}");
+                let dtype = total.dtype();
+                total = (total + (gradient.widened()? * tangent)?.sum()?.to_dtype(dtype))?;
+            }
+            Ok(total)
+        };
+        Ok(vec![grad(along_tangents, y.tape().input(y.value().full_like(0.0)?))?])
+    };
+    let has_history = tangents.iter().any(Var::wants_gradient);
+    let (y, mut slopes) = differentiate(function, x, has_history, push).context("jvp")?;
+    Ok((y, slopes.remove(0)))
 }
 
 /// The second derivatives of a function with one element as its result. The shape is that of `x`, twice.
@@ -141,13 +183,14 @@ pub fn hessian_vector_product<'t>(
 fn differentiate<'t, A: Arguments<'t>>(
     function: impl FnOnce(A) -> Result<Var<'t>>,
     arguments: A,
+    pull_has_history: bool,
     pull: impl FnOnce(&Var<'t>, &[&Var<'t>]) -> Result<Vec<Var<'t>>>,
-) -> Result<(Var<'t>, A)> {
+) -> Result<(Var<'t>, Vec<Var<'t>>)> {
     let arguments = arguments.into_vars();
     let Some(tape) = arguments.first().map(Var::tape) else { bail!(Argument, "the function must have an argument") };
     tape.ensure_not_ended()?;
     let was_recording = tape.is_recording();
-    let has_history = arguments.iter().any(Var::wants_gradient);
+    let has_history = pull_has_history || arguments.iter().any(Var::wants_gradient);
 
     let fresh_copy = |argument: Var<'t>| {
         tape.ensure_is(argument.tape)?;
@@ -170,5 +213,5 @@ fn differentiate<'t, A: Arguments<'t>>(
     for link in copies.iter().filter(|copy| copy.leaf().is_some()).filter_map(Var::link) {
         tape.graph.borrow_mut()[link.node()].role = Role::Detached;
     }
-    Ok((if is_constant { y.stop_gradient() } else { y }, A::from_vars(derivatives)))
+    Ok((if is_constant { y.stop_gradient() } else { y }, derivatives))
 }

@@ -18,12 +18,12 @@ mod warning;
 
 pub use autograd_derive::{Module, Saved};
 pub use budget::{Budget, Budgeted, Forecast, Share, budgeted, budgeted_many};
-pub use functional::{Arguments, grad, hessian, hessian_vector_product, jacobian, value_and_grad};
+pub use functional::{Arguments, grad, hessian, hessian_vector_product, jacobian, jvp, value_and_grad};
 pub use module::{
     Evaluating, FromFn, Layer, Module, Param, ParamId, ParamWriter, Summary, WeakParam, from_fn, visit_child,
 };
 pub use op::{AnyOrderOp, Arity, Each, Fixed, Forward, Many, Maybe, One, Op, Rearrangement, Saved, apply};
-pub use ops::Operand;
+pub use ops::{Combine, Operand, einsum};
 pub use pass::{Backward, GradientKey, Gradients};
 pub use recompute::{Checkpointed, Fingerprint, Replay, checkpoint, checkpoint_many};
 pub use tape::{Leaf, Report, Retained, Tape};

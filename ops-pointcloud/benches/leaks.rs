@@ -3,7 +3,7 @@
 use autograd::check::Steps;
 use autograd::{Result, Tape, Tensor};
 use harness::{Scenario, device, sized};
-use ops_pointcloud::{Emd, Sinkhorn, chamfer, nndistance};
+use ops_pointcloud::{Emd, Sinkhorn, chamfer, ico_sphere, mesh_normal_consistency, nndistance, surface_distance};
 use tensor_core::memory::MIB;
 use tensor_core::{DType, RandomStream, ensure};
 
@@ -33,6 +33,8 @@ harness::leak_scenarios![
         .on_cuda()
         .when_emulated("64 and 128 points", |it| it.peak_bytes(192 * 192))
         .run(sinkhorn),
+    // 1,500 bytes for each of 642 vertices, which have three edges and two faces each.
+    Scenario::new("mesh").steps(5, 50).peak_bytes(642 * 1500).run(mesh),
     // 72 bytes for each point, of which 24 are the sums in f64. One more copy of the clouds would not fit.
     Scenario::new("chamfer-large")
         .steps(1, 2)
@@ -108,6 +110,20 @@ fn sinkhorn(steps: &mut Steps) -> Result<()> {
         let total = divergence.value.sum()?.backward()?.of(&x)?.sum()?;
         let way = (x.value().mean()? - y.value().mean()?)?.item::<f64>()?;
         ensure_close("the sum of the gradient", total.item()?, 3.0 * way)?;
+    }
+    Ok(())
+}
+
+/// The bending does not change with the scale, and the squared distances grow with its square.
+fn mesh(steps: &mut Steps) -> Result<()> {
+    let (mut random, sphere) = (RandomStream::new(0), ico_sphere(3)?);
+    for _ in steps {
+        let tape = Tape::new();
+        let (x, vertices) = (tape.watch(cube(&mut random, 500, 1.0)?), tape.watch(sphere.vertices().clone()));
+        let distance = surface_distance(x.clone(), vertices.clone(), &sphere)?.distances.mean()?;
+        let gradients = (mesh_normal_consistency(vertices.clone(), &sphere)? + &distance)?.backward()?;
+        let moments = moment(x.value(), gradients.of(&x)?)? + moment(vertices.value(), gradients.of(&vertices)?)?;
+        ensure_close("the gradients' moment", moments, 2.0 * distance.item::<f64>()?)?;
     }
     Ok(())
 }

@@ -11,5 +11,7 @@ mod state;
 
 pub use autograd::{Error, Result};
 pub use invertible::Invertible;
-pub use layers::{AdditiveCoupling, AffineCoupling, ChannelPermutation, InvertibleResample};
+#[cfg(feature = "linalg")]
+pub use layers::InvertibleConv;
+pub use layers::{ActNorm, AdditiveCoupling, AffineCoupling, ChannelPermutation, InvertibleResample};
 pub use sequence::ReversibleSequence;

@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Io,
     /// A file that is damaged, or in a form that is not supported.
     Format,
+    /// Work that its caller has [stopped](crate::cpu::parallel::interruptible).
+    Interrupted,
 }
 
 /// An error whose message names the op or file, the broken rule and what was received.

@@ -25,7 +25,9 @@ pub use element::{Element, Float, Number};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use ndarray::{self, NewAxis, SliceInfoElem as SliceItem, s};
-pub use ops::{INFER, Order, Padding, TensorOperand};
+#[cfg(feature = "linalg")]
+pub use ops::Triangle;
+pub use ops::{INFER, Order, Padding, Side, TensorOperand, Unique};
 pub use random::RandomStream;
 pub use shape::{Axes, Axis, Keep, MAX_ELEMENTS, MAX_RANK, Reduction, Shape};
 pub use tensor::{StorageId, Tag, Tensor};

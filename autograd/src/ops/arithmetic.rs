@@ -163,37 +163,58 @@ impl AnyOrderOp for DivisorGradient {
     }
 }
 
-/// ln(eᵃ + eᵇ), whose slopes are σ(a − b) and σ(b − a).
-struct LogAddExp;
+/// Declares a function of two `Var`s that saves both, with its gradients by the first and by the second.
+macro_rules! functions {
+    ($($(#[$doc:meta])+ $name:ident: |$dy:ident, $a:ident, $b:ident| $by_a:expr, $by_b:expr;)+) => {
+        #[located]
+        impl<'t> Var<'t> {$(
+            $(#[$doc])+
+            pub fn $name(self, other: impl Operand<'t>) -> Result<Self> {
+                struct Function;
 
-impl AnyOrderOp for LogAddExp {
-    const NAME: &str = "log_add_exp";
-    const TAKES_HALVES: bool = true;
-    type In = Fixed<2>;
-    type Out = One;
-    type Saved = [Tensor; 2];
+                impl AnyOrderOp for Function {
+                    const NAME: &str = stringify!($name);
+                    const TAKES_HALVES: bool = true;
+                    type In = Fixed<2>;
+                    type Out = One;
+                    type Saved = [Tensor; 2];
 
-    fn forward(self, [a, b]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, [Tensor; 2])> {
-        Ok((a.clone().log_add_exp(&b)?, [a, b]))
-    }
+                    fn forward(self, [a, b]: [Tensor; 2], _: &mut Forward) -> Result<(Tensor, [Tensor; 2])> {
+                        Ok((a.clone().$name(&b)?, [a, b]))
+                    }
 
-    fn backward<'t>([a, b]: [Tensor; 2], dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
-        let gap = (cx.input(0, a)? - cx.input(1, b))?;
-        Ok([unbroadcast(cx, 0, || &dy * gap.clone().sigmoid())?, unbroadcast(cx, 1, || dy * (-gap)?.sigmoid())?])
-    }
+                    fn backward<'t>([a, b]: [Tensor; 2], dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {
+                        let ($dy, $a, $b) = (&dy, &cx.input(0, a)?, &cx.input(1, b)?);
+                        Ok([unbroadcast(cx, 0, || $by_a)?, unbroadcast(cx, 1, || $by_b)?])
+                    }
 
-    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
-        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Inputs)))
-    }
+                    fn tiling(&self, inputs: &[Tensor]) -> Result<Option<Tiling>> {
+                        Ok(Some(Tiling::pointwise(inputs, |_| Ok(Self))?.keeping(Keeps::Inputs)))
+                    }
+                }
+
+                let other = other.into_var(&self)?;
+                apply(Function, [self, other])
+            }
+        )+}
+    };
 }
 
-#[located]
-impl<'t> Var<'t> {
+functions! {
     /// ln(eᵃ + eᵇ) of each pair, without overflow.
-    pub fn log_add_exp(self, other: impl Operand<'t>) -> Result<Self> {
-        let other = other.into_var(&self)?;
-        apply(LogAddExp, [self, other])
-    }
+    log_add_exp: |dy, a, b| dy * (a - b)?.sigmoid(), dy * (b - a)?.sigmoid();
+    /// The angle of each point (`other`, this), from −π to π. Its slopes at the origin are 0.
+    atan2: |dy, y, x| dy * over_squared_radius(x, y), dy * -over_squared_radius(y, x)?;
+    /// What is left of a division that rounds down, so it has the divisor's sign.
+    remainder: |dy, a, b| Ok(dy.clone()), dy * ((a.clone().remainder(b)? - a)? / b)?.round();
+}
+
+/// a/(a² + b²), or 0 if both are 0. They are scaled first, so that the squares stay within range.
+fn over_squared_radius<'t>(a: &Var<'t>, b: &Var<'t>) -> Result<Var<'t>> {
+    let size = a.value().widened()?.abs()?.maximum(b.value().clone().abs()?)?;
+    let (is_origin, size) = (size.equal(0)?, size.masked_fill(&size.equal(0)?, 1.0)?);
+    let (a, b) = ((a / &size)?, (b / &size)?);
+    (a.clone() / (a.square()? + b.square())?.masked_fill(&is_origin, 1.0))? / size
 }
 
 #[located]

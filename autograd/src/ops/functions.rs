@@ -63,6 +63,8 @@ functions! {
     recip: |dy, output y| (dy * &y * y)? * -1;
     /// √x. Its slope at 0 is ∞.
     sqrt: |dy, output y| (dy / y)? * 0.5;
+    /// 1/√x.
+    rsqrt: |dy, output y| (dy * y.pow(3))? * -0.5;
     /// eˣ.
     exp: |dy, output y| dy * y;
     /// eˣ − 1, accurate near 0.
@@ -79,6 +81,14 @@ functions! {
     sin: |dy, input x| dy * x.cos();
     /// The cosine.
     cos: |dy, input x| (dy * x.sin())? * -1;
+    /// The tangent.
+    tan: |dy, output y| dy * (y.square()? + 1.0);
+    /// The arcsine.
+    asin: |dy, input x| dy / one_minus_square(x)?.sqrt();
+    /// The arccosine.
+    acos: |dy, input x| (-dy)? / one_minus_square(x)?.sqrt();
+    /// The inverse of the hyperbolic tangent.
+    atanh: |dy, input x| dy / one_minus_square(x);
     /// The arctangent.
     atan: |dy, input x| dy / (x.square()? + 1.0);
     /// The error function.
@@ -87,8 +97,31 @@ functions! {
     ln_gamma: |dy, input x| dy * x.polygamma(0);
 }
 
+/// In this form nothing cancels near ±1.
+fn one_minus_square(x: Var<'_>) -> Result<Var<'_>> {
+    (1.0 - &x)? * (x + 1.0)
+}
+
 #[located]
 impl Var<'_> {
+    /// The smallest whole number that is not below x. Its slope is 0.
+    pub fn ceil(self) -> Result<Self> {
+        apply(Staircase(Tensor::ceil), self)
+    }
+
+    /// As [`Tensor::nan_to_num`]. The slope is 0 where a value is replaced.
+    pub fn nan_to_num(self) -> Result<Self> {
+        let (is_kept, replaced) = (self.value().is_finite()?, self.value().clone().nan_to_num()?);
+        self.keep_where(&is_kept, replaced)
+    }
+
+    /// As [`Tensor::nan_to_num_with`]. The slope is 0 where a value is replaced.
+    pub fn nan_to_num_with(self, nan: f64, infinity: f64, negative_infinity: f64) -> Result<Self> {
+        let (is_kept, replaced) =
+            (self.value().is_finite()?, self.value().clone().nan_to_num_with(nan, infinity, negative_infinity)?);
+        self.keep_where(&is_kept, replaced)
+    }
+
     /// −1, 0 or 1. Its slope is 0.
     pub fn sign(self) -> Result<Self> {
         apply(Staircase(Tensor::sign), self)

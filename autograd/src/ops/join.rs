@@ -73,8 +73,10 @@ impl AnyOrderOp for Pad {
     type Out = One;
     type Saved = Self;
 
-    fn forward(self, x: Tensor, _: &mut Forward) -> Result<(Tensor, Self)> {
-        Ok((x.pad(&self.sides, self.padding)?, self))
+    /// The input is held while it is read anyway, so it is offered as shared: the larger output is then not kept.
+    fn forward(self, x: Tensor, cx: &mut Forward) -> Result<(Tensor, Self)> {
+        let pad = self.clone();
+        Ok((cx.recomputable(x.clone(), move |x| x.pad(&pad.sides, pad.padding))?, self))
     }
 
     /// Along each axis, an element gets the cotangents of all its copies. Padding the indices shows where those are.
@@ -101,10 +103,14 @@ impl AnyOrderOp for Pad {
             .map(|(length, [before, after])| length.saturating_add(before.saturating_add(*after)))
             .collect();
         let (whole, all_sides) = (shape.clone(), sides.clone());
-        // A tile that meets the padding takes all of it, and as much of the input as a mirror would show.
+        // A tile that meets the padding takes all of it, and as much of the input as a mirror would show. To wrap around,
+        // it needs the whole axis.
         let reach = move |region: &mut Region| {
             let reach_along = |((range, &[before, after]), &length): ((&mut Range<usize>, &[usize; 2]), &usize)| {
                 let end = before + length + after;
+                if padding == Padding::Circular && (range.start < before || range.end > before + length) {
+                    *range = 0..end;
+                }
                 for _ in 0..2 {
                     if range.start < before {
                         *range = 0..range.end.max(2 * before + 1).min(end);
@@ -123,6 +129,6 @@ impl AnyOrderOp for Pad {
             });
             Ok(Self { sides: met.skip(unpadded).collect(), padding })
         };
-        Ok(Some(Tiling::by_op(shape, reach, op).keeping(Keeps::Nothing)))
+        Ok(Some(Tiling::by_op(shape, reach, op).keeping(Keeps::Nothing).recomputable()))
     }
 }

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod choose;
 mod convert;
+mod einsum;
 mod extremes;
 mod functions;
 mod index;
@@ -11,17 +12,24 @@ mod join;
 mod linalg;
 mod matmul;
 mod operators;
+mod order;
 mod power;
+mod rearrange;
+mod recurrence;
 mod reduce;
 mod regroup;
+mod scatter;
 mod slice;
+mod vectors;
 mod view;
 mod winners;
 mod within_tiles;
 
 use tensor_core::{Result, Tensor};
 
+pub use einsum::einsum;
 pub use operators::Operand;
+pub use scatter::Combine;
 
 use crate::{Backward, Forward, Var};
 

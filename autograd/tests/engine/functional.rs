@@ -1,5 +1,5 @@
 use autograd::{
-    ErrorKind, Param, Result, Tape, Tensor, Var, grad, hessian, hessian_vector_product, jacobian, value_and_grad,
+    ErrorKind, Param, Result, Tape, Tensor, Var, grad, hessian, hessian_vector_product, jacobian, jvp, value_and_grad,
 };
 
 use crate::support::*;
@@ -79,4 +79,18 @@ fn bad_functions_and_arguments_are_errors() -> Result<()> {
     let wide = tape.input(Tensor::scalar(1.0f32)?.expand([1 << 21])?);
     assert_error(jacobian(Ok, wide), ErrorKind::Limit, "jacobian: ");
     Ok(())
+}
+
+#[test]
+fn a_forward_derivative_is_the_jacobian_times_the_tangent() -> Result<()> {
+    fn function(x: Var) -> Result<Var> {
+        x.clone().cumsum(0)?.sin()? * x.exp()
+    }
+    let (x, tangent) = (normal(0, &[4]), normal(1, &[4]));
+    for tape in [Tape::new(), Tape::inference()] {
+        let (y, slopes) = jvp(function, tape.input(x.clone()), tape.input(tangent.clone()))?;
+        assert_values(y.detach(), &function(tape.input(x.clone()))?.to_vec::<f64>()?);
+        assert_values(slopes.detach(), &jacobian(function, tape.input(x.clone()))?.matmul(&tangent)?.to_vec::<f64>()?);
+    }
+    autograd::check::GradientCheck::new().run([x, tangent], |[x, tangent]| Ok(jvp(function, x, tangent)?.1))
 }

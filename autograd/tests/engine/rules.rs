@@ -2,8 +2,8 @@
 //! rule against finite differences to the third order.
 
 use autograd::check::{GradientCheck, sweep_op_allocations};
-use autograd::{Context, Result, Tape, Tensor, Var};
-use tensor_core::{DType, Device, INFER, Keep, NewAxis, Order, Padding, s};
+use autograd::{Combine, Context, ErrorKind, Result, Tape, Tensor, Var, einsum};
+use tensor_core::{DType, Device, INFER, Keep, NewAxis, Order, Padding, Triangle, s};
 
 use crate::support::*;
 
@@ -29,6 +29,11 @@ fn mask(shape: &[usize], device: Device) -> Result<Tensor> {
     indices(shape, 2)?.equal(1)?.to_device(device)
 }
 
+/// A matrix with this diagonal, which keeps a spectrum apart.
+fn eye_times(diagonal: &[f64], columns: usize) -> Result<Tensor> {
+    Tensor::eye(columns, DType::F64)?.narrow(0, ..diagonal.len())? * Tensor::from_slice(diagonal, [diagonal.len(), 1])
+}
+
 #[allow(unused_variables, clippy::needless_borrows_for_generic_args, reason = "the cases share one form")]
 #[rustfmt::skip]
 fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
@@ -38,6 +43,12 @@ fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
         (a - 1)?.abs(), (a - 1)?.sign(), a.floor(), a.round(), a.square(), a.recip(), a.sqrt(), a.exp(), a.exp_m1(), a.ln(),
         a.ln_1p(), a.tanh(), a.sigmoid(), a.sin(), a.cos(), a.atan(), a.erf(), a.ln_gamma(), (a - 7.3)?.exp()?.ln_1p(),
         a.polygamma(1), a.keep_where(&mask(&[3, 4], b.device())?, b), a.masked_fill(&mask(&[4], b.device())?, 2.0),
+        a.rsqrt(), (a - 1)?.tan(), (a - 1)?.asin(), (a - 1)?.acos(), (a - 1)?.atanh(), a.ceil(), (a - 1)?.atan2((b - 1)?),
+        (a * 3)?.remainder(-b), a.nan_to_num_with(2.0, 3.0, 4.0),
+        a.roll(2, -5), a.tril(1), a.triu(-1), Ok(a.unbind(1)?.remove(2)), a.unfold(2, 2, 1), a.unfold(-1, 3, 2),
+        a.repeat_interleave(1, &indices(&[3], 4)?), a.index_by(1, &[&indices(&[2, 1], 3)?, &(indices(&[5], 4)? - 4)?]),
+        a.cumprod(1), a.recurrence(1, &b, 0.5), a.median_over([1, 2]), Ok(a.median_with_indices(2)?.0), a.quantile(2, 0.3),
+        a.pad(&[[1, 2], [5, 0]], Padding::Circular),
         a.sum(), a.sum_over([0, 2]), a.mean_over(Keep(-1)), a.product_over(1), a.product_over(Keep([0, 1])), a.max_over(1),
         a.min(), a.norm_over(-1), a.log_sum_exp_over(1..), a.variance_over(0), a.variance_with(.., 0), a.std_over(Keep(1)),
         a.cumsum(1), a.sum_to([3, 1]),
@@ -59,6 +70,13 @@ fn cases() -> Vec<(&'static str, OnVars, OnTensors)> {
         (a.narrow(2, ..3)? + (Tensor::eye(3, DType::F64)? * 4))?.solve(&b.squeeze(1)?),
         (a.narrow(2, ..3)? + (Tensor::eye(3, DType::F64)? * 4))?.log_determinant(),
         (a.clone().matmul(&a.transpose(1, 2)?)? + Tensor::eye(3, DType::F64))?.cholesky(),
+        (a.narrow(2, ..3)? + (Tensor::eye(3, DType::F64)? * 4))?.inverse(),
+        Ok((a.narrow(2, ..3)? - (Tensor::eye(3, DType::F64)? * 5))?.slogdet()?.1),
+        (a.narrow(2, ..3)? + Tensor::eye(3, DType::F64))?.solve_triangular(&b, Triangle::Upper),
+        Ok((a + (Tensor::eye(4, DType::F64)?.narrow(0, ..3)? * 3))?.qr()?.1),
+        Ok((a + (Tensor::eye(4, DType::F64)?.narrow(0, ..3)? * 3))?.transpose(1, 2)?.qr()?.0),
+        (a.clone().matmul(&a.transpose(1, 2)?)? + eye_times(&[9.0, 20.0, 40.0], 3))?.eigh().and_then(|(values, v)| v * values.unsqueeze(1)),
+        (a + eye_times(&[2.0, 5.0, 9.0], 4))?.svd().and_then(|(u, s, v)| (u * s.unsqueeze(1)?.sqrt())?.matmul(&v.square()?)),
     ]
     .into()
 }
@@ -68,7 +86,20 @@ pub(crate) fn inputs() -> [Tensor; 2] {
 }
 
 /// Ops whose namesake on `Tensor` has another signature.
-const OTHERS: [(&str, OnVars); 4] = [
+const OTHERS: [(&str, OnVars); 13] = [
+    ("einsum", |[a, b]| einsum("bij,ik,bil->kjl", [a.clone(), b, a])),
+    ("einsum of a diagonal", |[a, b]| einsum("...ii,ik", [a.narrow(2, 1..)?, b])),
+    ("scattered mean", |[a, b]| {
+        b.expand([2, 3, 4])?.scatter_reduce(1, &indices(&[2, 3, 4], 3)?, a, Combine::Mean, true)
+    }),
+    ("scattered max", |[a, b]| b.expand([2, 3, 4])?.scatter_reduce(1, &indices(&[2, 3, 4], 3)?, a, Combine::Max, true)),
+    ("scattered min", |[a, b]| {
+        b.expand([2, 3, 4])?.scatter_reduce(1, &indices(&[2, 3, 4], 3)?, a, Combine::Min, false)
+    }),
+    ("p_norm", |[a, b]| (a - 1)?.p_norm_over(-1, 3.5)? * b.p_norm_over(.., -0.5)),
+    ("normalize", |[a, _]| a.normalize(1)),
+    ("cosine_similarity", |[a, b]| a.cosine_similarity(b, 1)),
+    ("cross", |[a, b]| a.cross(b.unsqueeze(0), 1)),
     ("cat", |[a, b]| Var::cat([a.select(0, 0)?, b.clone(), b], 1)),
     ("stack", |[a, b]| Var::stack([a.slice(s![0, .., ..1])?, b], 1)),
     ("slice_assign", |[a, b]| a.slice_assign(s![.., .., 1..3], b)),
@@ -144,6 +175,40 @@ fn slopes_at_kinks_follow_pytorch() {
     assert_values(slope(&[1.0, 2.0], |x| x.gather(0, &Tensor::from_vec(vec![1i64, 1, 1], [3])?)), &[0.0, 3.0]);
     assert_values(slope(&[0.3, 1.6], |x| (x.clone().round()? - &x)?.stop_gradient() + x), &[1.0; 2]);
     assert_values(slope(&[1.5], |x| x.to_dtype(DType::F32)?.square()), &[3.0]);
+    assert_values(slope(&[2.0, 0.0, 3.0], |x| x.cumprod(0)), &[1.0, 8.0, 0.0]);
+    assert_values(slope(&[2.0, 2.0, 3.0], |x| x.median()), &[0.5, 0.5, 0.0]);
+    assert_values(slope(&[f64::NAN, infinity, 1.0], |x| x.nan_to_num()), &[0.0, 0.0, 1.0]);
+    assert_values(slope(&[0.0], |x| x.clone().atan2(x)), &[0.0]);
+    assert_values(slope(&[0.0, 2.0], |x| x.p_norm_over(0, 0.5)), &[0.0, 1.0]);
+}
+
+#[test]
+fn at_repeated_values_a_gradient_is_finite_or_an_error() -> Result<()> {
+    let (matrix, weights) = (eye_times(&[2.0, 2.0, 5.0], 3)?, normal(0, &[3, 3]));
+    let of_plane: [for<'t> fn(Var<'t>) -> Result<Var<'t>>; 3] = [
+        |x| (x.clone().transpose(0, 1)? + x)?.eigh()?.0.square()?.sum(),
+        |x| (x.clone().transpose(0, 1)? + x)?.eigh()?.1.select(1, 2),
+        |x| x.svd().and_then(|(u, _, v)| u.matmul(v)),
+    ];
+    for function in of_plane {
+        GradientCheck::new().run([matrix.clone()], |[x]| function(x))?;
+    }
+    let tapes = [Tape::new(), Tape::new()];
+    for vectors in [tapes[0].watch(matrix.clone()).eigh()?.1, tapes[1].watch(matrix).svd()?.0] {
+        assert_error((vectors * &weights)?.sum()?.backward(), ErrorKind::Numerical, "repeated value");
+    }
+    Ok(())
+}
+
+#[test]
+fn einsum_names_what_is_wrong() {
+    let tape = Tape::new();
+    let cases =
+        [("ij,jk", "2"), ("i", "axes"), ("ij->k", "k"), ("ij->ii", "i"), ("ii", "3"), ("i1", "1"), ("......", ".")];
+    for (equation, part) in cases {
+        let message = einsum(equation, [tape.input(normal(0, &[2, 3]))]).unwrap_err().to_string();
+        assert!(message.starts_with("einsum") && message.contains(part), "{message}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod budgets;
 mod failures;
+mod fine_tuning;
 mod loops;
 mod mlp;
 mod ranks;
@@ -15,7 +16,13 @@ use autograd::check::CountingAllocator;
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 fn main() -> ExitCode {
-    let topics =
-        [spatial::scenarios(), budgets::scenarios(), loops::scenarios(), failures::scenarios(), ranks::scenarios()];
+    let topics = [
+        spatial::scenarios(),
+        budgets::scenarios(),
+        loops::scenarios(),
+        failures::scenarios(),
+        ranks::scenarios(),
+        fine_tuning::scenarios(),
+    ];
     harness::run_scenarios(&topics.into_iter().flatten().collect::<Vec<_>>())
 }

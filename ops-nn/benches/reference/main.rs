@@ -1,10 +1,12 @@
 //! The reference cases of this crate. Each topic knows its own cases by their `op`.
 
 mod norms;
+mod operators;
 mod ops;
 mod optimizers;
 mod second_order;
 mod spatial;
+mod swin;
 
 use std::process::ExitCode;
 
@@ -18,6 +20,8 @@ const TOPICS: &[fn(&Case) -> Result<Verdict>] = &[
     optimizers::run,
     norms::run,
     spatial::run,
+    operators::run,
+    swin::run,
 ];
 
 fn main() -> ExitCode {

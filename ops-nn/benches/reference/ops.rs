@@ -69,7 +69,7 @@ pub(crate) fn compare(
     Ok(Verdict::Passed)
 }
 
-fn reduction(case: &Case) -> Result<Reduction> {
+pub(crate) fn reduction(case: &Case) -> Result<Reduction> {
     match case.text("reduction") {
         Some("mean") => Ok(Reduction::Mean),
         Some("sum") => Ok(Reduction::Sum),

@@ -1,4 +1,4 @@
-"""Writes `features.json`: the class token and the mean patch token that transformers' facebook/dinov2-small gives for one image."""
+"""Writes `features.json`: the class token and mean patch token that transformers' facebook/dinov2-small gives for an image."""
 
 import json
 from pathlib import Path

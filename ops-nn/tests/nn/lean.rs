@@ -31,6 +31,7 @@ fn what_lies_between_two_convolutions_keeps_one_tensor() -> Result<()> {
         (normed()?, 4),
         (Sequential::new().then(BatchNorm::new(4)?).then(Activation::LeakyRelu(0.1)), 4),
         (Sequential::new().then(Activation::Gelu), 4),
+        (Sequential::new().then(ops_nn::PRelu::new(4)?), 4),
         (normed()?.then(Dropout::new(0.5)?), 4),
         (normed()?.then(Upsample::by(2, Interpolation::Linear)), 4),
         (normed()?.then(doubled), 8),

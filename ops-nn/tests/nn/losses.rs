@@ -1,5 +1,8 @@
 use autograd::{Result, Tape, Tensor, Var};
-use ops_nn::{BceWithLogits, CrossEntropy, Dice, L1, Mse, Reduction, bce_with_logits, cross_entropy, l1, mse, nll};
+use ops_nn::{
+    BceWithLogits, CrossEntropy, Dice, KlDiv, L1, Mse, Reduction, SmoothL1, bce_with_logits, cross_entropy, l1, mse,
+    nll,
+};
 use tensor_core::memory::Account;
 use tensor_core::{DType, Device};
 
@@ -9,17 +12,29 @@ type Formula = fn(f64, f64) -> f64;
 
 type Pointwise = for<'t> fn(Reduction, Var<'t>, Var<'t>) -> Result<Var<'t>>;
 
-pub(crate) const POINTWISE: [Pointwise; 3] = [
+pub(crate) const POINTWISE: [Pointwise; 6] = [
     |reduction, x, target| Mse::new().reduction(reduction).forward(x, target),
     |reduction, x, target| L1::new().reduction(reduction).forward(x, target),
     |reduction, x, target| BceWithLogits::new().reduction(reduction).forward(x, target),
+    |reduction, x, target| SmoothL1::new().beta(0.7).reduction(reduction).forward(x, target),
+    |reduction, x, target| {
+        BceWithLogits::new().positive_weights(Tensor::scalar(2.5)?).reduction(reduction).forward(x, target)
+    },
+    |reduction, x, target| KlDiv::new().log_target(true).reduction(reduction).forward(x, target),
 ];
 
 pub(crate) const REDUCTIONS: [Reduction; 3] = [Reduction::Mean, Reduction::Sum, Reduction::None];
 
 #[test]
 fn pointwise_losses_follow_their_formulas() -> Result<()> {
-    let formulas: [Formula; 3] = [|x, t| (x - t).powi(2), |x, t| (x - t).abs(), |x, t| x.exp().ln_1p() - x * t];
+    let formulas: [Formula; 6] = [
+        |x, t| (x - t).powi(2),
+        |x, t| (x - t).abs(),
+        |x, t| x.exp().ln_1p() - x * t,
+        |x, t| if (x - t).abs() < 0.7 { (x - t).powi(2) / 1.4 } else { (x - t).abs() - 0.35 },
+        |x, t| 2.5 * t * (-x).exp().ln_1p() + (1.0 - t) * x.exp().ln_1p(),
+        |x, t| t.exp() * (t - x),
+    ];
     let inputs = [normal(&[5, 9], 1), normal(&[5, 9], 2).sigmoid()?];
     for ((loss, formula), reduction) in
         POINTWISE.into_iter().zip(formulas).flat_map(|loss| REDUCTIONS.map(|reduction| (loss, reduction)))

@@ -16,6 +16,7 @@ mod networks;
 mod norms;
 mod optimizers;
 mod parallel;
+mod ported;
 mod precision;
 mod pretrained;
 mod resume;

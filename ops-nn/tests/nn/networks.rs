@@ -101,6 +101,7 @@ pub(crate) fn local_layer(dice: &mut Dice, shape: &Shape) -> Result<Sequential> 
     Ok(match dice.roll(0..=15) {
         0 | 1 => layer.then(dice.conv(channels, rank, false)?),
         2 => layer.then(dice.conv(channels, rank, true)?),
+        3 if dice.toss() => layer.then(Conv::new(channels, 4, kernel, ConvOptions::new().same_padding(), &mut dice.0)?),
         3 => layer.then(same(dice, 16)?),
         4 => {
             let pool = MaxPool::new(kernel).stride(stride).padding(padding);
@@ -114,6 +115,7 @@ pub(crate) fn local_layer(dice: &mut Dice, shape: &Shape) -> Result<Sequential> 
         7 => layer.then(BatchNorm::new(channels)?),
         8 => layer.then(GroupNorm::new(2, channels)?),
         9 => layer.then(InstanceNorm::new(channels)?.with_running_statistics()?),
+        10 if dice.toss() => layer.then(ops_nn::PRelu::new(channels)?),
         10 | 11 => layer.then(dice.activation()),
         12 => layer.then(if dice.toss() { Dropout::new(0.3)? } else { Dropout::channels(0.3)? }),
         13 => layer.then(from_fn(|x| softmax(x, 1))),

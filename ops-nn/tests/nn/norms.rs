@@ -218,7 +218,7 @@ fn bad_input_is_an_error_that_names_the_norm() -> Result<()> {
         (&BatchNorm::new(3)?, &[3], DType::F32, "batch_norm: the shape must be [N, 3, …], got [3]"),
         (&GroupNorm::new(1, 3)?, &[2, 4], DType::F32, "group_norm: the shape must be [N, 3, …], got [2, 4]"),
         (&LayerNorm::new([2, 3])?, &[3], DType::F32, "layer_norm: the shape must end in [2, 3], got [3]"),
-        (&LayerNorm::new([3])?, &[3], DType::I64, "must be f32 or f64, got i64"),
+        (&LayerNorm::new([3])?, &[3], DType::I64, "f32 or f64, got i64"),
         (&LayerNorm::new([3])?.epsilon(-1.0), &[3], DType::F32, "epsilon must be finite and not negative, got -1"),
         (&BatchNorm::new(3)?.momentum(2.0), &[2, 3], DType::F32, "the momentum must be from 0 to 1, got 2"),
     ];

@@ -1,5 +1,6 @@
 //! The reference cases of the point-cloud ops.
 
+mod meshes;
 mod neighbours;
 mod transport;
 
@@ -16,6 +17,7 @@ fn main() -> ExitCode {
             Some("knn") => neighbours::several(case),
             Some("ball_query") => neighbours::ball(case),
             Some("fps") => neighbours::farthest(case),
+            Some("meshes") => meshes::run(case),
             Some("metrics") => neighbours::metrics(case),
             Some("emd_equal" | "emd_general") => transport::emd(case),
             Some("sinkhorn") => transport::sinkhorn(case),

@@ -1,7 +1,7 @@
 //! Choosing points: from a cloud, and from the surface of a mesh.
 
 mod farthest;
-mod mesh;
+mod voxels;
 
 pub use farthest::{FarthestPoints, Start};
-pub use mesh::{MeshSamples, sample_mesh};
+pub use voxels::{Voxels, voxel_downsample};

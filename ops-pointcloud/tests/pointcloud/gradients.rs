@@ -3,8 +3,8 @@
 use autograd::check::{GradientCheck, sweep_op_allocations};
 use autograd::{Result, Tape, Tensor, Var};
 use ops_pointcloud::{
-    Batch, BatchReduction, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction, Sinkhorn,
-    ball_query, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh,
+    Alignment, Batch, BatchReduction, Chamfer, Distance, Emd, EmptySlots, FarthestPoints, Metrics, PointReduction,
+    Sinkhorn, ball_query, estimate_normals, gather, group, interpolate, knn, max_pool, nndistance, sample_mesh,
 };
 use tensor_core::memory::Account;
 use tensor_core::{DType, Device, s};
@@ -51,7 +51,14 @@ const LENIENT: [(&str, Function); 11] = [
     }),
 ];
 
-const OTHERS: [(&str, Function); 6] = [
+const OTHERS: [(&str, Function); 8] = [
+    ("estimate_normals", |[x, y]| {
+        Var::cat([estimate_normals(left(x), 3)?.square()?, estimate_normals(right(y), 4)?.square()?], 1)
+    }),
+    ("alignment", |[x, y]| {
+        let [from, to] = [x.clone(), y.narrow(1, ..5)?].map(|points| Batch::ragged(points, [4, 3]));
+        Alignment::new().scales(true).between(from, to)?.apply(x.narrow(1, ..3)?)
+    }),
     ("ball_query", |[x, y]| Ok(ball_query(left(x), right(y), 3, 2.0)?.distances)),
     ("cd_l1", |[x, y]| Metrics::new(left(x), right(y))?.cd_l1()),
     ("density_aware", |[x, y]| Metrics::new(left(x), right(y))?.density_aware(0.5, 0.5)),

@@ -5,5 +5,6 @@ mod clouds;
 mod cuda;
 mod gradients;
 mod layers;
+mod meshes;
 mod search;
 mod transport;

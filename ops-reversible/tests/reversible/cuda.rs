@@ -60,3 +60,17 @@ fn a_sample_that_rounding_wipes_out_is_recomputed() -> Result<()> {
     };
     assert_close(&gradient(&model)?, &gradient(&model.plain(true))?)
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn a_step_of_glow_runs() -> Result<()> {
+    let run = |device: Device| {
+        let (tape, step) = (Tape::new(), crate::layers::glow(&mut RandomStream::new(0))?.to_device(device)?);
+        let (y, log_determinant) =
+            step.forward_with_log_determinant(tape.input(normal(&[2, 4, 3], 0)?.to_device(device)?), &[])?;
+        let gradients = (y.square()?.sum()? - log_determinant.sum())?.backward()?;
+        let parts = step.params().into_iter().map(|param| gradients.of(&param)?.flatten(0, -1)?.to_device(Device::CPU));
+        Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)
+    };
+    assert_close(&run(Device::cuda(0)?)?, &run(Device::CPU)?)
+}

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use autograd::check::GradientCheck;
 use autograd::{Layer, Module, Result, Tape, Tensor, Var, jacobian};
 use ops_reversible::{
-    AdditiveCoupling, AffineCoupling, ChannelPermutation, Invertible, InvertibleResample, ReversibleSequence,
+    ActNorm, AdditiveCoupling, AffineCoupling, ChannelPermutation, Invertible, InvertibleConv, InvertibleResample,
+    ReversibleSequence,
 };
 use tensor_core::{DType, RandomStream};
 
@@ -56,7 +57,8 @@ fn log_determinant_of(matrix: &Tensor) -> Result<f64> {
 #[test]
 fn inverses_undo_and_log_determinants_are_those_of_the_jacobian() -> Result<()> {
     let random = &mut RandomStream::new(0);
-    let layers: [(Box<dyn Invertible>, &[usize]); 7] = [
+    let layers: [(Box<dyn Invertible>, &[usize]); 8] = [
+        (Box::new(glow(random)?), &[1, 4, 3]),
         (
             Box::new(small_flow(random)?.then(ChannelPermutation::random(4, random)?).then(Scale::new(0.3, 0.0)?)),
             &[1, 4],
@@ -133,4 +135,42 @@ fn an_empty_batch_passes_and_a_nan_stays_in_its_sample() -> Result<()> {
     let dx = flow.forward(x.clone())?.square()?.sum()?.backward()?.of(&x)?.to_vec::<f64>()?;
     assert!(dx[..4].iter().all(|value| value.is_nan()) && dx[4..].iter().all(|value| value.is_finite()));
     Ok(())
+}
+
+/// A step of Glow on 4 channels, in `f64`, which has seen a batch and whose params are not at their start.
+pub(crate) fn glow(random: &mut RandomStream) -> Result<ReversibleSequence> {
+    let step = ReversibleSequence::new().then(ActNorm::new(4)?).then(InvertibleConv::new(4, random)?);
+    step.set_dtype(DType::F64)?;
+    step.forward(Tape::new().input(normal(&[5, 4, 3], 7)?))?;
+    for param in step.params() {
+        param.add_scaled(&random.normal(param.value().shape(), DType::F64)?, 0.2)?;
+    }
+    Ok(step)
+}
+
+#[test]
+fn a_step_of_glow_has_the_gradients_of_differences() -> Result<()> {
+    let step = glow(&mut RandomStream::new(0))?;
+    GradientCheck::new().with_params(&step).run_many(vec![normal(&[2, 4, 3], 0)?], |inputs| {
+        let (y, forward) = step.forward_with_log_determinant(inputs[0].clone(), &[])?;
+        let (z, backward) = step.inverse_with_log_determinant(inputs[0].clone(), &[])?;
+        Ok(vec![y, forward, z, backward])
+    })
+}
+
+#[test]
+fn actnorm_standardises_its_first_good_batch_and_then_stays() -> Result<()> {
+    let layer = ReversibleSequence::new().then(ActNorm::new(2)?);
+    layer.set_dtype(DType::F64)?;
+    let x = ((normal(&[6, 2, 5], 0)? * 3.0)? + 7.0)?;
+    let run = |tape: Tape, x: &Tensor| layer.forward(tape.input(x.clone()))?.detach();
+    assert_close(&run(Tape::inference(), &x)?, &x)?;
+    run(Tape::new(), &x.full_like(f64::NAN)?)?;
+    run(Tape::new(), &x.narrow(0, ..0)?)?;
+    let tape = Tape::new();
+    let y = layer.forward(tape.watch(x.clone()))?;
+    assert_eq!(y.clone().square()?.sum()?.backward()?.len(), 3);
+    assert_close(&y.value().mean_over([0, 2])?, &Tensor::zeros([2], DType::F64)?)?;
+    assert_close(&y.value().variance_with([0, 2], 0)?, &Tensor::ones([2], DType::F64)?)?;
+    assert_close(&run(Tape::new(), &x.narrow(0, ..2)?)?, &y.value().narrow(0, ..2)?)
 }

@@ -129,7 +129,7 @@ fn widen(dtype: DType, bits: &[u16], out: &mut [f32]) {
         return bytemuck::cast_slice::<u16, f16>(bits).convert_to_f32_slice(out);
     }
     with_simd!(_ => for (out, &bits) in out.iter_mut().zip(bits) {
-        *out = bf16::from_bits(bits).to_f32();
+        *out = f32::from_bits(u32::from(bits) << 16);
     });
 }
 

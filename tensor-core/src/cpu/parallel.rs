@@ -10,20 +10,22 @@
 //! Jobs are handed out in order, one at a time, so each should be worth some microseconds. For results that do
 //! not depend on the number of threads, cut sums into jobs by the size of the input alone and combine them in order.
 
-use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::pool::Helpers;
 use super::simd;
-use crate::Result;
 use crate::call::{self, Call};
 use crate::memory::{Account, if_there_is_room};
+use crate::{Result, ensure, located};
 
 /// The number of cheap elements that make a job worth waking a thread for.
 pub const GRAIN: usize = 1 << 17;
 
 thread_local! {
     static MOST_THREADS: Cell<usize> = const { Cell::new(usize::MAX) };
+    static INTERRUPT: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
 }
 
 /// How many threads a loop that starts here may use.
@@ -44,6 +46,27 @@ pub fn with_threads<R>(count: usize, work: impl FnOnce() -> R) -> R {
     }
     let _restore = Restore(MOST_THREADS.replace(count.max(1)));
     work()
+}
+
+/// Runs `work` so that another thread can stop it by setting `flag`. Solvers that may take long then give an error of the
+/// kind [`Interrupted`](crate::ErrorKind::Interrupted).
+pub fn interruptible<R>(flag: impl Into<Option<Arc<AtomicBool>>>, work: impl FnOnce() -> R) -> R {
+    struct Restore(Option<Arc<AtomicBool>>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            INTERRUPT.set(self.0.take());
+        }
+    }
+    let _restore = Restore(INTERRUPT.replace(flag.into()));
+    work()
+}
+
+/// What a long solver calls between its steps, on any thread of a loop. See [`interruptible`].
+#[located]
+pub fn ensure_not_interrupted() -> Result<()> {
+    let is_set = INTERRUPT.with_borrow(|flag| flag.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)));
+    ensure!(!is_set, Interrupted, "the work was interrupted");
+    Ok(())
 }
 
 /// Calls `work` on every job.
@@ -147,8 +170,10 @@ fn share(job_count: usize, own: &mut dyn FnMut(), drain: &(dyn Fn() + Sync)) {
     // With plenty of jobs every thread is busy, and sharing a nested loop would only cost time.
     let nested_threads = if job_count >= 4 * threads { 1 } else { threads };
     let (account, level, caller) = (Account::current(), simd::level(), call::state());
+    let flag = INTERRUPT.with_borrow(Clone::clone);
     let help = || {
         let _call = Call::begin(caller);
+        let drain = || interruptible(flag.clone(), drain);
         Account::run_under(account.clone(), || simd::with_level(level, || with_threads(nested_threads, drain)));
     };
     helpers.run(&help, || with_threads(nested_threads, own));

@@ -11,7 +11,10 @@ use crate::cuda::{self, kernels};
 use crate::element::is_nan;
 use crate::{Context, DType, Element, Number, Result, Tensor, TensorOperand, ensure, located, with_float, with_number};
 
+const INTEGERS: &[DType] = &[DType::I64];
+
 cuda::formula! {
+    static INTEGER_REMAINDER: INTEGERS = |a, b| "b == -1 ? T(0) : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : T(0))";
     static CLAMP: cuda::NUMBERS = |x; low, high| "smaller(larger(x, low), high)";
 }
 
@@ -41,6 +44,36 @@ fn minimum(left: Tensor, right: Tensor) -> Result<Tensor> {
 
 fn log_add_exp(left: Tensor, right: Tensor) -> Result<Tensor> {
     elementwise!(with_float, [left, right], |a, b| math::log_add_exp(a, b), "log_add_exp(a, b)").context("log_add_exp")
+}
+
+fn atan2(y: Tensor, x: Tensor) -> Result<Tensor> {
+    elementwise!(with_float, [y, x], |y, x| y.atan2(x), "atan2(y, x)")
+}
+
+fn remainder(left: Tensor, right: Tensor) -> Result<Tensor> {
+    let dtype = Tensor::common_dtype([&left, &right])?;
+    if dtype.is_float() {
+        return elementwise!(
+            with_float,
+            [left, right],
+            |a, b| with_sign_of(b, a % b),
+            "fmod(a, b) + (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0) ? b : T(0))"
+        );
+    }
+    ensure!(!right.equal(0)?.any()?.item::<bool>()?, Argument, "an integer has no remainder by 0");
+    let inputs = [left.to_dtype(DType::I64)?, right.to_dtype(DType::I64)?];
+    match left.is_cuda() {
+        true => INTEGER_REMAINDER.apply(inputs, []),
+        false => map(inputs, |[a, b]: [i64; 2]| with_sign_of(b, a.wrapping_rem(b))),
+    }?
+    .to_dtype(dtype)
+}
+
+/// From the remainder of a division that rounds towards 0, that of one that rounds down.
+#[inline(always)]
+fn with_sign_of<T: Number>(divisor: T, rest: T) -> T {
+    let zero = T::default();
+    if rest != zero && (rest < zero) != (divisor < zero) { rest.plus(divisor) } else { rest }
 }
 
 fn pow(base: Tensor, exponent: Tensor) -> Result<Tensor> {
@@ -86,6 +119,17 @@ impl Tensor {
     /// ln(eᵃ + eᵇ) of each pair, without overflow.
     pub fn log_add_exp(self, other: impl TensorOperand) -> Result<Tensor> {
         other.into_tensor(&self).context("log_add_exp").and_then(|other| log_add_exp(self, other))
+    }
+
+    /// The angle of each point (`x`, this), from −π to π.
+    pub fn atan2(self, x: impl TensorOperand) -> Result<Tensor> {
+        x.into_tensor(&self).and_then(|x| atan2(self, x)).context("atan2")
+    }
+
+    /// What is left of a division that rounds down, so it has the divisor's sign, as Python's `%` does. An integer divisor
+    /// of 0 is an error, and looking for one waits for a GPU.
+    pub fn remainder(self, divisor: impl TensorOperand) -> Result<Tensor> {
+        divisor.into_tensor(&self).and_then(|divisor| remainder(self, divisor)).context("remainder")
     }
 
     /// Limits each element to `low..=high`. Either bound may be infinite, and NaN stays NaN.

@@ -3,7 +3,7 @@
 use super::dispatch::elementwise;
 use crate::cpu::map::map;
 use crate::cpu::{math, special};
-use crate::{Context, Element, Number, Result, Tensor, cuda, located, with_float};
+use crate::{Context, DType, Element, Number, Result, Tensor, bf16, cuda, f16, located, with_float};
 
 cuda::formula! {
     static POLYGAMMA: cuda::FLOATS = |x; order| "polygamma(int(order), x)", using [include_str!("polygamma.cu")];
@@ -32,6 +32,10 @@ functions! {
     recip: with_float |x| x.recip(), "1 / x";
     /// √x.
     sqrt: with_float |x| x.sqrt(), "sqrt(x)";
+    /// 1/√x.
+    rsqrt: with_float |x| x.sqrt().recip(), "1 / sqrt(x)";
+    /// The smallest whole number that is not below x.
+    ceil: with_float |x| x.ceil(), "ceil(x)";
     /// The largest whole number that is not above x.
     floor: with_float |x| x.floor(), "floor(x)";
     /// The nearest whole number, and the even one on a tie.
@@ -52,6 +56,14 @@ functions! {
     sin: with_float |x| x.sin(), "sin(x)";
     /// The cosine.
     cos: with_float |x| x.cos(), "cos(x)";
+    /// The tangent.
+    tan: with_float |x| x.tan(), "tan(x)";
+    /// The arcsine.
+    asin: with_float |x| x.asin(), "asin(x)";
+    /// The arccosine.
+    acos: with_float |x| x.acos(), "acos(x)";
+    /// The inverse of the hyperbolic tangent.
+    atanh: with_float |x| T::from_f64(libm::atanh(x.as_f64())), "atanh(x)";
     /// The arctangent.
     atan: with_float |x| x.atan(), "atan(x)";
     /// The error function.
@@ -62,6 +74,39 @@ functions! {
 
 #[located]
 impl Tensor {
+    /// 0 in place of NaN, and the dtype's largest and smallest values in place of the infinities.
+    pub fn nan_to_num(self) -> Result<Tensor> {
+        let largest = match self.dtype() {
+            DType::BF16 => bf16::MAX.into(),
+            DType::F16 => f16::MAX.into(),
+            DType::F32 => f32::MAX.into(),
+            DType::F64 => f64::MAX,
+            _ => return Ok(self),
+        };
+        self.nan_to_num_with(0.0, largest, -largest)
+    }
+
+    /// These values in place of NaN, ∞ and −∞.
+    pub fn nan_to_num_with(self, nan: f64, infinity: f64, negative_infinity: f64) -> Result<Tensor> {
+        let [nan, high, low] = [nan, infinity, negative_infinity].map(|value| self.number_for(value));
+        let inputs = [self.clone(), nan?, high?, low?];
+        let replaced = elementwise!(
+            with_float,
+            inputs,
+            |x, odd, high, low| if x.is_finite() {
+                x
+            } else if x.is_nan() {
+                odd
+            } else if x > 0.0 {
+                high
+            } else {
+                low
+            },
+            "is_finite(x) ? x : is_nan(x) ? odd : x > 0 ? high : low"
+        );
+        replaced.and_then(|x| x.to_dtype(self.dtype())).context("nan_to_num")
+    }
+
     /// Derivative `order + 1` of ln Γ. Order 0 is the digamma function.
     pub fn polygamma(self, order: u8) -> Result<Tensor> {
         if self.is_cuda() {

@@ -8,7 +8,7 @@ use crate::cpu::scatter;
 use crate::cpu::walk::Walk;
 use crate::cuda::kernels;
 use crate::dtype::{with_addable, with_any};
-use crate::{Axis, Context, DType, Element, Number, Result, Shape, Tensor, bail, ensure, located};
+use crate::{Axis, Context, DType, Element, Number, Order, Result, Shape, Tensor, bail, ensure, located};
 
 #[located]
 impl Tensor {
@@ -64,16 +64,36 @@ impl Tensor {
     /// Adds each of `values` where [`Tensor::gather`] would read it, repeats included. It works in place if the
     /// storage is not shared. Many terms of a narrower float are added in `f64`.
     pub fn scatter_add(mut self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<Tensor> {
-        let mut scatter = || {
-            let values = &self.conform(values)?;
-            let (expected, got) = (indices.shape(), values.shape());
-            ensure!(expected == got, Shape, "the values must have the indices' shape {expected}, got {got}");
-            let axis = axis.resolve(self.rank())?;
-            let indices = self.indices_of_elements(axis, indices)?;
-            lookup::scatter_add(&mut self, axis, &indices, values)
-        };
-        scatter().context("scatter_add")?;
+        let terms = self.scattered(axis, indices, values);
+        terms
+            .and_then(|(axis, [indices, values])| lookup::scatter_add(&mut self, axis, &indices, &values))
+            .context("scatter_add")?;
         Ok(self)
+    }
+
+    /// Like [`Tensor::scatter_add`] for floats, but each element becomes the last in this order of itself and its values: the
+    /// largest if the order ascends. NaN wins.
+    pub fn scatter_extreme(self, axis: impl Axis, indices: &Tensor, values: &Tensor, order: Order) -> Result<Tensor> {
+        let (dtype, terms) = (self.dtype(), self.scattered(axis, indices, values));
+        let scatter = |(axis, [indices, values]): (_, [Tensor; 2])| {
+            let mut wide = { self }.widened()?;
+            lookup::scatter_extreme(&mut wide, axis, &indices, &values.widened()?, order == Order::Ascending)?;
+            wide.to_dtype(dtype)
+        };
+        terms.and_then(scatter).context("scatter_extreme")
+    }
+
+    /// The axis, the indices and the values of a scatter, checked.
+    fn scattered(&self, axis: impl Axis, indices: &Tensor, values: &Tensor) -> Result<(usize, [Tensor; 2])> {
+        let (values, expected) = (self.conform(values)?, indices.shape());
+        ensure!(
+            expected == values.shape(),
+            Shape,
+            "the values must have the indices' shape {expected}, got {}",
+            values.shape()
+        );
+        let axis = axis.resolve(self.rank())?;
+        Ok((axis, [self.indices_of_elements(axis, indices)?, values]))
     }
 
     /// The row-major indices of a mask's true elements, as a vector.

@@ -37,6 +37,17 @@ impl Tensor {
         ranges.map(|range| self.narrow(axis, range)).collect()
     }
 
+    /// A view at each index of `axis`, without that axis: the reverse of [`Tensor::stack`].
+    pub fn unbind(&self, axis: impl Axis) -> Result<Vec<Tensor>> {
+        let length = self.length(axis).context("unbind")?;
+        ensure!(
+            length <= MOST_CHUNKS,
+            Limit,
+            "unbind: it gives at most {MOST_CHUNKS} parts, and this would be {length}"
+        );
+        (0..length).map(|index| self.select(axis, index)).collect()
+    }
+
     /// Views of at most `count` parts of equal length, the last perhaps shorter: 5 in 4 gives 2, 2 and 1.
     /// More than 2²² parts are an error.
     pub fn chunk(&self, axis: impl Axis, count: usize) -> Result<Vec<Tensor>> {

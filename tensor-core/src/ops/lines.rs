@@ -1,6 +1,7 @@
 //! Ops that treat each line along one axis as a whole: sorting, searching and running sums.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::walk::Walk;
@@ -36,21 +37,27 @@ impl Tensor {
         let axis = axis.resolve(self.rank()).context("top_k")?;
         let length = self.shape()[axis];
         ensure!(k <= length, Argument, "top_k: k = {k} is more than axis {axis} of the shape {} holds", self.shape());
+        self.ranked_indices(axis, 0..k, order).context("top_k")
+    }
+
+    /// The indices of the elements that a sort would put at these places.
+    pub(super) fn ranked_indices(&self, axis: usize, ranks: Range<usize>, order: Order) -> Result<Tensor> {
+        let (length, Range { start, end: k }) = (self.shape()[axis], ranks);
         if self.is_cuda() {
-            return kernels::ranking(&self.widened()?, axis, k, order).context("top_k");
+            return kernels::ranking(&self.widened()?, axis, k, order)?.narrow(axis, start..);
         }
-        with_element!(self.dtype().widened(), T => map_lines(self, axis, k, length, |line: &[T], ranking, out| {
+        with_element!(self.dtype().widened(), T => map_lines(self, axis, k - start, length, |line: &[T], ranking, out| {
             let compare = |&i: &i64, &j: &i64| {
                 let (a, b) = (line[i as usize], line[j as usize]);
                 let ascending = a.partial_cmp(&b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)));
                 (if order == Order::Ascending { ascending } else { ascending.reverse() }).then(i.cmp(&j))
             };
             ranking.iter_mut().zip(0..).for_each(|(place, index)| *place = index);
-            if k < length {
-                ranking.select_nth_unstable_by(k, compare);
+            for (cut, end) in [(k, length), (start, k)].into_iter().filter(|&(cut, end)| 0 < cut && cut < end) {
+                ranking[..end].select_nth_unstable_by(cut, compare);
             }
-            ranking[..k].sort_unstable_by(compare);
-            out.copy_from_slice(&ranking[..k]);
+            ranking[start..k].sort_unstable_by(compare);
+            out.copy_from_slice(&ranking[start..k]);
         }))
     }
 

@@ -1,5 +1,6 @@
-//! What `gather` and `scatter_add` do once their arguments are checked.
+//! What `gather` and the scatters do once their arguments are checked.
 
+use super::arithmetic::{larger, smaller};
 use crate::cpu::parallel::{self, GRAIN};
 use crate::cpu::scatter::{self, SMALL_SCRATCH};
 use crate::cpu::walk::{BLOCK, Walk};
@@ -7,7 +8,7 @@ use crate::cuda::kernels;
 use crate::dtype::{with_addable, with_any};
 use crate::memory::{Buffer, MIB};
 use crate::shape::Layout;
-use crate::{DType, Element, Number, Result, Tensor, bf16, f16};
+use crate::{DType, Element, Number, Result, Tensor, bf16, f16, with_float};
 
 /// How many totals a GPU keeps at once. Each slab takes three launches, so they are larger than the CPU's.
 const GPU_SCRATCH: usize = 32 * MIB / size_of::<f64>();
@@ -43,7 +44,23 @@ pub(super) fn scatter_add(x: &mut Tensor, axis: usize, indices: &Tensor, values:
     }
     let indices = indices.contiguous()?;
     let lookup = Lookup::new(x.layout(), 0, axis, &indices)?;
-    with_addable!(x.dtype(), T => lookup.add(x.storage_mut::<T>()?, values, |value: T| value))
+    with_addable!(x.dtype(), T => lookup.combine(x.storage_mut::<T>()?, values, T::plus))
+}
+
+pub(super) fn scatter_extreme(
+    x: &mut Tensor,
+    axis: usize,
+    indices: &Tensor,
+    values: &Tensor,
+    wants_largest: bool,
+) -> Result<()> {
+    x.make_writable()?;
+    with_float!(x.dtype(), T => if x.is_cuda() {
+        kernels::scatter_extreme(x, axis, indices, values, wants_largest)
+    } else {
+        let combine = |best: T, value| if wants_largest { larger(best, value) } else { smaller(best, value) };
+        Lookup::new(x.layout(), 0, axis, indices)?.combine(x.storage_mut()?, values, combine)
+    })
 }
 
 /// Keeps the totals in `f64`. Lines along `axis` do not mix, so the other axes are halved until a slab has few totals.
@@ -96,7 +113,7 @@ fn add_in_f64<T: Number>(
     // Only the totals that an index names are touched, so the time goes by the indices alone.
     let mut totals = Buffer::<f64>::dirty(slots.len())?;
     in_x.zip(&in_totals, |position, slot| totals[slot] = data[position].as_f64());
-    in_totals.add(&mut totals, values, T::as_f64)?;
+    in_totals.combine(&mut totals, values, |total, value: T| total + value.as_f64())?;
     in_x.zip(&in_totals, |position, slot| data[position] = T::from_f64(totals[slot]));
     Ok(())
 }
@@ -137,12 +154,17 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    fn add<T: Element, U: Number>(&self, totals: &mut [U], values: &Tensor, convert: impl Fn(T) -> U) -> Result<()> {
+    fn combine<T: Element, U: Copy>(
+        &self,
+        totals: &mut [U],
+        values: &Tensor,
+        combine: impl Fn(U, T) -> U,
+    ) -> Result<()> {
         let (walk, mut block) = (Walk::of(values.layout()), [T::default(); BLOCK]);
         for first in (0..values.len()).step_by(BLOCK) {
             let block = &mut block[..BLOCK.min(values.len() - first)];
             walk.copy(values.storage()?, 0, first, block);
-            self.for_each(first, block, |value, position| totals[position] = totals[position].plus(convert(*value)));
+            self.for_each(first, block, |value, position| totals[position] = combine(totals[position], *value));
         }
         Ok(())
     }

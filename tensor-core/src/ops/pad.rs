@@ -12,6 +12,8 @@ pub enum Padding {
     Reflect,
     /// The edge: `a a | a b c | c c`.
     Replicate,
+    /// The other end: `b c | a b c | a b`.
+    Circular,
 }
 
 impl Padding {
@@ -28,6 +30,10 @@ impl Padding {
             Self::Replicate => {
                 ensure!(length > 0, Shape, "cannot replicate the edge of an empty axis");
                 Tensor::from_fn([padded], |index| offset(index).clamp(0, last))
+            }
+            Self::Circular => {
+                ensure!(length > 0, Shape, "cannot wrap around an empty axis");
+                Tensor::from_fn([padded], |index| offset(index).rem_euclid(last + 1))
             }
         }
     }

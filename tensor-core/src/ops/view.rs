@@ -111,6 +111,23 @@ impl Tensor {
         Ok(self.with_layout(layout))
     }
 
+    /// Windows of `size` elements along `axis`, which start `step` apart. That axis then counts the windows, and a new last
+    /// one runs within them. It is a view, even where they overlap.
+    pub fn unfold(&self, axis: impl Axis, size: usize, step: usize) -> Result<Tensor> {
+        let (axis, shape) = (axis.resolve(self.rank()).context("unfold")?, self.shape());
+        ensure!(step > 0, Argument, "unfold: the step must be at least 1");
+        ensure!(
+            size <= shape[axis],
+            Shape,
+            "unfold: a window of {size} does not fit in axis {axis} of the shape {shape}"
+        );
+        let (count, stride) = ((shape[axis] - size) / step + 1, self.strides()[axis]);
+        let mut axes: PerAxis<_> = self.layout().axes().chain([(size, stride)]).collect();
+        axes[axis] = (count, if count > 1 { stride * step as isize } else { stride });
+        let layout = Layout::from_axes(axes, self.layout().offset);
+        layout.shape.element_count().context("unfold").map(|_| self.with_layout(layout))
+    }
+
     /// The main diagonals of the matrices in the last two axes.
     pub fn diagonal(&self) -> Result<Tensor> {
         Ok(self.with_layout(diagonal_layout(self.layout()).context("diagonal")?))

@@ -1,6 +1,7 @@
 //! Constructors. They make their tensor on the host, unless they are given a device or a tensor to follow.
 
-use super::Tensor;
+use super::storage::{Lent, Storage};
+use super::{Source, Tensor};
 use crate::cuda;
 use crate::dtype::with_any;
 use crate::memory::Buffer;
@@ -20,6 +21,21 @@ impl Tensor {
         let mut buffer = T::output_buffer(values.len())?;
         buffer.copy_from_slice(values);
         Self::from_buffer(buffer, shape).context("from_slice")
+    }
+
+    /// Reads the values of `owner`, in row-major order, without a copy: a mapped file, say, or another library's array.
+    ///
+    /// They always count as [shared](Tensor::is_shared), so no op writes to them, and the ledger does not count them. The last
+    /// tensor that uses them drops `owner`.
+    pub fn from_shared<T: Element>(
+        owner: impl AsRef<[T]> + Send + Sync + 'static,
+        shape: impl Into<Shape>,
+    ) -> Result<Tensor> {
+        let (shape, given) = (shape.into(), owner.as_ref().len());
+        let len = shape.element_count().context("from_shared")?;
+        ensure!(len == given, Shape, "from_shared: the shape {shape} holds {len} values, got {given}");
+        let storage = Storage::Lent(Box::new(Box::new(owner) as Lent<T>), len);
+        Ok(Self::new(Source::own(storage), Layout::row_major(shape), T::DTYPE, Device::CPU))
     }
 
     /// Takes over a kernel's output, in row-major order.

@@ -119,12 +119,10 @@ impl Tensor {
         self.0.is_row_major
     }
 
-    /// Whether another tensor uses this storage, so that a write would copy.
+    /// Whether another tensor or its lender uses this storage, so that a write would copy.
     #[inline(always)]
     pub fn is_shared(&self) -> bool {
-        // A constant on a GPU has no memory to write to.
-        let is_constant = || self.as_device_storage().is_some_and(|storage| storage.constant().is_some());
-        !self.0.is_unique() || !self.owner().0.is_unique() || (self.is_cuda() && is_constant())
+        !self.0.is_unique() || !self.owner().0.is_unique() || self.whole().is_read_only()
     }
 
     /// Equal for tensors that share their storage.

@@ -1,8 +1,13 @@
 //! The memory behind tensors. Each dtype on the host is a variant, and so is a GPU.
 
+use std::any::Any;
+
 use crate::cuda::DeviceStorage;
 use crate::memory::{Buffer, Plain, Reservation};
 use crate::{bf16, f16};
+
+/// Elements that belong to someone else.
+pub(super) type Lent<T> = Box<dyn AsRef<[T]> + Send + Sync>;
 
 /// Ties an element type to its variant of [`Storage`]. It is not exported, which seals
 /// [`Element`](crate::Element).
@@ -29,6 +34,8 @@ macro_rules! storage {
             )+
             /// Any dtype on a GPU.
             Cuda(DeviceStorage),
+            /// A [`Lent`] of this many elements. It is never written to, and the ledger does not count it.
+            Lent(Box<dyn Any + Send + Sync>, usize),
             /// A placeholder for this many elements.
             Absent(usize),
         }
@@ -47,7 +54,7 @@ macro_rules! storage {
                 match self {
                     $(Self::$dtype(buffer) => buffer.len(),)+
                     Self::Cuda(storage) => storage.len,
-                    Self::Absent(len) => *len,
+                    Self::Lent(_, len) | Self::Absent(len) => *len,
                 }
             }
 
@@ -56,7 +63,7 @@ macro_rules! storage {
                 match self {
                     $(Self::$dtype(buffer) => buffer.bytes(),)+
                     Self::Cuda(storage) => storage.bytes(),
-                    Self::Absent(_) => 0,
+                    Self::Lent(..) | Self::Absent(_) => 0,
                 }
             }
 
@@ -64,7 +71,7 @@ macro_rules! storage {
                 match self {
                     $(Self::$dtype(buffer) => Some(buffer.reservation()),)+
                     Self::Cuda(storage) => storage.reservation(),
-                    Self::Absent(_) => None,
+                    Self::Lent(..) | Self::Absent(_) => None,
                 }
             }
         }
@@ -77,7 +84,7 @@ macro_rules! storage {
 
             #[inline]
             fn host(storage: &Storage) -> Option<&[Self]> {
-                if let Storage::$dtype(buffer) = storage { Some(buffer) } else { None }
+                if let Storage::$dtype(buffer) = storage { Some(buffer) } else { storage.lent() }
             }
 
             #[inline]
@@ -94,3 +101,17 @@ macro_rules! storage {
 }
 
 storage!(F32 f32: Some, F64 f64, I64 i64, U32 u32, U8 u8, Bool bool, BF16 bf16, F16 f16);
+
+impl Storage {
+    /// A constant on a GPU has no memory to write to.
+    #[inline]
+    pub(super) fn is_read_only(&self) -> bool {
+        matches!(self, Self::Lent(..)) || self.on_device().is_some_and(|storage| storage.constant().is_some())
+    }
+
+    #[cold]
+    fn lent<T: 'static>(&self) -> Option<&[T]> {
+        let Self::Lent(owner, _) = self else { return None };
+        owner.downcast_ref::<Lent<T>>().map(|owner| (**owner).as_ref())
+    }
+}

@@ -43,3 +43,53 @@ fn a_matrix_without_a_factorisation_is_an_error() {
         assert!(error.kind() == ErrorKind::Numerical && error.to_string().contains(cause), "{error}");
     }
 }
+
+/// Random matrices, and those that trouble iterative methods: of low rank, nearly diagonal, with repeated or graded values,
+/// and of small whole numbers.
+fn awkward(rows: usize, columns: usize) -> Result<Tensor> {
+    let (random, count) = (&mut tensor_core::RandomStream::new(7), 150);
+    let mut draw = |rows, columns| random.normal([count, rows, columns], DType::F64);
+    let eye = Tensor::eye(rows.max(columns), DType::F64)?.narrow(0, ..rows)?.narrow(1, ..columns)?;
+    let mut kinds = vec![
+        draw(rows, columns)?.round()?,
+        (draw(rows, columns)? * 0.4)?.round()?,
+        draw(rows, 1)?.matmul(&draw(1, columns)?)?,
+    ];
+    for size in [1e-3, 1e-8, 1e-12, 1e-15, 1e-200] {
+        kinds.push(((draw(rows, columns)? * size)? + &eye)?);
+        kinds.push(((draw(rows, columns)? * size)? + (draw(rows, 1)?.round()? * &eye)?)?);
+        kinds.push(((draw(rows, columns)? * size)? + draw(rows, 2)?.matmul(&draw(2, columns)?))?);
+        kinds.push((draw(rows, columns)? * size)?);
+    }
+    kinds.push((draw(rows, columns)? * (draw(1, columns)? * 10.0)?.exp())?);
+    Tensor::cat(&kinds, 0)
+}
+
+#[test]
+fn factors_multiply_back_and_are_orthonormal() -> Result<()> {
+    let worst = |got: Tensor, want: &Tensor| -> Result<f64> {
+        let size = want.clone().abs()?.max_over([-2, -1])?.maximum(1e-300)?;
+        ((got - want)?.abs()?.max_over([-2, -1])? / size)?.max()?.item()
+    };
+    let skew = |q: &Tensor| worst(q.transpose(1, 2)?.matmul(q)?, &Tensor::eye(q.length(2)?, DType::F64)?);
+    let ascends = |x: &Tensor| x.narrow(1, 1..)?.greater_equal(x.narrow(1, ..x.length(1)? - 1))?.all()?.item::<bool>();
+    for (rows, columns) in [(1, 1), (2, 2), (3, 3), (5, 3), (2, 4), (7, 7)] {
+        let a = awkward(rows, columns)?;
+        let ((q, r), (u, s, v)) = (a.qr()?, a.svd()?);
+        let mut errors = vec![worst(q.matmul(&r.triu(0)?)?, &a)?, skew(&q)?];
+        errors.extend([worst((&u * s.unsqueeze(1))?.matmul(&v)?, &a)?, skew(&u)?, skew(&v.transpose(1, 2)?)?]);
+        assert!(r.diagonal()?.min()?.item::<f64>()? >= 0.0 && s.min()?.item::<f64>()? >= 0.0 && ascends(&s.flip(1)?)?);
+        if rows == columns {
+            for symmetric in [(&a + a.transpose(1, 2))?, a.matmul(&a.transpose(1, 2)?)?] {
+                let (values, vectors) = symmetric.eigh()?;
+                errors.extend([
+                    worst((&vectors * values.unsqueeze(1))?.matmul(&vectors.transpose(1, 2)?)?, &symmetric)?,
+                    skew(&vectors)?,
+                ]);
+                assert!(ascends(&values)?);
+            }
+        }
+        assert!(errors.iter().all(|&error| error < 1e-13), "{rows} × {columns}: {errors:?}");
+    }
+    Ok(())
+}

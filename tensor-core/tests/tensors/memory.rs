@@ -183,3 +183,28 @@ fn a_write_copies_shared_storage_only() -> Result<()> {
     assert!(copied != original && copied == x.storage_id());
     Ok(())
 }
+
+#[test]
+fn lent_values_are_read_in_place_never_written_and_let_go() -> Result<()> {
+    let (values, account) = (std::sync::Arc::<[f32]>::from([1.0, 2.0, 3.0, 4.0]), Account::new(Device::CPU));
+    let lend = || Tensor::from_shared(values.clone(), [2, 2]);
+    let mut x = account.run(lend)?;
+    assert_eq!((x.as_slice::<f32>()?.as_ptr(), live_and_peak(&account)), (values.as_ptr(), (0, 0)));
+    assert!(x.is_shared() && x.as_slice::<f64>().is_err() && Tensor::from_shared(values.clone(), [3]).is_err());
+    x.as_slice_mut::<f32>()?[0] = 9.0;
+    assert_eq!((lend()?.transpose(0, 1)? * 2.0)?.to_vec::<f32>()?, [2.0, 6.0, 4.0, 8.0]);
+    assert_eq!((-lend()?)?.to_vec::<f32>()?, [-1.0, -2.0, -3.0, -4.0]);
+    assert_eq!((&*values, std::sync::Arc::strong_count(&values)), (&[1.0, 2.0, 3.0, 4.0][..], 1));
+    Ok(())
+}
+
+#[test]
+fn an_interruption_reaches_every_job_and_ends_with_its_work() {
+    use tensor_core::cpu::parallel::{ensure_not_interrupted, for_each, interruptible};
+    let job = |_| {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+        assert_eq!(ensure_not_interrupted().unwrap_err().kind(), ErrorKind::Interrupted);
+    };
+    interruptible(std::sync::Arc::new(true.into()), || for_each(0..16, job));
+    for_each(0..16, |_| ensure_not_interrupted().unwrap());
+}

@@ -3,6 +3,8 @@
 
 mod curve;
 mod gelu;
+mod learnt;
+mod methods;
 mod rectifiers;
 mod signs;
 mod smooth;
@@ -14,6 +16,8 @@ use autograd::{Layer, Module, Param, Result, Var};
 use tensor_core::located;
 
 pub use gelu::{gelu, gelu_tanh};
+pub use learnt::{PRelu, glu, prelu};
+pub use methods::Activate;
 pub use rectifiers::{elu, leaky_relu, relu};
 pub(crate) use smooth::sigmoid_slope;
 pub use smooth::{silu, softplus, softplus_with};

@@ -9,5 +9,5 @@ mod weigh;
 
 pub use classes::{CrossEntropy, cross_entropy, nll};
 pub use dice::Dice;
-pub use pointwise::{BceWithLogits, L1, Mse, bce_with_logits, l1, mse};
+pub use pointwise::{BceWithLogits, KlDiv, L1, Mse, SmoothL1, bce_with_logits, kl_div, l1, mse, smooth_l1};
 pub use reduction::Reduction;

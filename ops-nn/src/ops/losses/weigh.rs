@@ -13,6 +13,15 @@ pub(super) fn weigh<'t>(terms: Var<'t>, weights: impl Operand<'t>) -> Result<Var
     apply(Weigh, [terms, weights])
 }
 
+/// [`weigh`] for tensors.
+pub(super) fn product(inputs: [Tensor; 2]) -> Result<Tensor> {
+    with_float!(inputs[0].dtype(), T => if inputs[0].is_cuda() {
+        WEIGH.apply(inputs, [])
+    } else {
+        Tensor::elementwise(inputs, |[term, weight]: [T; 2]| if weight == 0.0 { 0.0 } else { term * weight })
+    })
+}
+
 struct Weigh;
 
 impl AnyOrderOp for Weigh {
@@ -24,12 +33,7 @@ impl AnyOrderOp for Weigh {
 
     fn forward(self, inputs: [Tensor; 2], cx: &mut Forward) -> Result<(Tensor, Self::Saved)> {
         let saved = [0, 1].map(|input| cx.needs(1 - input).then(|| inputs[input].clone()));
-        let product = with_float!(inputs[0].dtype(), T => if inputs[0].is_cuda() {
-            WEIGH.apply(inputs, [])
-        } else {
-            Tensor::elementwise(inputs, |[term, weight]: [T; 2]| if weight == 0.0 { 0.0 } else { term * weight })
-        })?;
-        Ok((product, saved))
+        Ok((product(inputs)?, saved))
     }
 
     fn backward<'t>([terms, weights]: Self::Saved, dy: Var<'t>, cx: &mut Backward<'t>) -> Result<[Option<Var<'t>>; 2]> {

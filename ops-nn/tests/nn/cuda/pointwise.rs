@@ -91,3 +91,10 @@ fn a_term_that_is_left_out_reaches_no_result_of_a_loss() -> Result<()> {
     let device = Device::cuda(0)?;
     crate::masked::check_losses(device)
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn what_ported_models_need() -> Result<()> {
+    let device = Device::cuda(0)?;
+    crate::ported::FUNCTIONS.iter().try_for_each(|function| agree(device, crate::ported::inputs(), function))
+}

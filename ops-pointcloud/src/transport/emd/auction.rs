@@ -158,6 +158,7 @@ impl<'a> Auction<'a> {
         // A survey costs about as much as this many searches gain by it.
         let (survey_period, mut unsurveyed, mut searches, mut bids) = (self.sinks.len().div_ceil(32), 0, 0, 0);
         while self.waiting.len > 0 {
+            parallel::ensure_not_interrupted()?;
             let count = self.waiting.len.min(ROUND.min(self.sinks.len() / 16).max(1));
             searches = if searches >= SHARED_SEARCHES { self.renew_shortlists(count, epsilon)? } else { 0 };
             for _ in 0..count {

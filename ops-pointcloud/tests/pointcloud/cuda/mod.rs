@@ -71,3 +71,22 @@ fn assert_refused<T: std::fmt::Debug>(result: Result<T>, cause: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(cause), "{message}");
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn the_losses_of_meshes_run_and_their_search_says_that_it_does_not() -> Result<()> {
+    let (device, meshes) = (Device::cuda(0)?, crate::meshes::meshes()?);
+    for loss in crate::meshes::LOSSES {
+        assert_like_cpu(device, &[meshes.vertices().clone()], 1e-12, |[vertices]| {
+            Ok((vec![loss(vertices, &meshes)?], vec![]))
+        });
+    }
+    let tape = Tape::new();
+    let vertices = tape.input(meshes.vertices().to_device(device)?);
+    assert_refused(
+        ops_pointcloud::surface_distance(vertices.clone().expand([3, 16, 3])?, vertices.clone(), &meshes),
+        "no kernel",
+    );
+    assert_refused(ops_pointcloud::cdist(vertices.clone(), vertices, ops_pointcloud::Distance::Squared), "no kernel");
+    Ok(())
+}

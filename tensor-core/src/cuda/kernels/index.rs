@@ -13,6 +13,7 @@ const ADDABLE: &[DType] = &[DType::F32, DType::F64, DType::I64, DType::U32];
 cuda::program! {
     static INDEX: super::ALL = [include_str!("index.cu")];
     static SCATTER: ADDABLE = [include_str!("scatter.cu")];
+    static SCATTER_EXTREME: cuda::FLOATS = [include_str!("scatter_extreme.cu")];
     static SCATTER_IN_F64: SINGLE = [include_str!("scatter_in_f64.cu")];
 }
 
@@ -59,6 +60,19 @@ pub(crate) fn scatter_add(x: &mut Tensor, axis: usize, indices: &Tensor, values:
     let kernel = SCATTER.kernel("scatter_add", x)?;
     let (bases, stride, count) = (bases(x.strides(), 0, axis, indices)?, x.strides()[axis], indices.len());
     kernel.launch(Grid::cover(count), (Strided(x), &bases, stride, indices, values, count))
+}
+
+/// `x` must be writable.
+pub(crate) fn scatter_extreme(
+    x: &mut Tensor,
+    axis: usize,
+    indices: &Tensor,
+    values: &Tensor,
+    wants_largest: bool,
+) -> Result<()> {
+    let kernel = SCATTER_EXTREME.kernel("scatter_extreme", x)?;
+    let (bases, stride, count) = (bases(x.strides(), 0, axis, indices)?, x.strides()[axis], indices.len());
+    kernel.launch(Grid::cover(count), (Strided(x), &bases, stride, indices, values, count, wants_largest))
 }
 
 /// [`scatter_add`] into the slab of `x` at `offset`. Only the elements that an index names are read or written.

@@ -13,7 +13,9 @@ mod sort;
 pub(crate) use cast::cast;
 pub(crate) use copy::{add, assign, choose, copy_as};
 pub(crate) use fold::{Finish, Fold, fold, search};
-pub(crate) use index::{check_indices, gather, scatter_add, scatter_add_in_f64, spread_indices, true_indices};
+pub(crate) use index::{
+    check_indices, gather, scatter_add, scatter_add_in_f64, scatter_extreme, spread_indices, true_indices,
+};
 #[cfg(feature = "cuda-unversioned")]
 pub(super) use matmul::Matrices;
 pub(super) use matmul::Product;

@@ -7,10 +7,13 @@ use super::terms::Term;
 use crate::ops::launch::{BLOCK, full_threads, threads_for};
 use crate::ops::losses::reduction::Reduction;
 
-/// `kind` is a `Term`. The first two take the residual as x.
-const TERM: &str = "__device__ inline T term(i32 kind, T x, T t) {
-    T miss = x > 0 ? 1 - t : -t;
-    return kind == 0 ? x * x : kind == 1 ? fabs(x) : (miss == 0 ? T(0) : x * miss) + log1p(exp(-fabs(x)));
+/// `kind` is a `Term`. The first two take the residual as x, and the second β as t.
+const TERM: &str = "__device__ inline T bce(T x, T t, T p) {
+    T miss = x > 0 ? 1 - t : -p * t;
+    return (miss == 0 ? T(0) : x * miss) + (1 + (p - 1) * t) * log1p(exp(-fabs(x)));
+}
+__device__ inline T term(i32 kind, T x, T t) {
+    return kind == 0 ? x * x : kind == 2 ? bce(x, t, 1) : fabs(x) < t ? x / (2 * t) * x : fabs(x) - t / 2;
 }";
 
 cuda::program! {
@@ -19,7 +22,9 @@ cuda::program! {
 
 cuda::formula! {
     static TERMS: cuda::FLOATS = |x, t; kind| "term(i32(kind), x, t)", using [TERM];
-    static BCE_SLOPE: cuda::FLOATS = |x, t| "x > 0 ? (1 - t) - sigmoid(-x) : sigmoid(x) - t";
+    pub(super) static BCE: cuda::FLOATS = |x, t, p| "bce(x, t, p)", using [TERM];
+    pub(super) static BCE_SLOPE: cuda::FLOATS = |x, t, p|
+        "x > 0 ? (1 - t) - (1 + (p - 1) * t) * sigmoid(-x) : (1 + (p - 1) * t) * sigmoid(x) - p * t";
 }
 
 /// The fewest terms that a thread sums.
@@ -40,8 +45,4 @@ pub(super) fn combine(kind: Term, x: Tensor, target: Option<Tensor>, reduction: 
     let divisor = if reduction == Reduction::Mean { count } else { 1 };
     SUM.kernel("finish", &x)?.launch(Grid::new(1, threads_for(blocks)), (&mut loss, &partials, blocks, divisor))?;
     Ok(loss)
-}
-
-pub(super) fn bce_slope(logits: Tensor, target: Tensor) -> Result<Tensor> {
-    BCE_SLOPE.apply([logits, target], [])
 }

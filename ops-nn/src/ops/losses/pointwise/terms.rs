@@ -3,7 +3,7 @@
 /// The CUDA kernels number these in order.
 #[derive(Clone, Copy)]
 pub(super) enum Term {
-    Mse,
-    L1,
-    BceWithLogits,
+    Square,
+    SmoothL1,
+    Bce,
 }

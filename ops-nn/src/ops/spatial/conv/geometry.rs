@@ -1,21 +1,25 @@
 //! A convolution's options, and the sizes that follow from them.
 
-use autograd::Region;
-use tensor_core::{Result, Shape, ensure};
+use autograd::{Region, Var};
+use tensor_core::{Padding, Result, Shape, ensure};
 
 use crate::ops::spatial::images::{batch_shape, spatial_rank};
 use crate::ops::spatial::window::{AXES, Sides, Window, as_volume, windows_of_tile};
+
+const ZEROS: Padding = Padding::Constant(0.0);
 
 /// How a convolution's kernel moves, with PyTorch's meanings and defaults.
 ///
 /// ```
 /// let options = ops_nn::ConvOptions::new().stride([1, 2, 2]).padding(1);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct ConvOptions {
     stride: Sides,
-    padding: Sides,
+    /// `None` keeps the sides.
+    padding: Option<Sides>,
+    padding_mode: Padding,
     dilation: Sides,
     output_padding: Sides,
     pub(super) groups: usize,
@@ -23,7 +27,14 @@ pub struct ConvOptions {
 
 impl Default for ConvOptions {
     fn default() -> Self {
-        Self { stride: 1.into(), padding: 0.into(), dilation: 1.into(), output_padding: 0.into(), groups: 1 }
+        Self {
+            stride: 1.into(),
+            padding: Some(0.into()),
+            padding_mode: ZEROS,
+            dilation: 1.into(),
+            output_padding: 0.into(),
+            groups: 1,
+        }
     }
 }
 
@@ -40,7 +51,32 @@ impl ConvOptions {
 
     /// Sets how many zeros surround the input at each end. A transposed convolution crops its output by as much.
     pub fn padding(self, padding: impl Into<Sides>) -> Self {
-        Self { padding: padding.into(), ..self }
+        Self { padding: Some(padding.into()), ..self }
+    }
+
+    /// Pads so that the output has the input's sides, with any odd cell at the far end. The stride must be 1.
+    pub fn same_padding(self) -> Self {
+        Self { padding: None, ..self }
+    }
+
+    /// Sets what the padding holds. For anything but zeros, a padded copy of the input is made.
+    pub fn padding_mode(self, padding_mode: Padding) -> Self {
+        Self { padding_mode, ..self }
+    }
+
+    /// Makes any padding other than zeros a part of `x`, and gives the options that are then left.
+    pub(super) fn pad<'t>(self, x: Var<'t>, weight: &Shape) -> Result<(Var<'t>, Self)> {
+        if self.padding_mode == ZEROS {
+            return Ok((x, self));
+        }
+        let Geometry { windows, rank, .. } = Geometry::plain(x.shape(), weight, self)?;
+        let sides = windows.map(|window| [window.padding, window.padding + self.overhang(&window)]);
+        Ok((x.pad(&sides[AXES - rank..], self.padding_mode)?, self.padding(0).padding_mode(ZEROS)))
+    }
+
+    /// How much more padding there is at the far end.
+    fn overhang(&self, window: &Window) -> usize {
+        usize::from(self.padding.is_none() && window.span().is_multiple_of(2))
     }
 
     /// Sets the distance between a window's taps.
@@ -72,8 +108,21 @@ impl ConvOptions {
             "the groups must divide the first axis of the weight, got {groups} groups and the shape {weight}"
         );
         let stride = self.stride.resolve("stride", rank, 1)?;
-        let padding = self.padding.resolve("padding", rank, 0)?;
         let dilation = self.dilation.resolve("dilation", rank, 1)?;
+        let half_span = |axis: usize| (kernel[axis] - 1).saturating_mul(dilation[axis]) / 2;
+        let same = Sides::from(&std::array::from_fn::<_, AXES, _>(half_span)[AXES - rank..]);
+        let padding = self.padding.unwrap_or(same).resolve("padding", rank, 0)?;
+        ensure!(
+            self.padding.is_some() || stride == [1; AXES],
+            Argument,
+            "the same padding needs a stride of 1, got {:?}",
+            self.stride
+        );
+        ensure!(
+            !is_transposed || (self.padding.is_some() && self.padding_mode == ZEROS),
+            Argument,
+            "a transposed convolution takes neither the same padding nor a padding mode"
+        );
         let extra = self.output_padding.resolve("output padding", rank, 0)?;
         ensure!(
             is_transposed || extra == [0; AXES],
@@ -137,7 +186,7 @@ impl Geometry {
         let (mut geometry, _) = Self::without_lengths(x, weight, options, false)?;
         for (window, side) in geometry.windows.iter_mut().zip(as_volume(&x[2..], 1)) {
             window.input = side;
-            window.output = window.room(0)? / window.stride + 1;
+            window.output = window.room(options.overhang(window))? / window.stride + 1;
         }
         Ok(geometry)
     }

@@ -35,6 +35,7 @@ pub use layer::Conv;
 /// ```
 #[located]
 pub fn conv<'t>(x: Var<'t>, weight: Var<'t>, bias: Option<Var<'t>>, options: ConvOptions) -> Result<Var<'t>> {
+    let (x, options) = options.pad(x, weight.shape()).context("conv")?;
     let geometry = Geometry::plain(x.shape(), weight.shape(), options).context("conv")?;
     let dtype = x.tape().product_dtype([x.value(), weight.value()]).context("conv")?;
     apply(Convolve { geometry, result: Role::Output, dtype }, [x, weight].into_iter().chain(bias).collect())

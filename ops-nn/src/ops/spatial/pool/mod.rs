@@ -1,5 +1,6 @@
 //! Pooling over windows, and over whole images.
 
+mod adaptive;
 mod average;
 mod max;
 mod options;
@@ -7,6 +8,7 @@ mod options;
 use autograd::Var;
 use tensor_core::{Context, Result, located};
 
+pub use adaptive::{adaptive_avg_pool, adaptive_max_pool};
 pub use average::AvgPool;
 pub use max::MaxPool;
 

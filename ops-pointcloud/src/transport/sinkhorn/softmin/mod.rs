@@ -97,7 +97,8 @@ impl Kernel {
             let parts = rests.0.split_off_mut(..count * terms.height).zip(rests.1.split_off_mut(..count));
             (node, parts.expect("the blocks cover the leaves"))
         });
-        parallel::for_each(jobs, |(node, (totals, answer))| {
+        parallel::try_for_each(jobs, |(node, (totals, answer))| {
+            parallel::ensure_not_interrupted()?;
             totals.chunks_mut(terms.height).for_each(|rows| rows[MAXIMA].fill(T::min_value()));
             match Block::new(from, node, &terms).map_or(Left::All, |block| series::add_up(&terms, from, block, totals))
             {
@@ -110,7 +111,8 @@ impl Kernel {
                     *answer = -self.epsilon * (LN_2 * (shift + maximum.as_f64()) + math::ln(sum.as_f64()));
                 }
             });
-        });
+            Ok(())
+        })?;
 
         if let Some((slopes, factor)) = slopes {
             let total =

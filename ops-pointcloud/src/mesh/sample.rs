@@ -1,11 +1,11 @@
 //! Points drawn from the surface of a triangle mesh.
 
-use std::array;
-
 use autograd::Var;
 use tensor_core::memory::Buffer;
-use tensor_core::{Context, DType, Keep, Result, Tensor, bail, ensure, located};
+use tensor_core::{Context, DType, Keep, Result, Tensor, ensure, located};
 
+use super::checked_faces;
+use super::triangle::Triangle;
 use crate::{Batch, gather};
 
 /// What [`sample_mesh`] gives.
@@ -32,21 +32,16 @@ pub fn sample_mesh<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Resul
 }
 
 fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSamples<'t>> {
-    let (&[size, 3], &[_, 3]) = (&vertices.shape()[..], &faces.shape()[..]) else {
-        bail!(Shape, "a mesh needs vertices [V, 3] and faces [F, 3], got {} and {}", vertices.shape(), faces.shape())
-    };
-    ensure!(faces.dtype() == DType::I64, DType, "the faces must be i64, got {}", faces.dtype());
+    let faces = checked_faces(vertices.value(), faces)?;
     vertices.value().device().ensure_cpu()?;
     let (vertices, cloud) = Batch::from(vertices).check()?;
     cloud.ensure_finite("the vertices")?;
-    let (positions, faces) = (cloud.values.to_dtype(DType::F64)?, faces.contiguous()?);
+    let positions = cloud.values.to_dtype(DType::F64)?;
     let (positions, triangles) = (positions.as_slice::<f64>()?.as_chunks().0, faces.as_slice::<i64>()?.as_chunks().0);
 
     let (mut areas_so_far, mut total) = (Buffer::<f64>::dirty(triangles.len())?, 0.0);
-    for (face, (triangle, so_far)) in triangles.iter().zip(areas_so_far.iter_mut()).enumerate() {
-        let is_valid = triangle.iter().all(|corner| (0..size as i64).contains(corner));
-        ensure!(is_valid, Index, "a corner must lie in 0..{size}, got {triangle:?} for face {face}");
-        total += length(cross(positions, triangle)) / 2.0;
+    for (triangle, so_far) in triangles.iter().zip(areas_so_far.iter_mut()) {
+        total += Triangle::of(positions, triangle).area();
         *so_far = total;
     }
     ensure!(total.is_normal(), Argument, "the mesh must have a positive, finite area, got {total}");
@@ -60,7 +55,7 @@ fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSam
         // The first face whose sum passes the draw has added something to it.
         let face = areas_so_far.partition_point(|&so_far| so_far <= (share * total).min(total.next_down()));
         *row = [1.0 - u.sqrt(), u.sqrt() * (1.0 - v), u.sqrt() * v];
-        (*chosen, *cross_length) = (face as i64, length(cross(positions, &triangles[face])));
+        (*chosen, *cross_length) = (face as i64, 2.0 * Triangle::of(positions, &triangles[face]).area());
     }
     let (chosen, dtype) = (Tensor::from_buffer(chosen, [count])?, vertices.dtype());
     let corners = gather(vertices, &faces.index_select(0, &chosen)?)?;
@@ -68,26 +63,12 @@ fn sample<'t>(vertices: Var<'t>, faces: &Tensor, count: usize) -> Result<MeshSam
     Ok(MeshSamples { points: (corners * weights.to_dtype(dtype)?)?.sum_over(1)?, faces: chosen, normals })
 }
 
-/// The normals of triangles, `[count, 3, 3]`, whose [`cross`] products have the given lengths. It works in f64, as the
+/// The normals of triangles, `[count, 3, 3]`, whose cross products have the given lengths. It works in f64, as the
 /// areas do, since a sliver's product can round to 0 in f32.
 fn unit_normals(corners: Var, cross_lengths: Tensor) -> Result<Var> {
     let (dtype, corners) = (corners.dtype(), corners.to_dtype(DType::F64)?);
     let edge = |corner: usize| corners.clone().select(1, corner)? - corners.clone().select(1, 0);
-    let (a, b) = (edge(1)?, edge(2)?);
-    let product = |i: usize, j: usize| a.clone().select(1, i)? * b.clone().select(1, j);
-    let component = |i: usize, j: usize| product(i, j)? - product(j, i);
     // A constant factor changes neither the normal nor its gradient, and keeps the squares within range.
-    let direction = (Var::stack([component(1, 2)?, component(2, 0)?, component(0, 1)?], 1)? / cross_lengths)?;
+    let direction = (edge(1)?.cross(edge(2), 1)? / cross_lengths)?;
     (direction.clone() / direction.norm_over(Keep(1)))?.to_dtype(dtype)
-}
-
-/// (v₁ − v₀)×(v₂ − v₀), whose length is twice the area.
-fn cross(positions: &[[f64; 3]], triangle: &[i64; 3]) -> [f64; 3] {
-    let [origin, first, second] = triangle.map(|corner| positions[corner as usize]);
-    let [a, b]: [[f64; 3]; 2] = [first, second].map(|corner| array::from_fn(|axis| corner[axis] - origin[axis]));
-    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
-}
-
-fn length([x, y, z]: [f64; 3]) -> f64 {
-    x.hypot(y).hypot(z)
 }
