@@ -26,15 +26,18 @@ impl<T> AsRef<[T]> for Lent<T> {
     }
 }
 
-/// Borrows an aligned array in row-major order. No op writes to such a tensor.
+/// Borrows an array, or a copy if it is not aligned and in row-major order. No op writes to such a tensor.
 pub fn lend(array: &Bound<PyUntypedArray>) -> PyResult<Tensor> {
     fn of_type<T: Number + numpy::Element>(array: &Bound<PyUntypedArray>) -> Option<PyResult<Tensor>> {
-        let typed = array.cast::<PyArrayDyn<T>>().ok().filter(|_| array.is_c_contiguous())?;
+        let typed = array.cast::<PyArrayDyn<T>>().ok()?;
         let lend = || {
             let elements = std::ptr::from_ref(typed.try_readonly()?.as_slice()?);
             Tensor::from_shared(Lent { _array: typed.clone().unbind(), elements }, array.shape()).map_err(raise)
         };
         Some(lend())
+    }
+    if !array.is_c_contiguous() || !array.is_aligned() {
+        return lend(array.call_method0("copy")?.cast()?);
     }
     [of_type::<f32>, of_type::<f64>, of_type::<i64>, of_type::<u8>]
         .iter()

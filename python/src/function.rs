@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{panic, thread};
+use std::{iter, panic, thread};
 
 use autograd::{Leaf, Param, Tape, Var};
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use tensor_core::cpu::parallel;
-use tensor_core::{Error, ErrorKind, Result, Tensor, bail};
+use tensor_core::{Error, ErrorKind, Result, Shape, Tensor, bail};
 
 use crate::arrays::{give, lend};
 
@@ -35,7 +35,8 @@ pub struct Inputs<'t> {
 
 enum Key {
     Leaf(Option<Leaf>),
-    Param(Param),
+    /// With the shape that its array had.
+    Param(Param, Shape),
 }
 
 impl<'t> Inputs<'t> {
@@ -61,7 +62,7 @@ impl<'t> Inputs<'t> {
         let (tensor, needs_gradient) = self.next()?;
         param.set(tensor.reshape(param.value().shape())?)?;
         param.set_frozen(!needs_gradient);
-        self.keys.push(Key::Param(param));
+        self.keys.push(Key::Param(param, tensor.shape().clone()));
         Ok(())
     }
 }
@@ -109,10 +110,12 @@ impl Function {
         if needs_any {
             let seeds = outputs.into_iter().zip(cotangents).filter(|(output, _)| output.wants_gradient());
             let mut found = tape.backward_from(seeds)?;
-            gradients.extend(inputs.keys.iter().map(|key| match key {
-                Key::Leaf(leaf) => found.remove(*leaf),
-                Key::Param(param) => found.remove(param),
-            }));
+            for key in &inputs.keys {
+                gradients.push(match key {
+                    Key::Leaf(leaf) => found.remove(*leaf),
+                    Key::Param(param, shape) => found.remove(param).map(|it| it.reshape(shape)).transpose()?,
+                });
+            }
         }
         Ok(Evaluation { values, constants, gradients })
     }
@@ -126,7 +129,7 @@ struct Evaluation {
 
 #[pymethods]
 impl Function {
-    /// The values, the constants, and the gradients that `needs` asks for. With cotangents it leaves the values out, and
+    /// The values, the constants, and the gradients that `needs` asks for, if any. With cotangents it leaves the values out, and
     /// without them the gradients are those of the sum of all values.
     fn run(
         &self,
@@ -137,7 +140,7 @@ impl Function {
         threads: Option<usize>,
     ) -> PyResult<(Arrays, Arrays, Vec<Option<Py<PyAny>>>)> {
         let lend_all = |arrays: Vec<Bound<PyUntypedArray>>| arrays.iter().map(lend).collect::<PyResult<Vec<_>>>();
-        let inputs = lend_all(inputs)?.into_iter().zip(needs).collect();
+        let inputs = lend_all(inputs)?.into_iter().zip(needs.into_iter().chain(iter::repeat(false))).collect();
         let cotangents = cotangents.map(lend_all).transpose()?;
         let work = || parallel::with_threads(threads.unwrap_or(usize::MAX), || self.evaluate(inputs, cotangents));
         let Evaluation { values, constants, gradients } =

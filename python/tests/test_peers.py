@@ -44,7 +44,7 @@ def test_chamfer(name: str) -> None:
         options |= {key: case[key] for group, keys in given.items() if options.pop(group) for key in keys}
         inputs = [key for key in ["x", "y", "x_normals", "y_normals"] if f"grad_{key}" in case]
         leaves = [case[key].requires_grad_() for key in inputs]
-        outputs = {}
+        outputs: dict[str, Tensor] = {}
         for kind, loss in zip(["loss", "normal_loss"], tw.chamfer_distance(case["x"], case["y"], **options)):
             if isinstance(loss, tuple):
                 outputs |= {f"{kind}_x": loss[0], f"{kind}_y": loss[1]}
@@ -101,11 +101,12 @@ def test_sinkhorn() -> None:
     annealed = [(case, options) for case, options in cases("sinkhorn") if "geomloss_value" in case and options["p"] == 2]
     assert len(annealed) >= 5
     for case, options in annealed:
-        x, weights = case["x"].requires_grad_(), {"x_weights": case["a"], "y_weights": case["b"]}
-        value = tw.sinkhorn_divergence(x, case["y"], **options, **weights)
+        x = case["x"].requires_grad_()
+        options |= {"x_weights": case["a"], "y_weights": case["b"]}
+        value = tw.sinkhorn_divergence(x, case["y"], **options)
         close(value, case["geomloss_value"], 1e-7)
         close(torch.autograd.grad(value, x)[0], case["geomloss_grad_x"], 1e-7)
-        converged = tw.sinkhorn_divergence(x, case["y"], converged=True, **options, **weights)
+        converged = tw.sinkhorn_divergence(x, case["y"], converged=True, **options)
         assert converged.item() == pytest.approx(case["value"].item(), rel=0.01, abs=1e-5)
 
 
@@ -152,7 +153,7 @@ def test_dct() -> None:
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int16, np.uint64, np.float32])
 def test_scores_of_a_shifted_box(dtype: type) -> None:
-    truth = np.zeros((12, 8, 8), dtype)
+    truth: Any = np.zeros((12, 8, 8), dtype)
     truth[2:8, 2:6, 2:6] = 1
     prediction = np.roll(truth, 2, 0)
     scores = tapeworks.volume_scores(prediction, truth, spacing=(1.5, 1, 1), tolerance=3)

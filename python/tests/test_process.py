@@ -7,8 +7,9 @@ import sys
 import threading
 import tracemalloc
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pytest
@@ -100,9 +101,8 @@ def sample(seed: int) -> Tensor:
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_forked_workers() -> None:
     want = [sample(seed) for seed in range(4)]
-    loader = torch.utils.data.DataLoader(
-        range(4), None, num_workers=2, collate_fn=sample, multiprocessing_context="fork", timeout=120
-    )
+    options: dict[str, Any] = {"dataset": range(4), "batch_size": None, "collate_fn": sample}
+    loader: Iterable[Tensor] = torch.utils.data.DataLoader(**options, num_workers=2, multiprocessing_context="fork", timeout=120)
     assert list(loader) == want
 
 

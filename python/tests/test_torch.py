@@ -61,11 +61,12 @@ def test_gradcheck(loss: Loss) -> None:
 
 
 def test_gathered_points_and_the_dct_have_derivatives_of_any_order() -> None:
-    for function in [
+    functions: list[Loss] = [
         lambda x, y: tw.dct(x * y, (0, 2)),
         lambda x, y: tw.sample_farthest_points(x * y, [6, 2], 3)[0],
         lambda x, y: tw.knn_points(x, x * y, K=2, return_nn=True).knn,
-    ]:
+    ]
+    for function in functions:
         assert torch.autograd.gradcheck(function, tuple(inputs())) and torch.autograd.gradgradcheck(function, tuple(inputs()))
 
 
@@ -139,7 +140,7 @@ def test_a_loss_can_be_copied_pickled_and_cast() -> None:
 
 def test_numpy_arrays_in_any_form() -> None:
     x, y = (it.detach().numpy() for it in inputs())
-    want = tw.chamfer_distance(*inputs())[0].item()
+    want = tw.chamfer_distance(inputs()[0], inputs()[1])[0].item()
     unaligned = np.frombuffer(b"." + x.tobytes(), offset=1).reshape(x.shape)
     forms: list[Any] = [x, x[:, ::-1], np.asfortranarray(x), x.astype(">f8"), unaligned, x.tolist()]
     for form in forms:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arguments import borrowable
 from ._measures import Measures, Plan, Score
 from ._native import Function, empty_cache
 
@@ -20,7 +19,7 @@ class _OfArrays(Measures[NDArray[Any]]):
         array = np.asarray(value)
         if array.dtype.kind not in "fiu":
             raise TypeError(f"{name} must hold real numbers, got the dtype {array.dtype}")
-        return borrowable(array, np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64)
+        return np.asarray(array, np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64)
 
     def _constant(self, name: str, value: object) -> NDArray[Any]:
         return np.asarray(value)
@@ -28,8 +27,7 @@ class _OfArrays(Measures[NDArray[Any]]):
     def _run(
         self, function: Function, inputs: Sequence[Any], constants: Sequence[NDArray[Any]], owners: Sequence[int] | None
     ) -> tuple[list[Any], list[Any]]:
-        arrays = [*inputs, *constants]
-        values, found, _ = function.run(arrays, [False] * len(arrays), None, None)
+        values, found, _ = function.run([*inputs, *constants], [], None, None)
         return [value[()] for value in values], found
 
 

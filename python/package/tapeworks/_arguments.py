@@ -2,17 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
-
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
-
-
-def borrowable(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
-    """The array itself if it is aligned and in row-major order, and otherwise such a copy."""
-    flags = array.flags
-    is_ready = flags.c_contiguous and flags.aligned and (dtype is None or array.dtype == dtype)
-    return array if is_ready else np.array(array, dtype, order="C")
+from typing import SupportsIndex
 
 
 def count(name: str, value: SupportsIndex) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arguments import borrowable, count, ensure_batch, lengths
+from ._arguments import count, ensure_batch, lengths
 
 Array = TypeVar("Array")
 
@@ -95,10 +95,10 @@ class Measures(ABC, Generic[Array]):
             raise ValueError(f"chamfer_distance: point_reduction=None needs batch_reduction=None, got {batch_reduction!r}")
         (x, x_lengths, x_normals), (y, y_lengths, y_normals) = _unpack(x, x_lengths, x_normals), _unpack(y, y_lengths, y_normals)
         has_normals = x_normals is not None and y_normals is not None
-        named = {"x": x, "y": y} | ({"x_normals": x_normals, "y_normals": y_normals} if has_normals else {})
-        inputs: list[Any] = [self._floats(name, value) for name, value in named.items()]
-        for name, points in zip(named, inputs):
-            ensure_batch(f"chamfer_distance: {name}", points.shape)
+        inputs: list[Any] = [self._floats("x", x), self._floats("y", y)]
+        ensure_batch("chamfer_distance: x", inputs[0].shape)
+        if has_normals:
+            inputs += self._floats("x_normals", x_normals), self._floats("y_normals", y_normals)
         shares = None if weights is None else self._constant("weights", weights)
         if shares is not None and shares.ndim != 1:
             raise ValueError(f"chamfer_distance: each pair needs one weight, got the shape {shares.shape}")
@@ -193,7 +193,7 @@ class Measures(ABC, Generic[Array]):
         return self._transport(function, x, y, x_weights, y_weights)[0]
 
     def _transport(self, function: _native.Function, x: Array, y: Array, *weights: Array | None) -> tuple[Any, list[Any]]:
-        masses = [borrowable(self._constant("the weights", it), np.float64) for it in weights if it is not None]
+        masses = [np.asarray(self._constant("the weights", it), np.float64) for it in weights if it is not None]
         [value], found = self._run(function, [self._floats("x", x), self._floats("y", y)], masses, [0, 0])
         return value, found
 
@@ -233,4 +233,4 @@ def _labels(array: NDArray[Any]) -> NDArray[Any]:
     if array.dtype.kind not in "biuf":
         raise TypeError(f"volume_scores: labels must be numbers, got the dtype {array.dtype}")
     dtype = next((dtype for dtype in (np.uint8, np.float32, np.int64) if np.can_cast(array.dtype, dtype)), np.float64)
-    return borrowable(array if array.ndim == 3 else array[..., None], dtype)
+    return np.asarray(array if array.ndim == 3 else array[..., None], dtype)

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
-from .._arguments import borrowable
 from .._measures import Measures
 from .._native import Function
 
@@ -39,9 +39,19 @@ def floats(name: str, value: object) -> Tensor:
     return value if value.dtype in (torch.float32, torch.float64) else value.float()
 
 
+class _Exported:
+    """A tensor through DLPack, which unlike `Tensor.numpy` does not need the NumPy that this torch was built for."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.capsule = to_dlpack(tensor.resolve_neg() if tensor.is_neg() else tensor)
+
+    def __dlpack__(self, **_: object) -> object:
+        return self.capsule
+
+
 def _array(tensor: Tensor) -> NDArray[Any]:
-    # DLPack, unlike `Tensor.numpy`, does not need the NumPy that this torch was built for.
-    return np.from_dlpack(tensor.detach().resolve_neg())
+    exported: Any = _Exported(tensor)
+    return np.from_dlpack(exported)
 
 
 def _tensor(array: NDArray[Any]) -> Tensor:
@@ -55,24 +65,25 @@ class Call(NamedTuple):
     constants: Sequence[NDArray[Any]] = ()
 
     def run(
-        self, inputs: Sequence[Tensor], needs: Sequence[bool] | None = None, cotangents: Sequence[Tensor] | None = None
+        self, inputs: Sequence[Tensor], needs: Sequence[bool] = (), cotangents: Sequence[Tensor] | None = None
     ) -> tuple[list[Tensor], list[Tensor], Gradients]:
-        """The values, the results without gradients, and the gradients. All tensors are on the CPU."""
+        """The values, the results without gradients, and the gradients if any is needed. All tensors are on the CPU."""
+        seeds = None if cotangents is None else [*map(_array, cotangents)]
         values, found, gradients = self.function.run(
-            [*(borrowable(_array(x)) for x in inputs), *self.constants],
-            [*(needs or [False] * len(inputs)), *[False] * len(self.constants)],
-            cotangents and [borrowable(_array(cotangent)) for cotangent in cotangents],
-            torch.get_num_threads(),
+            [*map(_array, inputs), *self.constants], needs, seeds, torch.get_num_threads()
         )
-        shaped = [None if it is None else _tensor(it.reshape(x.shape)) for it, x in zip(gradients, inputs)]
-        return [_tensor(it) for it in values], [_tensor(it) for it in found], shaped or [None] * len(inputs)
+        return (
+            [*map(_tensor, values)],
+            [*map(_tensor, found)],
+            [it if it is None else _tensor(it) for it in gradients[: len(inputs)]],
+        )
 
 
 class _Final(torch.autograd.Function):
     """Passes gradients on as functions of the anchors, so that differentiating them fails and does not give 0."""
 
     @staticmethod
-    def forward(ctx: Context, gradient: Tensor, *anchors: Tensor) -> Tensor:
+    def forward(ctx: Context, gradient: Tensor, *anchors: Tensor | None) -> Tensor:
         return gradient.clone()
 
     @staticmethod
@@ -83,11 +94,19 @@ class _Final(torch.autograd.Function):
         )
 
 
-def final(gradients: Gradients, anchors: Sequence[Tensor]) -> Gradients:
+def final(gradients: Gradients, anchors: Gradients) -> Gradients:
     """What a backward pass returns. The gradients depend on the anchors."""
     if not torch.is_grad_enabled():
         return gradients
     return [None if gradient is None else _Final.apply(gradient, *anchors) for gradient in gradients]
+
+
+def _scaled(gradient: Tensor | None, factor: Tensor | None) -> Tensor | None:
+    if gradient is None or factor is None:
+        return None
+    if factor.ndim:
+        return gradient * factor[:, None, None]
+    return gradient if factor.item() == 1 and not _keeps_graph() else gradient * factor
 
 
 class _Reduced(torch.autograd.Function):
@@ -95,7 +114,7 @@ class _Reduced(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Context, call: Call, owners: Sequence[int], is_recorded: bool, *inputs: Tensor) -> tuple[Any, ...]:
-        values, found, gradients = call.run(inputs, ctx.needs_input_grad[3:] if is_recorded else None)
+        values, found, gradients = call.run(inputs, ctx.needs_input_grad[3:] if is_recorded else ())
         # This output stands for the inputs in a second derivative, so that they need not be kept.
         anchor = torch.empty(0, device="cpu")
         ctx.owners = owners
@@ -105,16 +124,9 @@ class _Reduced(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Context, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        def scaled(gradient: Tensor | None, factor: Tensor | None) -> Tensor | None:
-            if gradient is None or factor is None:
-                return None
-            if factor.ndim:
-                return gradient * factor[:, None, None]
-            return gradient if factor.item() == 1 and not _keeps_graph() else gradient * factor
-
         anchor, *gradients = ctx.saved_tensors
-        gradients = [scaled(gradient, cotangents[owner]) for gradient, owner in zip(gradients, ctx.owners)]
-        return None, None, None, *final(gradients, [anchor, *(it for it in cotangents if it is not None)])
+        gradients = [_scaled(gradient, cotangents[owner]) for gradient, owner in zip(gradients, ctx.owners)]
+        return None, None, None, *final(gradients, [anchor, *cotangents])
 
 
 class _Repeated(torch.autograd.Function):
@@ -136,11 +148,12 @@ class _Repeated(torch.autograd.Function):
 
 def on_host(inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Callable[[Tensor], Tensor]]:
     """The inputs on the CPU, and what takes a result back to their device."""
-    if all(x.is_cpu for x in inputs):
-        return inputs, lambda result: result
     device = inputs[0].device
-    if any(x.device != device for x in inputs) or device.type == "meta":
-        raise ValueError(f"the inputs must hold values on one device, got {', '.join(str(x.device) for x in inputs)}")
+    for x in inputs:
+        if x.device != device or x.is_meta:
+            raise ValueError(f"the inputs must hold values on one device, got {device} and {x.device}")
+    if inputs[0].is_cpu:
+        return inputs, lambda result: result
     return [x.cpu() for x in inputs], lambda result: result.to(device)
 
 
@@ -151,7 +164,7 @@ def run(call: Call, inputs: Sequence[Tensor], owners: Sequence[int] | None = Non
         *values, found = _Repeated.apply(call, *inputs)
     else:
         *values, found, _ = _Reduced.apply(call, owners, torch.is_grad_enabled(), *inputs)
-    return [back(it) for it in values], [back(it) for it in found]
+    return [*map(back, values)], [*map(back, found)]
 
 
 class OfTensors(Measures[Tensor]):
