@@ -6,6 +6,7 @@ import itertools
 import json
 import struct
 import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,12 +25,34 @@ def nifti() -> Iterator[bytes]:
             yield from [bytes(header) + FLOATS, gzip.compress(header + FLOATS, 0), gzip.compress(header) + gzip.compress(FLOATS)]
 
 
+def volume() -> Iterator[bytes]:
+    nrrd = b"NRRD0004\ntype: float\ndimension: 3\nsizes: 2 3 2\nendian: little\n"
+    for space in [b"space: RAS\nspace directions: none (1,0,0) (0,0,2)\n", b"kinds: list domain domain\nspacings: nan 1 2\n"]:
+        for encoding, data in [(b"raw", FLOATS), (b"gzip", gzip.compress(FLOATS, 0)), (b"ascii", b"1.5 " * 12)]:
+            yield nrrd + space + b"byte skip: 0\nencoding: " + encoding + b"\n\n" + data
+    mha = b"NDims = 2\nDimSize = 2 3\nElementNumberOfChannels = 2\nTransformMatrix = 0 1 1 0\nElementType = MET_FLOAT\n"
+    yield mha + b"HeaderSize = -1\nElementDataFile = LOCAL\n" + FLOATS
+    yield mha + b"CompressedData = True\nElementDataFile = LOCAL\n" + zlib.compress(FLOATS, 0)
+    mgh = struct.pack(">7ih15f194x", 1, 2, 3, 2, 1, 3, 0, 1, *range(15)) + FLOATS
+    yield from [mgh, gzip.compress(mgh, 0)]
+
+
+def stl() -> Iterator[bytes]:
+    yield struct.pack("<80xI", 1) + FLOATS + bytes(2)
+    yield b"solid a\nfacet normal 0 0 1\nouter loop\n" + b"vertex 0 1.5 2\n" * 3 + b"endloop\nendfacet\nendsolid a\n"
+
+
+def las() -> Iterator[bytes]:
+    yield struct.pack("<4s20x2B68xHIIBHI20x12d", b"LASF", 1, 2, 227, 227, 0, 2, 26, 2, *[1] * 12) + FLOATS + bytes(4)
+
+
 def npy() -> Iterator[bytes]:
     for descr, is_fortran, shape in [
         ("<f4", False, (4, 3)),
         (">i2", True, (6, 4)),
         ("|b1", True, (2, 3, 8)),
         ("<u8", False, (6,)),
+        ([("x", "<f4"), ("y", ">i2"), ("z", "<f2"), ("id", "|S1"), ("normal", "|i1", (3,))], False, (4,)),
     ]:
         text = repr({"descr": descr, "fortran_order": is_fortran, "shape": shape}).encode() + b"\n"
         yield b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text + FLOATS
@@ -135,7 +158,8 @@ def signature() -> Iterator[bytes]:
     yield aliases + b"__global__ void k(In x, View<const T> y, unsigned long long n = f(1, 2), Divisor d, char c[2]) {}"
 
 
-for target in [nifti, npy, npz, safetensors, tensor, checkpoint, ply, pcd, obj, off, table, matrix, idx, log, signature]:
+FORMATS = [nifti, volume, npy, npz, safetensors, ply, pcd, obj, off, stl, las, table, matrix]
+for target in [*FORMATS, tensor, checkpoint, idx, log, signature]:
     folder = HERE / "corpus" / target.__name__
     folder.mkdir(parents=True, exist_ok=True)
     for number, seed in enumerate(target()):

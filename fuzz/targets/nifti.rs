@@ -12,10 +12,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     let Some(volume) = fuzz::read("input.nii", bytes, ratio, |path| nifti::read(path)) else { return };
     assert!(volume.geometry.orientation().is_none_or(|letters| letters.len() == 3));
-    let path = fuzz::path("again.nii");
+    let (path, data) = (fuzz::path("again.nii"), volume.data_with_space_first().unwrap());
+    // Colours may have become an eighth axis.
+    if data.rank() > 7 {
+        return;
+    }
     nifti::write_as(&path, &volume, Version::Nifti2).unwrap();
     let again = nifti::read(&path).unwrap();
-    fuzz::assert_same(&volume.data, &again.data);
+    fuzz::assert_same(&data, &again.data);
     // As text, a NaN equals itself.
     assert_eq!(format!("{:?}", volume.geometry), format!("{:?}", again.geometry));
 });

@@ -25,8 +25,8 @@ impl Device {
     /// The host.
     pub const CPU: Self = Self { kind: Kind::Cpu, ordinal: 0 };
 
-    /// Opens an NVIDIA GPU, counted from 0. It is an error if there is no such GPU or no driver, or if the feature
-    /// `cuda` is off.
+    /// Opens an NVIDIA GPU, counted from 0. It is an error if there is no such GPU, if its driver, NVRTC or cuBLAS is
+    /// missing or does not suit it, or if the feature `cuda` is off.
     pub fn cuda(ordinal: usize) -> Result<Self> {
         Gpu::open(ordinal).context(format_args!("cuda:{ordinal}"))?;
         Ok(Self { kind: Kind::Cuda, ordinal: ordinal as u8 })

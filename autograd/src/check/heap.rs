@@ -67,7 +67,14 @@ pub(super) fn take_peak() -> usize {
     PEAK.swap(LIVE.load(Relaxed).max(PEAK.load(Relaxed).min(1)), Relaxed)
 }
 
-/// The anonymous resident memory of this process, on systems that report it in `/proc`.
+/// The resident memory of this process: on Windows its working set.
+#[cfg(not(target_os = "linux"))]
+pub fn resident_bytes() -> Option<usize> {
+    memory_stats::memory_stats().map(|statistics| statistics.physical_mem)
+}
+
+/// The resident memory of this process: on Linux the part that no file backs.
+#[cfg(target_os = "linux")]
 pub fn resident_bytes() -> Option<usize> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"))?;

@@ -2,7 +2,7 @@
 
 use autograd::Saved;
 use tensor_core::cuda::{self, Argument, Arguments, ByValue, Grid, Kernel, Program};
-use tensor_core::{DType, Device, Element, Result, Shape, Tensor};
+use tensor_core::{DType, Device, Element, Result, Shape, Tensor, ensure};
 
 use crate::Distance;
 use crate::batch::Clouds;
@@ -13,8 +13,9 @@ pub(crate) const POINTS: &str = include_str!("points.cu");
 pub(crate) const SPACES: [&str; 2] = ["#define IN_SPACE 0", "#define IN_SPACE 1"];
 
 pub(crate) const WARP: usize = 32;
-/// The threads of a block that calls `scan_targets`.
-pub(crate) const SCAN_THREADS: usize = 8 * WARP;
+/// The warps and threads of a block that searches.
+pub(crate) const SCAN_WARPS: usize = 8;
+pub(crate) const SCAN_THREADS: usize = SCAN_WARPS * WARP;
 const NO_POINT: i64 = i32::MAX as i64;
 
 cuda::program! {
@@ -32,6 +33,8 @@ pub(crate) struct DevicePairs {
     dimension: usize,
     #[saved(skip)]
     distance: Distance,
+    /// Where the next launch goes on, if it is one of several [parts](Self::parts).
+    first_block: usize,
 }
 
 impl DevicePairs {
@@ -47,6 +50,7 @@ impl DevicePairs {
             sizes: [x.size, y.size],
             dimension: x.dimension,
             distance,
+            first_block: 0,
         })
     }
 
@@ -57,14 +61,42 @@ impl DevicePairs {
 
     /// The kernel of a program with the variants [`SPACES`] that suits these clouds.
     pub(crate) fn kernel(&self, program: &Program, name: &'static str) -> Result<Kernel> {
-        let is_in_space = self.dimension == 3 && self.distance != Distance::Manhattan;
-        program.variant(is_in_space.into(), name, &self.values[0])
+        program.variant(self.is_in_space().into(), name, &self.values[0])
+    }
+
+    pub(crate) fn is_in_space(&self) -> bool {
+        self.dimension == 3 && self.distance != Distance::Manhattan
+    }
+
+    /// The multiprocessors, and the pairs of points that each compares in a quarter of a second on the weakest cards, in this
+    /// dtype. A desktop's watchdog ends a launch after two seconds.
+    pub(crate) fn allowance(&self, dtype: DType) -> Result<[usize; 2]> {
+        let device = cuda::properties(self.values[0].device())?;
+        let axes_in_four_cycles = if dtype == DType::F64 { 2 } else { 64 };
+        Ok([device.multiprocessors, (device.kilohertz * 1000 / 16 * axes_in_four_cycles / self.dimension).max(1)])
+    }
+
+    /// Cuts `blocks` blocks, each of which may compare so many pairs, into launches within the [allowance](Self::allowance).
+    /// Each comes with its number of blocks.
+    pub(crate) fn parts(
+        &self,
+        blocks: usize,
+        pairs: usize,
+        dtype: DType,
+    ) -> Result<impl Iterator<Item = (Self, usize)>> {
+        ensure!(i32::try_from(blocks).is_ok(), Limit, "a search has under 2³¹ blocks, got {blocks}");
+        let [multiprocessors, allowed] = self.allowance(dtype)?;
+        let step = multiprocessors * (allowed / pairs.max(1)).max(1);
+        Ok((0..blocks)
+            .step_by(step)
+            .map(move |first_block| (Self { first_block, ..self.clone() }, step.min(blocks - first_block))))
     }
 
     /// Launches a kernel with the four leading arguments, and then `rest`.
     pub(crate) fn launch<'a>(&self, kernel: Kernel, grid: Grid, rest: impl Arguments<'a>) -> Result<()> {
         let ([x, y], [x_size, y_size]) = (&self.values, self.sizes);
-        let space = [x_size, y_size, self.dimension, self.distance as usize].map(|number| number as i32);
+        let space =
+            [x_size, y_size, self.dimension, self.distance as usize, self.first_block].map(|number| number as i32);
         let mut all: Vec<Argument> = vec![x.into(), y.into(), self.lengths.as_ref().into(), ByValue(&space).into()];
         for argument in rest.into_arguments() {
             all.push(argument);

@@ -18,6 +18,11 @@ template <class E> struct alignas(16) Point {
 // The two padded batches and the distance between their points.
 struct Space {
     int x_size, y_size, any_dimension, distance;
+    // Long work is cut into several launches, each of which goes on from some block along x.
+    u32 first_block;
+
+    __device__ u32 block() const { return first_block + blockIdx.x; }
+    __device__ i64 thread() const { return i64(block()) * blockDim.x + threadIdx.x; }
 
     __device__ int size(int side) const { return side ? y_size : x_size; }
     __device__ int largest_size() const { return max(x_size, y_size); }

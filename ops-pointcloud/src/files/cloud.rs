@@ -9,7 +9,7 @@ use tensor_core::{Context, DType, Result, Tensor, bail, ensure, located};
 pub struct Cloud {
     /// `[N, 3]`. Readers give `f64`, in which survey coordinates keep their precision.
     pub points: Tensor,
-    /// Triangles, `i64` `[F, 3]`, as rows of `points`. Readers split a polygon into a fan.
+    /// Triangles, `i64` `[F, 3]`, as rows of `points`. Readers cut polygons into those.
     pub faces: Option<Tensor>,
     /// `[N, 3]`. Readers give `f64`.
     pub normals: Option<Tensor>,

@@ -20,10 +20,20 @@ pub enum Format {
     Table,
     /// `.pts`: a table in blocks that each open with a count, and whose last three of six or seven columns are colours.
     Pts,
-    /// NumPy's `.npy`, of the shape `[N, 3]` or wider.
+    /// NumPy's `.npy`: numbers of the shape `[N, 3]` or wider, or records with the fields `x`, `y` and `z`.
     Npy,
     /// `.bin`, as in KITTI: rows of little-endian `f32` without a header.
     Bin,
+    /// `.xyzn`: a table of points and their normals.
+    Xyzn,
+    /// `.xyzrgb`: a table of points and their colours.
+    Xyzrgb,
+    /// NumPy's `.npz`, with an array named like `points`. It needs the feature `npz`.
+    Npz,
+    /// `.las`, or compressed as `.laz`. It needs the feature `las`.
+    Las,
+    /// `.stl`, as text or binary. It needs the feature `stl`.
+    Stl,
 }
 
 const EXTENSIONS: &[(&str, Format)] = &[
@@ -39,6 +49,12 @@ const EXTENSIONS: &[(&str, Format)] = &[
     ("pts", Format::Pts),
     ("npy", Format::Npy),
     ("bin", Format::Bin),
+    ("xyzn", Format::Xyzn),
+    ("xyzrgb", Format::Xyzrgb),
+    ("npz", Format::Npz),
+    ("las", Format::Las),
+    ("laz", Format::Las),
+    ("stl", Format::Stl),
 ];
 
 #[located]

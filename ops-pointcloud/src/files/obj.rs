@@ -1,9 +1,10 @@
 //! Wavefront OBJ: one statement a line, of which only vertices, normals and faces matter here.
 
+use std::io::Write;
 use std::str::SplitAsciiWhitespace;
 
 use tensor_core::files::{Encoding, Quoted};
-use tensor_core::{Result, bail, ensure};
+use tensor_core::{DType, Result, Tensor, bail, ensure, with_float};
 
 use super::builder::{Builder, Columns};
 use super::cloud::Cloud;
@@ -26,7 +27,7 @@ pub(super) fn read(source: &mut Source) -> Result<Cloud> {
             continue;
         }
         let highest = mesh.highest_corner;
-        mesh.add(&statement)?;
+        mesh.add(&statement, source.is_line_whole)?;
         statement.clear();
         if mesh.highest_corner > highest {
             line_of_highest = source.line_number;
@@ -44,6 +45,32 @@ pub(super) fn read(source: &mut Source) -> Result<Cloud> {
     Ok(cloud)
 }
 
+/// Writes a [checked](Cloud::checked) cloud, with the fewest digits that read back as the same numbers.
+pub(super) fn write(writer: &mut impl Write, cloud: &Cloud) -> Result<()> {
+    let colours = cloud.colours.as_ref().map(|bytes| bytes.to_dtype(DType::F32)? / 255.0).transpose()?;
+    let statements = [("v", [Some(&cloud.points), colours.as_ref()]), ("vn", [cloud.normals.as_ref(), None])];
+    for (keyword, parts) in statements {
+        for row in 0..parts[0].map_or(0, |part| part.shape()[0]) {
+            write!(writer, "{keyword}")?;
+            for part in parts.iter().flatten() {
+                with_float!(part.dtype(), T => {
+                    let [a, b, c] = part.as_slice::<T>()?.as_chunks().0[row];
+                    Ok(write!(writer, " {a:?} {b:?} {c:?}")?)
+                })?;
+            }
+            writeln!(writer)?;
+        }
+    }
+    for face in cloud.faces.as_ref().map_or(Ok(&[][..]), Tensor::as_slice::<i64>)?.as_chunks::<3>().0 {
+        let [a, b, c] = face.map(|corner| corner + 1);
+        match cloud.normals {
+            Some(_) => writeln!(writer, "f {a}//{a} {b}//{b} {c}//{c}")?,
+            None => writeln!(writer, "f {a} {b} {c}")?,
+        }
+    }
+    Ok(())
+}
+
 #[derive(Default)]
 struct Mesh {
     cloud: Builder,
@@ -56,7 +83,7 @@ struct Mesh {
 }
 
 impl Mesh {
-    fn add(&mut self, statement: &str) -> Result<()> {
+    fn add(&mut self, statement: &str, is_whole: bool) -> Result<()> {
         let mut words = statement.split_ascii_whitespace();
         match words.next() {
             Some("v" | "V") => self.add_vertex(words),
@@ -65,7 +92,7 @@ impl Mesh {
                 self.normals += 1;
                 self.cloud.push_normal([next()?, next()?, next()?])
             }
-            Some("f" | "F") => self.add_face(words),
+            Some("f" | "F") => self.add_face(words, is_whole),
             Some(keyword) if !is_keyword(keyword) => {
                 bail!(Format, "{} is not an OBJ statement", Quoted(statement))
             }
@@ -88,8 +115,9 @@ impl Mesh {
         self.cloud.push(&columns, |column| Ok(values[column]))
     }
 
-    /// A corner is `vertex`, `vertex/texture`, `vertex//normal` or `vertex/texture/normal`.
-    fn add_face(&mut self, words: SplitAsciiWhitespace) -> Result<()> {
+    /// A corner is `vertex`, `vertex/texture`, `vertex//normal` or `vertex/texture/normal`. A face of under three has no area,
+    /// and is left out.
+    fn add_face(&mut self, words: SplitAsciiWhitespace, is_whole: bool) -> Result<()> {
         let mut count = 0;
         let corners = words.map(|word| {
             let mut parts = word.split('/');
@@ -102,7 +130,7 @@ impl Mesh {
             Ok((vertex - 1) as f64)
         });
         self.cloud.push_polygon(corners, tensor_core::MAX_ELEMENTS)?;
-        ensure!(count >= 3, Format, "a face needs at least 3 corners, got {count}");
+        ensure!(count >= 3 || is_whole, Format, "the file ends within a face, after {count} corners");
         Ok(())
     }
 }

@@ -1,11 +1,11 @@
-//! Geomview's OFF: a keyword, the counts, a line for each vertex and a line for each face.
+//! Geomview's OFF: a keyword, the counts, the vertices and the faces. Each of those starts a line.
 
 use tensor_core::files::{Encoding, Quoted};
 use tensor_core::{Result, bail, ensure};
 
 use super::builder::{Builder, Columns};
 use super::cloud::Cloud;
-use super::source::{self, Source, number};
+use super::source::{self, MAX_LINE_BYTES, Source, number};
 
 pub(super) fn read(source: &mut Source) -> Result<Cloud> {
     let (columns, vertices, faces) = read_header(source)?;
@@ -15,23 +15,43 @@ pub(super) fn read(source: &mut Source) -> Result<Cloud> {
     let mut cloud = Builder::default();
     cloud.reserve(vertices, &columns)?;
 
-    let mut done = 0;
+    let (mut done, mut row) = (0, String::new());
     while let Some(line) = source.line()? {
-        let mut words = uncommented(&line).split_ascii_whitespace().peekable();
-        if words.peek().is_none() {
+        let is_vertex = done < vertices;
+        if uncommented(&line).trim().is_empty() {
             continue;
         }
-        if done < vertices {
+        ensure!(
+            is_vertex || done - vertices < faces,
+            Format,
+            "the header's counts are used up, but {} follows",
+            Quoted(&line)
+        );
+        uncommented(&line).clone_into(&mut row);
+        let corners = if is_vertex {
+            0
+        } else {
+            source::count(row.split_ascii_whitespace().next().unwrap_or_default(), "corners")?
+        };
+        // A row may go on over several lines. If it is merely short, it takes from the next, and the file ends too early.
+        let needed = if is_vertex { columns.normal.map_or(3, |_| 6) } else { corners.saturating_add(1) };
+        let mut count = row.split_ascii_whitespace().count();
+        while count < needed
+            && let Some(line) = source.line()?
+        {
+            ensure!(row.len() <= MAX_LINE_BYTES, Limit, "the row passes the limit of {MAX_LINE_BYTES} bytes");
+            count += uncommented(&line).split_ascii_whitespace().count();
+            row.extend([" ", uncommented(&line)]);
+        }
+        let mut words = row.split_ascii_whitespace();
+        if is_vertex {
             // One number in place of a colour refers to a palette that the file does not hold.
-            let has_colour = columns.colour.is_some_and(|[.., blue]| words.clone().count() > blue);
-            let columns = Columns { colour: columns.colour.filter(|_| has_colour), ..columns };
+            let columns = Columns { colour: columns.colour.filter(|&[.., blue]| count > blue), ..columns };
             // The builder asks for the columns in the order that they have here.
             cloud.push(&columns, |_| number(words.next(), Encoding::F64))?;
-        } else if done - vertices < faces {
-            let corners = source::count(words.next().unwrap_or_default(), "corners")?;
-            cloud.push_polygon((0..corners).map(|_| number(words.next(), Encoding::F64)), vertices)?;
         } else {
-            bail!(Format, "the header's counts are used up, but {} follows", Quoted(&line));
+            words.next();
+            cloud.push_polygon((0..corners).map(|_| number(words.next(), Encoding::F64)), vertices)?;
         }
         done += 1;
     }

@@ -29,6 +29,8 @@ pub(super) struct Source {
     /// The line that was last read, or `None` once bytes are read. An error is reported there, so a reader that learns
     /// late of a fault sets it back.
     pub line_number: Option<u64>,
+    /// Whether the line that was last read has an ending. If not, it may have been cut.
+    pub is_line_whole: bool,
     /// Whether lines end in a lone CR, so that an LF after one is data.
     has_lone_returns: bool,
     /// Whether the file opens with a byte-order mark, so that `reader` decodes all of it as text.
@@ -52,6 +54,7 @@ impl Source {
             unread: 0,
             passed: 0,
             line_number: Some(0),
+            is_line_whole: true,
             has_lone_returns: false,
             is_decoded,
             is_in_header: true,
@@ -180,7 +183,7 @@ impl Source {
                 1
             }
         };
-        self.unread = line.end + ending;
+        (self.unread, self.is_line_whole) = (line.end + ending, ending > 0);
         Ok(Some(line))
     }
 

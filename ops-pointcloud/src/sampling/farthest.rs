@@ -109,8 +109,13 @@ impl FarthestPoints {
         let mut indices = pairs.dirty(clouds.shape_of(&[self.k]), DType::I64)?;
         let mut gaps = pairs.dirty([pairs.count, clouds.size], points.dtype())?;
         let plans = Tensor::from_fn([2 * plans.len()], |place| plans.as_flattened()[place] as i64)?;
-        let arguments = (&mut indices, &mut gaps, &plans.to_device(points.device())?, self.k);
-        pairs.launch(pairs.kernel(&FARTHEST, "farthest")?, pairs.block_for_each(1), arguments)?;
+        // Each step reads and writes memory for every point, which is as slow as arithmetic in f64.
+        let (plans, [multiprocessors, allowed]) = (plans.to_device(points.device())?, pairs.allowance(DType::F64)?);
+        let steps = (allowed / (pairs.count.div_ceil(multiprocessors) * clouds.size).max(1)).max(1);
+        for first in (0..self.k.min(clouds.size).max(1)).step_by(steps) {
+            let arguments = (&mut indices, &mut gaps, &plans, self.k, first, first + steps);
+            pairs.launch(pairs.kernel(&FARTHEST, "farthest")?, pairs.block_for_each(1), arguments)?;
+        }
         Ok(indices)
     }
 }

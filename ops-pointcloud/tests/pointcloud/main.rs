@@ -3,6 +3,7 @@
 mod bad_input;
 mod clouds;
 mod cuda;
+mod files;
 mod gradients;
 mod layers;
 mod meshes;

@@ -1,22 +1,23 @@
-//! Scans and labels in NIfTI files.
+//! Scans and labels in files.
 
 use std::path::Path;
 
-use tensor_core::files::nifti;
+use tensor_core::files::{nifti, volume};
 use tensor_core::{Context, DType, ErrorKind, INFER, Result, Tensor, ensure, located};
 
 use super::{Grid, Kind, Labels, Scan, Volume};
 
 /// The voxels as `[X, Y, Z, channels]`. A slice has one plane, and all axes after the third are channels.
 fn read(path: &Path, dtype: DType) -> Result<(Tensor, Grid)> {
-    let nifti::Volume { data, geometry, .. } = nifti::read_as(path, dtype)?;
+    let volume = volume::read_as(path, dtype)?;
+    let (data, geometry) = (volume.data_with_space_first()?, volume.geometry);
     let [x, y, z] = [0, 1, 2].map(|axis| data.shape().get(axis).copied().unwrap_or(1));
     Ok((data.reshape([x, y, z, INFER])?, Grid::from_geometry([x, y, z], geometry).context(path.display())?))
 }
 
 #[located]
 impl Scan {
-    /// Reads a NIfTI or Analyze file as `f32`. Its axes after the third, such as time, become the channels.
+    /// Reads a file in any format of [`volume::read`] as `f32`. Its axes after those of space, such as time, become the channels.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let (data, grid) = read(path.as_ref(), DType::F32)?;
         Self::new(data.move_axis(-1, 0)?, grid)
@@ -25,7 +26,7 @@ impl Scan {
 
 #[located]
 impl Labels {
-    /// Reads a NIfTI or Analyze file of any dtype, whose values must be whole numbers and not negative.
+    /// Reads a file in any format of [`volume::read`] and of any dtype, whose values must be whole numbers and not negative.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let (data, grid) = match read(path, DType::U8) {

@@ -56,7 +56,7 @@
 //! }
 //! ```
 //!
-//! A program is compiled for a dtype when that is first used, and kept. Its text cannot include headers. It follows
+//! A program is compiled for a dtype when that is first used, and kept, also on disk. Its text cannot include headers. It follows
 //! the [`PRELUDE`], in which `T` is the dtype. [`Argument`] lists what a launch accepts for each kind of parameter.
 //!
 //! A device has one stream. Launches, allocations and frees are queued on it and return at once, so scratch may be
@@ -121,15 +121,17 @@ pub struct Properties {
     pub architecture: u32,
     /// The number of multiprocessors. A launch needs a few blocks for each to fill the device.
     pub multiprocessors: usize,
+    /// The clock rate of those.
+    pub kilohertz: usize,
     /// The newest CUDA version that the driver supports: 13000 for 13.0.
     pub driver_version: u32,
 }
 
-/// The driver's own count of a device's memory pool, in bytes. It is independent of the ledger.
+/// The driver's own count of Tapeworks' memory pool on a device, in bytes. It is independent of the ledger.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pool {
-    /// Allocated now, by anything in this process.
+    /// Allocated now.
     pub used: usize,
     /// Taken from the device: what is used, and what waits for reuse.
     pub reserved: usize,
@@ -152,6 +154,13 @@ pub fn pool(device: Device) -> Result<Pool> {
 #[located]
 pub fn empty_cache(device: Device) -> Result<()> {
     Gpu::of(device)?.trim()
+}
+
+/// Lets cuBLAS round the factors of `f32` products on this device to TF32, as PyTorch's `allow_tf32` does. They then keep
+/// three digits in place of seven, and may use the tensor cores. It is off at first.
+#[located]
+pub fn allow_tf32(device: Device, is_allowed: bool) -> Result<()> {
+    Gpu::of(device).map(|gpu| gpu.allow_tf32(is_allowed))
 }
 
 impl Gpu {

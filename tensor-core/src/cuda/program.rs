@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::driver::{self, Module};
+use super::driver::{Compiler, Module};
 use super::launch::{Entry, signature};
 use super::{Gpu, Kernel, PRELUDE};
 use crate::cpu::parallel;
@@ -128,9 +128,8 @@ impl Program {
         let key = (device, dtype, variant);
         let place = loaded.iter().position(|loaded| loaded.key == key).unwrap_or(loaded.len());
         if place == loaded.len() {
-            let gpu = Gpu::of(device)?;
-            let cubin = self.compile(dtype, variant, gpu.properties().architecture, &[])?;
-            loaded.push(Loaded { key, module: Module::load(gpu, &cubin).context(self.name)?, entries: Vec::new() });
+            let module = Module::new(Gpu::of(device)?, &self.source(dtype, variant)).context(self.compiling(dtype))?;
+            loaded.push(Loaded { key, module, entries: Vec::new() });
         }
         let Loaded { module, entries, .. } = &mut loaded[place];
         if let Some(entry) = entries.iter().find(|entry| entry.name == name) {
@@ -162,9 +161,8 @@ impl Program {
         )
     }
 
-    fn compile(&self, dtype: DType, variant: usize, architecture: u32, options: &[&str]) -> Result<Vec<u8>> {
-        driver::compile(&self.source(dtype, variant), architecture, options)
-            .context(format_args!("compiling {} for {dtype}", self.name))
+    fn compiling(&self, dtype: DType) -> String {
+        format!("compiling {} for {dtype}", self.name)
     }
 }
 
@@ -177,7 +175,7 @@ impl std::fmt::Debug for Program {
 /// An error unless NVRTC can be loaded. It needs no GPU.
 #[located]
 pub fn ensure_compiler() -> Result<()> {
-    driver::ensure_compiler()
+    Compiler::any().map(drop)
 }
 
 /// For tests: compiles every program and formula of `library`, in every dtype and variant, for `sm_90`, and gives
@@ -186,7 +184,7 @@ pub fn ensure_compiler() -> Result<()> {
 /// `library` is the name in `use`. The test's binary must use something of it, or it is not linked.
 #[located]
 pub fn compile_all(library: &str) -> Result<usize> {
-    ensure_compiler()?;
+    let compiler = Compiler::any()?;
     #[cfg(feature = "cuda-unversioned")]
     let all = inventory::iter::<Registered>.into_iter();
     #[cfg(not(feature = "cuda-unversioned"))]
@@ -200,7 +198,7 @@ pub fn compile_all(library: &str) -> Result<usize> {
     ensure!(!instances.is_empty(), Check, "no program of `{library}` is linked");
     let strict = ["--ptxas-options=--warn-on-spills", "--ptxas-options=--warning-as-error"];
     let outcomes = parallel::try_map(instances.iter(), |&(program, dtype, variant)| {
-        Ok(program.compile(dtype, variant, 90, &strict).err())
+        Ok(compiler.compile(&program.source(dtype, variant), 90, &strict).context(program.compiling(dtype)).err())
     })?;
     let failures: Vec<String> = outcomes.iter().flatten().map(ToString::to_string).collect();
     ensure!(failures.is_empty(), Check, "{}", failures.join("\n"));

@@ -7,6 +7,7 @@
 mod atomic;
 #[cfg(any(feature = "nifti", feature = "npz"))]
 mod compressed;
+mod foreign;
 #[cfg(any(feature = "nifti", feature = "npy", feature = "safetensors"))]
 mod input;
 #[cfg(feature = "nifti")]
@@ -18,9 +19,12 @@ pub mod npz;
 mod raw;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
+#[cfg(feature = "nifti")]
+pub mod volume;
 
 use std::fmt;
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::Path;
 
 pub use atomic::write_atomically;
@@ -32,13 +36,29 @@ use crate::{Result, ensure, located};
 
 /// Opens a file for reading and gives its size, against which a reader checks what the header claims.
 ///
-/// A folder, a pipe or a device has no such size and is refused. The caller adds the path to an error.
+/// A folder, a pipe or a device has no such size and is refused. So is a well-known format that nothing here reads, such as
+/// DICOM, with the way to convert it. The caller adds the path to an error.
 #[located]
 pub fn open(path: impl AsRef<Path>) -> Result<(File, u64)> {
     let path = path.as_ref();
     let metadata = path.metadata()?;
     ensure!(metadata.is_file(), Io, "this is a folder, a pipe or a device, and not a plain file");
-    Ok((File::open(path)?, metadata.len()))
+    let mut file = File::open(path)?;
+    foreign::refuse(path, &first_bytes(&mut file)?)?;
+    Ok((file, metadata.len()))
+}
+
+/// Enough of a file to tell its format. The file is then at its start again.
+fn first_bytes(file: &mut File) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.by_ref().take(512).read_to_end(&mut bytes)?;
+    file.rewind()?;
+    Ok(bytes)
+}
+
+/// Whether the last extension is one of these, in any letter case.
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
 }
 
 /// Shows a file's own text in a message: in quotes, short, and on one line.

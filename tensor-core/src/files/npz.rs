@@ -34,18 +34,19 @@ pub const MAX_ARRAYS: usize = 1 << 20;
 /// The most bytes that the name of an array may have: what zip allows, less the extension.
 const MAX_NAME_BYTES: usize = u16::MAX as usize - 4;
 
-/// Reads every array, by its name without `.npy`.
+/// Reads every array of numbers, by its name without `.npy`, and each field of records as `name.field`. Text is left out.
 #[located]
 pub fn read(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     let path = path.as_ref();
     read_archive(path, None).context(path.display())
 }
 
-/// Reads one array. The others may be of types that are not supported, such as text.
+/// Reads one array. The others may be of types that are not supported, such as Python objects.
 #[located]
 pub fn read_one(path: impl AsRef<Path>, name: &str) -> Result<Tensor> {
     let path = path.as_ref();
-    let missing = || Error::new(ErrorKind::Argument, format!("no array is named {}", Quoted(name)));
+    let missing =
+        || Error::new(ErrorKind::Argument, format!("no array is named {} and holds plain numbers", Quoted(name)));
     let read = || read_archive(path, Some(name))?.remove(name).ok_or_else(missing);
     read().context(path.display())
 }
@@ -76,24 +77,19 @@ fn read_archive(path: &Path, only: Option<&str>) -> Result<BTreeMap<String, Tens
     for member in &members {
         member.parse(&mut archive, |input| {
             compressed::ensure_possible(member.size, member.stored)?;
-            Header::read(input, member.size)?;
+            let advice = "`npz::read_one` would skip this member";
+            let header = Header::read(input, member.size);
+            if only.is_none() && members.len() > 1 { header.context(advice) } else { header }?;
             let is_ordinary = compressed::is_ordinary(member.size, member.stored);
             if is_ordinary { Ok(()) } else { count.skip_to(input, member.size) }
         })?;
     }
     let mut arrays = BTreeMap::new();
     for member in &members {
-        let tensor = member.parse(&mut archive, |input| {
-            let tensor = Header::read(input, member.size)?.read_data(input)?;
-            compressed::finish(input, 0).map(|()| tensor)
+        member.parse(&mut archive, |input| {
+            Header::read(input, member.size)?.read_fields(input, member.array_name(), &mut arrays)?;
+            compressed::finish(input, 0)
         })?;
-        let name = member.array_name();
-        ensure!(
-            arrays.insert(name.to_owned(), tensor).is_none(),
-            Format,
-            "{directory}: two arrays are named {}",
-            Quoted(name)
-        );
     }
     Ok(arrays)
 }

@@ -205,12 +205,7 @@ fn read_header(input: &mut Input, size: u64) -> Result<Metadata> {
     let length = u64::from_le_bytes(start);
     // Newer files of `torch.save` are zip archives, and older ones bare pickles.
     let is_pickled = length > size && matches!(start, [b'P', b'K', 3, 4, ..] | [0x80, 2..=5, ..]);
-    ensure!(
-        !is_pickled,
-        Format,
-        "this is a zip archive or a pickle, as `torch.save` writes, and reading a pickle means running its code. Convert it in Python: \
-         `safetensors.torch.save_file(torch.load(path, weights_only=True), \"model.safetensors\")`"
-    );
+    ensure!(!is_pickled, Format, "this is {}", super::foreign::PICKLE);
     let Some(present) = size.saturating_sub(input.position).checked_sub(length) else {
         bail!(
             Format,

@@ -16,6 +16,11 @@ struct Kernel {
     unsigned parameter_count;
 };
 
+// What a thread of the host has caused. `Counts` in `lib.rs` explains the fields.
+struct Counts {
+    unsigned long long waits, launches, compilations, multiply_adds, most_multiply_adds, uses_of_the_shared_pool;
+};
+
 // What the lanes of a warp meet for.
 enum class Meeting { Sync, Shuffle, Ballot, Match };
 

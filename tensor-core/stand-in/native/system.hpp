@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
@@ -24,6 +25,11 @@ namespace stand_in {
 using Strings = std::vector<std::string>;
 
 constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
+
+inline int setting(const char* variable, int usual) {
+    const char* text = getenv(variable);
+    return text ? atoi(text) : usual;
+}
 
 // Zeroed address space, which takes memory only where it is touched.
 inline void* reserve(size_t bytes) {
@@ -88,9 +94,8 @@ inline bool run_program(const Strings& words, std::string& log) {
 
 // The folder of this library, which also holds the prelude and the compiled kernels.
 inline std::string own_folder() {
-    Dl_info library;
-    dladdr(reinterpret_cast<void*>(&own_folder), &library);
-    return std::string(library.dli_fname, strrchr(library.dli_fname, '/'));
+    const char* folder = getenv("TAPEWORKS_STAND_IN");
+    return folder ? folder : ".";
 }
 
 }  // namespace stand_in

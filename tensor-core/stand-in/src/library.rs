@@ -16,6 +16,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "system.hpp",
     "api/blas.hpp",
     "api/context.hpp",
+    "api/counts.hpp",
     "api/memory.hpp",
     "api/modules.hpp",
     "api/nvrtc.hpp",

@@ -3,8 +3,9 @@
 
 mod curve;
 mod gelu;
-mod learnt;
+mod glu;
 mod methods;
+mod prelu;
 mod rectifiers;
 mod signs;
 mod smooth;
@@ -16,8 +17,9 @@ use autograd::{Layer, Module, Param, Result, Var};
 use tensor_core::located;
 
 pub use gelu::{gelu, gelu_tanh};
-pub use learnt::{PRelu, glu, prelu};
+pub use glu::glu;
 pub use methods::Activate;
+pub use prelu::{PRelu, prelu};
 pub use rectifiers::{elu, leaky_relu, relu};
 pub(crate) use smooth::sigmoid_slope;
 pub use smooth::{silu, softplus, softplus_with};

@@ -30,23 +30,22 @@ pub(super) fn backward(
     Solution { output, log_sums }: &Solution,
     dy: &Tensor,
     needs: [bool; 3],
-    mut by_bias: Option<&mut Tensor>,
+    by_bias: Option<&mut Tensor>,
 ) -> Result<[Option<Tensor>; 3]> {
     let (kernel, offsets) = (ATTENTION.kernel("backward", dy)?, (dy * output)?.sum_over(-1)?.contiguous()?);
     let (is_used, shared) = (dy.not_equal(0.0)?.any_over(-1)?.contiguous()?, Shared::of(problem)?);
-    let mut gradient = |input: usize, like: &Tensor| {
-        // The launch for the queries, which is the first, also finds the gradient of the bias.
-        let by_bias = by_bias.take();
-        if !needs[input] && by_bias.is_none() {
-            return Ok(None);
-        }
-        let (mut gradient, mut arguments) =
-            (cuda::dirty(like.shape(), like.dtype(), like.device())?, shared.arguments());
-        arguments.extend([(&mut gradient).into(), by_bias.into(), input.into()]);
-        arguments.extend([dy, log_sums, &offsets, &is_used].map(Argument::from));
-        kernel.launch(tiles(like)?, arguments).map(|()| needs[input].then_some(gradient))
-    };
-    Ok([gradient(0, &problem.queries)?, gradient(1, &problem.keys)?, gradient(2, &problem.values)?])
+    let Problem { queries, keys, values, .. } = problem;
+    let dirty = |like: &Tensor| cuda::dirty(like.shape(), like.dtype(), like.device());
+    let mut gradients = [
+        needs[0].then(|| Tensor::zeros_on(queries.shape(), queries.dtype(), queries.device())).transpose()?,
+        needs[1].then(|| dirty(keys)).transpose()?,
+        needs[2].then(|| dirty(values)).transpose()?,
+    ];
+    let mut arguments = shared.arguments();
+    arguments.extend(gradients.iter_mut().map(Option::as_mut).chain([by_bias]).map(Argument::from));
+    arguments.extend([dy, log_sums, &offsets, &is_used].map(Argument::from));
+    kernel.launch(tiles(if keys.length(-1)? > values.length(-1)? { keys } else { values })?, arguments)?;
+    Ok(gradients)
 }
 
 /// The arguments that both kernels begin with.

@@ -1,5 +1,6 @@
 // Attention, one tile of scores at a time. A block owns SIDE rows and SIDE columns of one batch item of its result, and
-// walks over all the rows that they meet. So every sum has one order, but for the bias's gradient, which takes atomics.
+// walks over all the rows that they meet. So every sum has one order, but for the gradients of the queries and the bias,
+// which take atomics.
 
 struct Sizes {
     i64 queries, keys, key_width, value_width, group, first_item, is_causal;
@@ -9,19 +10,20 @@ struct Sizes {
 
 // The part of the result that this block owns.
 struct Tile {
-    i64 item, first_row, first_column, rows, width;
+    i64 item, first_row, first_column, rows;
 
-    __device__ Tile(i64 rows, i64 width) : rows(rows), width(width) {
+    __device__ Tile(i64 rows, i64 width) : rows(rows) {
         u32 across = u32((width + SIDE - 1) / SIDE), down = u32((rows + SIDE - 1) / SIDE);
         first_column = i64(blockIdx.x % across) * SIDE;
         first_row = i64(blockIdx.x / across % down) * SIDE;
         item = blockIdx.x / across / down;
     }
 
-    __device__ void write(T* out, Square& values) const {
+    // The result may be narrower than the tiles.
+    __device__ void write(T* out, i64 columns, Square& values) const {
         values.for_each([&](int k, int l, T value) {
             i64 row = first_row + own_row(k), column = first_column + own_column(l);
-            if (row < rows && column < width) out[(item * rows + row) * width + column] = value;
+            if (out && row < rows && column < columns) out[(item * rows + row) * columns + column] = value;
         });
     }
 };
@@ -109,60 +111,60 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         }
     }
     sums.for_each([&](int row, int, T& sum) { sum = totals[row] == 0 ? T(0) : sum / totals[row]; });
-    tile.write(output, sums);
+    tile.write(output, sizes.value_width, sums);
 }
 
-// In the order of the op's inputs.
-enum { QUERIES, KEYS, VALUES };
-
-// The formulas are those of the CPU, with the offsets Σ dy∘y. For the keys and the values all tiles are transposed, and a
-// block goes through each item of the queries that shares its own. A query is used unless its cotangent is all zero.
-extern "C" __global__ void __launch_bounds__(THREADS)
+// The formulas are those of the CPU, with the offsets Σ dy∘y. A block owns keys, so its tiles of scores are transposed. It goes
+// through each item of the queries that shares those, in five products for each tile. A query is used unless its cotangent
+// is all zero. A gradient that is not wanted is null, and those of the queries and the bias start at 0.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 backward(const T* queries, const T* keys, const T* values, View<const bool> mask, View<const T> bias, const Sizes sizes,
-         T scale, RandomStream random, u32 threshold, T gain, T* gradient, T* by_bias, i32 input, const T* cotangent,
-         const T* log_sums, const T* offsets, const bool* is_used) {
+         T scale, RandomStream random, u32 threshold, T gain, T* by_queries, T* by_keys, T* by_values, T* by_bias,
+         const T* cotangent, const T* log_sums, const T* offsets, const bool* is_used) {
     __shared__ Shared shared;
-    bool owns_queries = input == QUERIES;
-    Tile tile(owns_queries ? sizes.queries : sizes.keys, input == VALUES ? sizes.value_width : sizes.key_width);
+    Tile tile(sizes.keys, larger(sizes.key_width, sizes.value_width));
     Drops drops{random, threshold, gain};
-    i64 others = owns_queries ? sizes.keys : sizes.queries, members = owns_queries ? 1 : sizes.group;
-    auto own = [&](const T* of_queries, const T* of_keys, i64 width) {
-        return rows_of(owns_queries ? of_queries : of_keys, tile.item, tile.rows, width).from(tile.first_row);
-    };
-    Square sums{};
-    for (i64 item = tile.item * members; item < (tile.item + 1) * members; ++item) {
+    Rows k = rows_of(keys, tile.item, sizes.keys, sizes.key_width).from(tile.first_row);
+    Rows v = rows_of(values, tile.item, sizes.keys, sizes.value_width).from(tile.first_row);
+    bool has_keys = tile.first_column < sizes.key_width, has_values = tile.first_column < sizes.value_width;
+    Square of_keys{}, of_values{};
+    for (int member = 0; member < sizes.group; ++member) {
+        i64 item = tile.item * sizes.group + member;
         Pairs pairs(sizes, mask, bias, item);
-        i64 end = owns_queries ? pairs.reach(tile.first_row) : others, other_item = owns_queries ? item / sizes.group : item;
-        for (i64 first = !owns_queries && sizes.is_causal ? tile.first_row : 0; first < end; first += SIDE) {
-            auto other = [&](const T* of_queries, const T* of_keys, i64 width) {
-                return rows_of(owns_queries ? of_keys : of_queries, other_item, others, width).from(first);
+        for (i64 first = sizes.is_causal ? tile.first_row : 0; first < sizes.queries; first += SIDE) {
+            Rows q = rows_of(queries, item, sizes.queries, sizes.key_width).from(first);
+            Rows dy = rows_of(cotangent, item, sizes.queries, sizes.value_width).from(first);
+            auto is_pair = [&](int key, int query) {
+                return pairs.sees(first + query, tile.first_row + key) && is_used[item * sizes.queries + first + query];
             };
-            Square weights = Square::of_rows(shared, own(queries, keys, sizes.key_width), other(queries, keys, sizes.key_width));
-            Square slopes{};
-            if (input != VALUES) {
-                slopes = Square::of_rows(shared, own(cotangent, values, sizes.value_width), other(cotangent, values, sizes.value_width));
-            }
-            auto query_of = [&](int row, int column) { return owns_queries ? tile.first_row + row : first + column; };
-            auto key_of = [&](int row, int column) { return owns_queries ? first + column : tile.first_row + row; };
-            auto is_pair = [&](int row, int column) {
-                return pairs.sees(query_of(row, column), key_of(row, column)) && is_used[item * sizes.queries + query_of(row, column)];
-            };
-            weights.for_each([&](int k, int l, T& weight) {
-                if (!is_pair(own_row(k), own_column(l))) {
-                    weight = 0;
+            Square weights = Square::of_rows(shared, k, q), slopes{};
+            if (by_queries || by_keys || by_bias) slopes = Square::of_rows(shared, v, dy);
+            weights.for_each([&](int row, int column, T& weight) {
+                T& slope = slopes.at[row][column];
+                if (!is_pair(own_row(row), own_column(column))) {
+                    weight = slope = 0;
                     return;
                 }
-                i64 query = query_of(own_row(k), own_column(l)), key = key_of(own_row(k), own_column(l));
-                i64 index = item * sizes.queries + query;
+                i64 query = first + own_column(column), key = tile.first_row + own_row(row), index = item * sizes.queries + query;
                 T factor = pairs.factor(drops, query, key);
                 weight = exp(pairs.score(weight, scale, query, key) - log_sums[2 * index] - log_sums[2 * index + 1]);
-                weight *= input == VALUES ? factor : factor * slopes.at[k][l] - offsets[index];
-                if (by_bias && tile.first_column == 0) atomicAdd(by_bias + (pairs.bias_of(query, key) - bias.data), weight);
-                if (input != VALUES) weight *= scale;
+                slope = weight * (factor * slope - offsets[index]);
+                if (by_bias && tile.first_column == 0) atomicAdd(by_bias + (pairs.bias_of(query, key) - bias.data), slope);
+                slope *= scale;
+                weight *= factor;
             });
-            Rows factor = input == VALUES ? other(cotangent, values, sizes.value_width) : other(queries, keys, sizes.key_width);
-            sums.add_weighted(shared, weights, factor, tile.first_column, is_pair);
+            if (by_values && has_values) of_values.add_weighted(shared, weights, dy, tile.first_column, is_pair);
+            if (by_keys && has_keys) of_keys.add_weighted(shared, slopes, q, tile.first_column, is_pair);
+            if (!by_queries || !has_keys) continue;
+            Square of_queries{};
+            of_queries.add_weighted<true>(shared, slopes, k, tile.first_column, [&](int query, int key) { return is_pair(key, query); });
+            of_queries.for_each([&](int row, int column, T term) {
+                i64 query = first + own_row(row), axis = tile.first_column + own_column(column);
+                if (query < sizes.queries && axis < sizes.key_width)
+                    atomicAdd(by_queries + (item * sizes.queries + query) * sizes.key_width + axis, term);
+            });
         }
     }
-    tile.write(gradient, sums);
+    tile.write(by_keys, sizes.key_width, of_keys);
+    tile.write(by_values, sizes.value_width, of_values);
 }

@@ -43,7 +43,7 @@ struct Square {
 #pragma unroll
         for (int term = 0; term < DEPTH; ++term) {
             Pack<T> down = left[term][threadIdx.x / PACKS], across = right[term][threadIdx.x % PACKS];
-            for_each([&](int row, int column, T& sum) { sum += down.at[row] * across.at[column]; });
+            for_each([&](int row, int column, T& sum) { sum = fma(down.at[row], across.at[column], sum); });
         }
     }
 
@@ -65,16 +65,18 @@ struct Square {
         return sums;
     }
 
-    // Adds weights·b, for the first SIDE rows of b and SIDE of its columns. An element of b that is not finite stays out
-    // of the product, and is added only to the rows for which `is_pair(row, term)` holds.
-    template <class IsPair>
+    // Adds weights·b or weightsᵀ·b, for the first SIDE rows of b and SIDE of its columns. An element of b that is not finite
+    // stays out of the product, and is added only to the rows for which `is_pair(row, term)` holds.
+    template <bool transposes = false, class IsPair>
     __device__ void add_weighted(Shared& shared, const Square& weights, Rows b, i64 first_column, IsPair is_pair) {
         bool are_finite = true;
         __syncthreads();
 #pragma unroll
         for (int k = 0; k < 4; ++k) {
             Pack<T> column{{weights.at[0][k], weights.at[1][k], weights.at[2][k], weights.at[3][k]}};
-            shared.weights[own_column(k)][threadIdx.x / PACKS] = column;
+            Pack<T> row{{weights.at[k][0], weights.at[k][1], weights.at[k][2], weights.at[k][3]}};
+            if (transposes) shared.weights[own_row(k)][threadIdx.x % PACKS] = row;
+            else shared.weights[own_column(k)][threadIdx.x / PACKS] = column;
         }
 #pragma unroll 1
         for (int first = 0; first < SIDE && first < b.count; first += DEPTH) {

@@ -1,6 +1,7 @@
 //! Every kernel against the CPU. These tests are skipped where there is no device.
 
 mod budget;
+mod costs;
 mod pointwise;
 mod spatial;
 mod statistics;

@@ -36,21 +36,24 @@ impl Header {
         let (mut order, mut elements) = (None, Vec::<Element>::new());
         loop {
             let line = source.header_line("end_header")?;
-            match line.split_ascii_whitespace().take(6).collect::<Vec<_>>()[..] {
+            match line.to_ascii_lowercase().split_ascii_whitespace().take(6).collect::<Vec<_>>()[..] {
                 ["end_header"] => break,
-                ["comment" | "obj_info", ..] => {}
-                ["format", "ascii", _] => order = Some(None),
-                ["format", "binary_little_endian", _] => order = Some(Some(ByteOrder::Little)),
-                ["format", "binary_big_endian", _] => order = Some(Some(ByteOrder::Big)),
+                ["format", "ascii", ..] => order = Some(None),
+                ["format", "binary_little_endian", ..] => order = Some(Some(ByteOrder::Little)),
+                ["format", "binary_big_endian", ..] => order = Some(Some(ByteOrder::Big)),
                 ["element", name, count] => {
                     let count = source::count(count, "rows")?;
-                    elements.push(Element { name: name.to_ascii_lowercase(), count, properties: Vec::new() });
+                    elements.push(Element { name: name.to_owned(), count, properties: Vec::new() });
                 }
                 ["property", ref words @ ..] => match elements.last_mut() {
                     Some(element) => element.properties.push(Property::parse(words)?),
                     None => bail!(Format, "a property comes before any element"),
                 },
-                _ => bail!(Format, "{} is not a line of a PLY header", Quoted(&line)),
+                ["format" | "element" | "end_header", ..] => {
+                    bail!(Format, "{} is not a line of a PLY header", Quoted(&line))
+                }
+                // Some programs write remarks without the word `comment`.
+                _ => {}
             }
         }
         let Some(order) = order else { bail!(Format, "the header has no format line") };
@@ -59,9 +62,12 @@ impl Header {
 }
 
 impl Element {
-    /// The fewest bytes of one row: those of a row whose lists are empty and, in text, whose values have one digit.
+    /// The fewest bytes of one row: those of a row whose lists are empty. In text they may be missing, and values have one digit.
     pub(super) fn least_bytes(&self, order: Option<ByteOrder>) -> usize {
-        let bytes = |property: &Property| order.map_or(2, |_| property.length.unwrap_or(property.encoding).size());
+        let bytes = |property: &Property| match order {
+            Some(_) => property.length.unwrap_or(property.encoding).size(),
+            None => 2 * usize::from(property.length.is_none()),
+        };
         self.properties.iter().map(bytes).sum()
     }
 }
@@ -73,7 +79,7 @@ impl Property {
             [encoding, name] => (None, encoding, name),
             _ => bail!(Format, "a property has a type and a name, got {}", Quoted(&words.join(" "))),
         };
-        Ok(Self { name: name.to_ascii_lowercase(), length, encoding: parse_type(encoding)? })
+        Ok(Self { name: name.to_owned(), length, encoding: parse_type(encoding)? })
     }
 }
 

@@ -33,12 +33,21 @@ pub(in crate::files) fn read(source: &mut Source) -> Result<Cloud> {
         }
         for index in 0..count {
             if let Some(order) = order {
-                reader.read(&mut cloud, |encoding| Ok(encoding.decode(source.bytes(encoding.size())?, order)))?;
+                reader.read(&mut cloud, |encoding, _| Ok(encoding.decode(source.bytes(encoding.size())?, order)))?;
             } else {
                 let line = source.row(index, count, &reader.rows)?;
                 let mut words = line.split_ascii_whitespace();
-                reader.read(&mut cloud, |encoding| number(words.next(), encoding))?;
-                ensure!(words.next().is_none(), Format, "the line has more values than the {}", reader.rows);
+                reader.read(&mut cloud, |encoding, is_optional| {
+                    number(words.next().or(is_optional.then_some("0")), encoding)
+                })?;
+                // After a face's corners, some programs add its colour without declaring that.
+                let may_go_on = reader.corners.is_some();
+                ensure!(
+                    may_go_on || words.next().is_none(),
+                    Format,
+                    "the line has more values than the {}",
+                    reader.rows
+                );
             }
         }
     }
@@ -91,15 +100,18 @@ impl<'a> RowReader<'a> {
         Ok(Self { element, rows, columns, corners, vertices, values: vec![0.0; properties.len()] })
     }
 
-    /// Reads one row, whose numbers `next` gives in order.
+    /// Reads one row, whose numbers `next` gives in order. It is told if a number is the length of a list that may be missing.
     #[inline]
-    fn read(&mut self, cloud: &mut Builder, mut next: impl FnMut(Encoding) -> Result<f64>) -> Result<()> {
+    fn read(&mut self, cloud: &mut Builder, mut next: impl FnMut(Encoding, bool) -> Result<f64>) -> Result<()> {
         for (index, (property, value)) in self.element.properties.iter().zip(&mut self.values).enumerate() {
-            *value = next(property.length.unwrap_or(property.encoding))?;
+            *value = next(
+                property.length.unwrap_or(property.encoding),
+                property.length.is_some() && self.corners != Some(index),
+            )?;
             if property.length.is_some() {
                 let length = *value as u32;
                 ensure!(f64::from(length) == *value, Format, "{value:?} is not a possible length of a list");
-                let mut items = (0..length).map(|_| next(property.encoding));
+                let mut items = (0..length).map(|_| next(property.encoding, false));
                 if self.corners == Some(index) {
                     cloud.push_polygon(items, self.vertices)?;
                 } else {

@@ -12,7 +12,7 @@ use std::mem;
 use tensor_core::files::Quoted;
 use tensor_core::{Context, Result, bail, ensure};
 
-use super::builder::Builder;
+use super::builder::{Builder, Columns};
 use super::cloud::Cloud;
 use super::format::{Format, ReadOptions};
 use super::source::{MAX_HEADER_BYTES, MAX_LINE_BYTES, Source};
@@ -27,6 +27,9 @@ const MAX_PREAMBLE_LINES: usize = 10_000;
 const SUMMARIES: [&str; 12] =
     ["total", "totals", "subtotal", "grand total", "sum", "mean", "average", "median", "std", "count", "min", "max"];
 
+/// What pandas, R and spreadsheets write for a missing normal or colour.
+const MISSING: [&str; 3] = ["", "NA", "#N/A"];
+
 pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -> Result<Cloud> {
     let mut blocks = Blocks::default();
     let (mut layout, mut row) = read_preamble(source, options, &mut blocks)?;
@@ -37,6 +40,12 @@ pub(super) fn read(source: &mut Source, format: Format, options: &ReadOptions) -
         && matches!(layout.width.filled, 6 | 7)
     {
         layout.columns.colour = Some([3, 2, 1].map(|from_end| layout.width.filled - from_end));
+    }
+    if matches!(format, Format::Xyzn | Format::Xyzrgb) && layout.heading.is_none() && options.position_columns.is_none()
+    {
+        let width = layout.width.all.min(layout.width.filled.max(6));
+        ensure!(width == 6, Format, "each row of this format has 6 columns, got {width}; read it as `Format::Table`");
+        *if format == Format::Xyzn { &mut layout.columns.normal } else { &mut layout.columns.colour } = Some([3, 4, 5]);
     }
     let first_line = source.line_number;
     let mut table = Table { layout, blocks, notation: Notation::new(options.decimal_comma), cloud: Builder::default() };
@@ -167,7 +176,12 @@ impl Table {
             Width::of(&cells).filled
         );
         self.blocks.add_row()?;
-        self.cloud.push(columns, |column| {
+        let is_given = |triple: &[usize; 3]| {
+            triple.iter().all(|&column| cells.get(column).is_some_and(|cell| !MISSING.contains(cell)))
+        };
+        let columns =
+            Columns { normal: columns.normal.filter(is_given), colour: columns.colour.filter(is_given), ..*columns };
+        self.cloud.push(&columns, |column| {
             self.notation.parse(cells[column]).context(format_args!("column {}", column + 1))
         })?;
         Ok(true)

@@ -128,11 +128,12 @@ struct Books {
     }
 };
 
-// Starts a phase or goes on with it, until all mass is placed, the lots run short or `rounds` are over. Each row of
-// `epsilons` holds ε and the range of costs.
+// Starts a phase or goes on with it, until all mass is placed, the lots run short or `rounds` are over. One in which
+// a shortlist is renewed counts as `scan_rounds` more. Each row of `epsilons` holds ε and the range of costs.
 extern "C" __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
     run_phase(const T* x, const T* y, const i64* lengths, Space space, Source* sources, Sink* sinks, f64* prices,
-              Counters* all_counters, Lot* lots, const f64* epsilons, int side, bool starts, u32 capacity, u32 rounds) {
+              Counters* all_counters, Lot* lots, const f64* epsilons, int side, bool starts, u32 capacity, int rounds,
+              int scan_rounds) {
     __shared__ Counters counters;
     __shared__ u32 wanted[MOST_WARPS];
     i64 pair = blockIdx.x;
@@ -162,7 +163,7 @@ extern "C" __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
     for (;; --rounds) {
         __syncthreads();
         u32 bidders = min(counters.end_waiting - first_waiting, u64(warps)), source = NONE;
-        if (bidders == 0 || rounds == 0 || counters.used_lots + bidders > capacity) break;
+        if (bidders == 0 || rounds <= 0 || counters.used_lots + bidders > capacity) break;
         Offer offer = {};
         if (warp < bidders) {
             source = books.sources[(first_waiting + warp) % books.source_count].queued;
@@ -171,7 +172,7 @@ extern "C" __global__ void __launch_bounds__(MOST_WARPS* WARP, 1)
         bool bids = warp < bidders && threadIdx.x % WARP == 0;
         if (bids) wanted[warp] = offer.sink;
         first_waiting += bidders;
-        __syncthreads();
+        if (__syncthreads_or(offer.was_renewed)) rounds -= scan_rounds;
         bool wins = bids;
         for (u32 earlier = 0; wins && earlier < warp; ++earlier) wins = wanted[earlier] != offer.sink;
         if (wins) books.bid(source, offer, epsilon, range);

@@ -7,7 +7,7 @@ use tensor_core::{DType, Order, Result, Tensor};
 
 use super::phases::{Goal, Next, Phases, Review, UNITS, unfitness};
 use super::plan::Plan;
-use crate::device::{DevicePairs, POINTS, SPACES, WARP, download};
+use crate::device::{DevicePairs, POINTS, SCAN_THREADS, SCAN_WARPS, SPACES, WARP, download};
 use crate::transport::cuda::{Problems, Survey};
 
 cuda::program! {
@@ -21,7 +21,7 @@ const SINK_WORDS: usize = 2;
 const LOT_WORDS: usize = 4;
 const COUNTER_WORDS: usize = 4;
 const MOST_WARPS: usize = 16;
-/// The rounds of bids in one launch, which a desktop's watchdog would end if it took seconds.
+/// So many rounds of bids from shortlists take less than a launch's [allowance](DevicePairs::allowance).
 const ROUNDS: usize = 1 << 13;
 
 pub(crate) fn solve(goal: Goal, problems: &mut Problems) -> Result<Vec<Option<(f64, Plan)>>> {
@@ -112,8 +112,10 @@ impl Auction {
     fn review(&mut self, epsilons: &Tensor) -> Result<Vec<Review>> {
         let Self { pairs, side, sources, prices, counters, lots, capacity, .. } = self;
         let rows = pairs.count * pairs.sizes[*side];
-        let arguments = (&mut *sources, &*prices, epsilons, *side, rows);
-        pairs.launch(pairs.kernel(&AUCTION, "set_levels")?, Grid::cover(rows * WARP), arguments)?;
+        for (part, blocks) in pairs.parts(rows.div_ceil(SCAN_WARPS), SCAN_WARPS * pairs.sizes[1 - *side], DType::F64)? {
+            let arguments = (&mut *sources, &*prices, epsilons, *side, rows);
+            part.launch(pairs.kernel(&AUCTION, "set_levels")?, Grid::new(blocks, SCAN_THREADS), arguments)?;
+        }
         let mut findings = pairs.dirty([pairs.count, 7], DType::F64)?;
         let arguments = (&mut findings, &*sources, &*prices, &*counters, &*lots, *side, *capacity);
         pairs.launch(pairs.kernel(&AUCTION, "review")?, pairs.block_for_each(1), arguments)?;
@@ -140,11 +142,25 @@ impl Auction {
     fn run_phase(&mut self, epsilons: &Tensor, takes_part: impl Fn(usize) -> bool) -> Result<()> {
         let Self { pairs, side, sources, sinks, prices, counters, lots, capacity, entries } = self;
         let warps = pairs.sizes[*side].div_ceil(64).min(MOST_WARPS);
+        let [multiprocessors, allowed] = pairs.allowance(DType::F64)?;
+        let rounds = (ROUNDS / pairs.count.div_ceil(multiprocessors).max(1)).max(1);
+        let scan_rounds = (ROUNDS * warps * pairs.sizes[1 - *side]).div_ceil(allowed).min(ROUNDS);
         let mut starts = true;
         loop {
             let (sources, sinks, prices) = (&mut *sources, &mut *sinks, &mut *prices);
-            let arguments =
-                (sources, sinks, prices, &mut *counters, &mut *lots, epsilons, *side, starts, *capacity, ROUNDS);
+            let arguments = (
+                sources,
+                sinks,
+                prices,
+                &mut *counters,
+                &mut *lots,
+                epsilons,
+                *side,
+                starts,
+                *capacity,
+                rounds,
+                scan_rounds,
+            );
             pairs.launch(pairs.kernel(&AUCTION, "run_phase")?, Grid::new(pairs.count, warps * WARP), arguments)?;
             let mut is_over = true;
             for (pair, &[_, first, end, used]) in download::<i64>(counters)?.as_chunks().0.iter().enumerate() {

@@ -41,6 +41,7 @@ static_assert(sizeof(Source) == 36 * 8 && sizeof(Sink) == 2 * 8 && sizeof(Lot) =
 struct Offer {
     u32 sink;
     f64 cost, best, second;
+    bool was_renewed;
 };
 
 struct Market {
@@ -94,7 +95,7 @@ struct Market {
                 f64 second = warp_min(lane == owner ? max(a_value, b_value) : own);
                 return {__shfl_sync(ALL_LANES, a_value <= b_value ? a : b, owner),
                         __shfl_sync(ALL_LANES, a_value <= b_value ? a_cost : b_cost, owner), min(best, threshold),
-                        min(second, threshold)};
+                        min(second, threshold), was_renewed};
             }
             renew(point, source);
         }
@@ -105,7 +106,7 @@ struct Market {
 // row of two for each pair, whose first is 0 if the pair is at rest.
 extern "C" __global__ void set_levels(const T* x, const T* y, const i64* lengths, Space space, Source* sources,
                                       const f64* prices, const f64* epsilons, int side, i64 rows) {
-    i64 row = thread_index() / WARP, pair = row / space.size(side);
+    i64 row = space.thread() / WARP, pair = row / space.size(side);
     if (row >= rows || epsilons[2 * pair] == 0) return;
     Market market(x, y, lengths, space, pair, side, prices);
     u32 index = row % space.size(side);

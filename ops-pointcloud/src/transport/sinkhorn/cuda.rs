@@ -97,8 +97,8 @@ struct State {
     potentials: Tensor,
     /// Where an update is written. After a review, it holds the updates of the potentials.
     updates: Tensor,
-    /// The grid of an update, and its blocks for each cloud.
-    grid: Grid,
+    /// The launches of an update, and its blocks for each cloud.
+    parts: Vec<(DevicePairs, Grid)>,
     blocks: usize,
 }
 
@@ -106,20 +106,25 @@ impl State {
     fn new(Problems { pairs, weights, .. }: &Problems) -> Result<Self> {
         let size = weights.length(-1)?;
         let (zeros, blocks) = (|| pairs.zeros([pairs.count, ROLES, size], DType::F64), size.div_ceil(WARP));
+        // A term has an exponential too, which costs as much as its distance.
+        let parts = pairs.parts(pairs.count * blocks, 2 * ROLES * WARP * size, pairs.values[0].dtype())?;
         Ok(Self {
             pairs: pairs.clone(),
             weights: weights.clone(),
             log_weights: weights.clone().ln()?.contiguous()?,
             potentials: zeros()?,
             updates: zeros()?,
-            grid: Grid::new_3d([pairs.count * blocks, ROLES, 1], [SCAN_THREADS, 1, 1]),
+            parts: parts.map(|(part, blocks)| (part, Grid::new_3d([blocks, ROLES, 1], [SCAN_THREADS, 1, 1]))).collect(),
             blocks,
         })
     }
 
     fn softmin(&mut self, epsilons: &Tensor, roles: u32, kept: f64) -> Result<()> {
-        let arguments = (&mut self.updates, &self.potentials, &self.log_weights, epsilons, roles, kept, self.blocks);
-        self.pairs.launch(self.pairs.kernel(&SINKHORN, "softmin")?, self.grid, arguments)
+        self.parts.iter().try_for_each(|(part, grid)| {
+            let arguments =
+                (&mut self.updates, &self.potentials, &self.log_weights, epsilons, roles, kept, self.blocks);
+            part.launch(part.kernel(&SINKHORN, "softmin")?, *grid, arguments)
+        })
     }
 
     /// Updates some roles from the old potentials of all, and keeps a share of the difference.
@@ -139,14 +144,15 @@ impl State {
         Ok(download(&findings)?.as_chunks().0.as_chunks().0.iter().map(|roles| roles.map(read)).collect())
     }
 
-    /// A review must come first.
     fn add_gradients(&self, epsilons: &Tensor, [x, y]: &mut [Option<Tensor>; 2]) -> Result<()> {
         if x.is_none() && y.is_none() {
             return Ok(());
         }
-        let Self { pairs, weights, log_weights, potentials, updates, grid, blocks } = self;
-        let arguments = (x.as_mut(), y.as_mut(), updates, potentials, weights, log_weights, epsilons, *blocks);
-        pairs.launch(pairs.kernel(&SINKHORN, "add_gradients")?, *grid, arguments)
+        let Self { weights, log_weights, potentials, parts, blocks, .. } = self;
+        parts.iter().try_for_each(|(part, grid)| {
+            let arguments = (x.as_mut(), y.as_mut(), potentials, weights, log_weights, epsilons, *blocks);
+            part.launch(part.kernel(&SINKHORN, "add_gradients")?, *grid, arguments)
+        })
     }
 
     /// Iterates until no pair asks for more, and gives the number of iterations of each.

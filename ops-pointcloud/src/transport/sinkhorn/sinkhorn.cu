@@ -32,12 +32,15 @@ template <class Visit> __device__ inline void scan_terms(Space space, Point<T> o
 struct Total {
     T peak = T(sizeof(T) == 4 ? -3e38 : -1e308), sum = 0;
 
-    __device__ void add(T exponent, T factor) {
+    // Gives the term in the new units.
+    __device__ T add(T exponent, T factor) {
         if (exponent > peak) {
             sum *= exp2(peak - exponent);
             peak = exponent;
         }
-        sum += factor * exp2(exponent - peak);
+        T term = factor * exp2(exponent - peak);
+        sum += term;
+        return term;
     }
 };
 
@@ -47,8 +50,8 @@ extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
     softmin(const T* x, const T* y, const i64* lengths, Space space, f64* answers, const f64* potentials,
             const f64* log_weights, const f64* epsilons, u32 roles, f64 kept, u32 blocks) {
     __shared__ T peaks[SCAN_WARPS][WARP], sums[SCAN_WARPS][WARP];
-    i64 pair = blockIdx.x / blocks;
-    int role = blockIdx.y, partner = partner_of(role), first = blockIdx.x % blocks * WARP;
+    i64 pair = space.block() / blocks;
+    int role = blockIdx.y, partner = partner_of(role), first = space.block() % blocks * WARP;
     int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     Cloud queries(x, y, lengths, space, pair, side_of(role)), targets(x, y, lengths, space, pair, side_of(partner));
     if (first >= queries.length) return;
@@ -76,32 +79,34 @@ extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
 }
 
 // Adds the gradient of Σ aᵢ·fᵢ for the queries, with the sign that the role has in the divergence. The grid is that of
-// `softmin`, and `updates` is what it gave. One pass over the targets serves three axes.
+// `softmin`. One pass over the targets serves three axes. It finds the peak anew, since that of a potential is off by its
+// rounding, which may be thousands.
 extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP, 2)
     add_gradients(const T* x, const T* y, const i64* lengths, Space space, f64* x_totals, f64* y_totals,
-                  const f64* updates, const f64* potentials, const f64* weights, const f64* log_weights,
+                  const f64* potentials, const f64* weights, const f64* log_weights,
                   const f64* epsilons, u32 blocks) {
     constexpr int AXES = 3;
-    __shared__ T shares[SCAN_WARPS][AXES + 1][WARP];
-    i64 pair = blockIdx.x / blocks;
-    int role = blockIdx.y, partner = partner_of(role), first = blockIdx.x % blocks * WARP;
+    __shared__ T shares[SCAN_WARPS][AXES + 2][WARP];
+    i64 pair = space.block() / blocks;
+    int role = blockIdx.y, partner = partner_of(role), first = space.block() % blocks * WARP;
     int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
     Cloud queries(x, y, lengths, space, pair, side_of(role)), targets(x, y, lengths, space, pair, side_of(partner));
     f64 *totals = side_of(role) ? y_totals : x_totals, epsilon = epsilons[ROLES * pair + role];
     if (first >= queries.length || !totals || epsilon == 0) return;
     int query = min(first + lane, queries.length - 1);
     Point<T> own = queries.point(query);
-    // With this the terms sum to 1 but for rounding, which the division below takes out.
-    T shift = updates[potential_at(space, pair, role) + query] / epsilon * LOG2_E;
     f64 factor = (role < 2 ? 1 : -1) * weights[weights_at(space, pair, role) + query];
 
     for (int first_axis = 0; first_axis < space.dimension(); first_axis += AXES) {
-        T slopes[AXES] = {}, sum = 0;
+        T slopes[AXES] = {};
+        Total total;
         scan_terms(space, own, targets, log_weights + weights_at(space, pair, partner),
                    potentials + potential_at(space, pair, partner), epsilon,
                    [&](Point<T> target, T exponent, T square) {
-                       T term = exp2(exponent + shift);
-                       sum += term;
+                       if (exponent > total.peak) {
+                           for (T& slope : slopes) slope *= exp2(total.peak - exponent);
+                       }
+                       T term = total.add(exponent, 1);
                        if (space.distance == EUCLIDEAN) term = square > 0 ? term * rsqrt(square) : 0;
 #pragma unroll
                        for (int k = 0; k < AXES; ++k) {
@@ -111,17 +116,17 @@ extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP, 2)
                    });
 #pragma unroll
         for (int k = 0; k < AXES; ++k) shares[warp][k][lane] = slopes[k];
-        shares[warp][AXES][lane] = sum;
+        shares[warp][AXES][lane] = total.sum, shares[warp][AXES + 1][lane] = total.peak;
         __syncthreads();
         // Each of the first warps finishes one axis.
         if (warp < AXES && first_axis + warp < space.dimension() && first + lane < queries.length) {
-            f64 slope = 0, total = 0;
+            Total slope, sum;
             for (int other = 0; other < SCAN_WARPS; ++other) {
-                slope += shares[other][warp][lane];
-                total += shares[other][AXES][lane];
+                slope.add(shares[other][AXES + 1][lane], shares[other][warp][lane]);
+                sum.add(shares[other][AXES + 1][lane], shares[other][AXES][lane]);
             }
             atomicAdd(totals + (queries.first_row + query) * space.dimension() + first_axis + warp,
-                      factor * slope / total);
+                      factor * slope.sum / sum.sum);
         }
     }
 }

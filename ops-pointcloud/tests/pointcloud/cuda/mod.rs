@@ -1,5 +1,6 @@
 //! The CUDA kernels, held to the CPU's results. Sizes are chosen to cross the edges of warps, blocks and tiles.
 
+mod costs;
 mod search;
 mod transport;
 

@@ -168,3 +168,17 @@ fn gathered_rows_add_their_gradients_in_f64() -> Result<()> {
     }
     Ok(())
 }
+
+/// On a real GPU, clouds must be larger than these to be searched through boxes. There the workloads check that.
+#[test]
+#[ignore = "needs a CUDA device"]
+fn boxes_change_no_neighbour() {
+    let device = Device::cuda(0).unwrap();
+    for kind in [Kind::Lattice, Kind::Duplicated, Kind::Collapsed, Kind::Collinear, Kind::Far, Kind::Outliers] {
+        assert_like_cpu(device, &pair(kind, 1, [2050, 2100], 3), TOLERANCE, |[x, y]| results(nndistance(x, y)?));
+    }
+    let [x, y] = pair(Kind::Sphere, 4, [2048, 2049], 3);
+    assert_like_cpu(device, &[with_coordinate(&x, 3 * 2048 + 1, f64::NAN), y], TOLERANCE, |[x, y]| {
+        results(nndistance(Batch::ragged(x, [1025, 40, 0, 33]), Batch::ragged(y, [2049, 50, 9, 1]))?)
+    });
+}

@@ -161,3 +161,20 @@ fn sinkhorn_stays_finite_between_distant_clouds() {
     let clouds = [Kind::Far, Kind::Uniform].map(|kind| batch(kind, [1, 40, 3], 1).to_dtype(DType::F32).unwrap());
     assert_like_cpu(device, &clouds, 1e-3, |[x, y]| Ok((vec![Sinkhorn::annealed().solve(x, y)?.value], vec![])));
 }
+
+#[test]
+#[ignore = "needs a CUDA device"]
+fn sinkhorn_stays_finite_at_any_scale() -> Result<()> {
+    let (device, tape) = (Device::cuda(0)?, Tape::new());
+    for (dtype, scale) in [(DType::F64, 1e30), (DType::F64, 1e15), (DType::F32, 1e15)] {
+        let cloud = |seed| (batch(Kind::Uniform, [1, 9, 3], seed) * scale)?.to_dtype(dtype)?.to_device(device);
+        let x = tape.watch(cloud(1)?);
+        let value = Sinkhorn::annealed().solve(x.clone(), tape.input(cloud(2)?))?.value.sum()?;
+        let slope = value.backward_keeping_graph()?.of(&x)?.abs()?.max()?.item::<f64>()?;
+        assert!(
+            value.item::<f64>()?.is_finite() && (1e-3 * scale..scale).contains(&slope),
+            "{dtype} at {scale:e}: {slope}"
+        );
+    }
+    Ok(())
+}

@@ -19,9 +19,7 @@ fn mesh(points: Tensor) -> Result<Cloud> {
 fn what_is_written_comes_back_exactly() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let points = (RandomStream::new(0).normal([3, 5000], DType::F64)? * 1e6)?.transpose(0, 1)?;
-    for (name, dtype) in
-        [("a.ply", DType::F64), ("a.PLY", DType::F32), ("a.xyz", DType::F64), ("a.xyz", DType::F32)]
-    {
+    for (name, dtype) in [("a.ply", DType::F64), ("a.PLY", DType::F32), ("a.xyz", DType::F64), ("a.xyz", DType::F32)] {
         let (path, cloud) = (folder.path().join(name), mesh(points.to_dtype(dtype)?)?);
         files::write(&path, &cloud)?;
         let found = files::read(&path)?;
@@ -52,14 +50,11 @@ fn a_cloud_whose_parts_do_not_fit_is_not_written() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let kind = |name: &str, cloud: &Cloud| files::write(folder.path().join(name), cloud).unwrap_err().kind();
     let mut cloud = mesh(Tensor::zeros([4, 3], DType::F32)?)?;
-    assert_eq!([kind("a.ply", &cloud), kind("a.obj", &cloud)], [ErrorKind::Index, ErrorKind::Argument]);
+    assert_eq!([kind("a.ply", &cloud), kind("a.off", &cloud)], [ErrorKind::Index, ErrorKind::Argument]);
     (cloud.faces, cloud.colours) = (None, Some(cloud.points.clone()));
     assert_eq!(kind("a.ply", &cloud), ErrorKind::DType);
     cloud.points = Tensor::zeros([5, 3], DType::F32)?;
-    assert_eq!(
-        [kind("a.xyz", &cloud), kind("a.ply", &Cloud::new(Tensor::scalar(1.0)?))],
-        [ErrorKind::Shape; 2]
-    );
+    assert_eq!([kind("a.xyz", &cloud), kind("a.ply", &Cloud::new(Tensor::scalar(1.0)?))], [ErrorKind::Shape; 2]);
     assert_eq!(fs::read_dir(&folder)?.count(), 0);
     Ok(())
 }
@@ -83,21 +78,14 @@ fn survey_coordinates_keep_their_millimetres_in_f32() -> Result<()> {
     let cloud = read("a.xyz", "665187.001 5648349.002 241\n665187.003 5648349.006 241\n")?;
     let narrow = cloud.points_relative_to(cloud.centre()?, DType::F32)?;
     let expected = [-0.001, -0.002, 0.0, 0.001, 0.002, 0.0];
-    assert!(
-        narrow.to_vec::<f32>()?.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-8)
-    );
+    assert!(narrow.to_vec::<f32>()?.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-8));
     Ok(())
 }
 
 #[test]
 fn the_format_comes_from_the_extension_or_the_caller() -> Result<()> {
     assert_eq!(Format::of("scans.v2/A.Pcd")?, Format::Pcd);
-    assert!(
-        files::read("a.las")
-            .unwrap_err()
-            .to_string()
-            .starts_with("a.las: the extension must be one of ply, pcd")
-    );
+    assert!(files::read("a.dwg").unwrap_err().to_string().starts_with("a.dwg: the extension must be one of ply, pcd"));
     assert_eq!(files::read("absent.ply").unwrap_err().kind(), ErrorKind::Io);
     assert_eq!(read_with("a.ply", "v 1 2 3", &ReadOptions::default().format(Format::Obj))?.points.len(), 3);
     Ok(())

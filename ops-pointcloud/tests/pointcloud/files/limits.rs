@@ -3,7 +3,8 @@ use tensor_core::Result;
 
 use super::{assert_refused, read, rows};
 
-const PLY: &str = "ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty float y\nproperty float z\nend_header\n";
+const PLY: &str =
+    "ply\nformat ascii 1.0\nelement vertex 1\nproperty float x\nproperty float y\nproperty float z\nend_header\n";
 const PCD: &str = "FIELDS x y z\nPOINTS 1\nDATA ascii\n";
 
 #[test]

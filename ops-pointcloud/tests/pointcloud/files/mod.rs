@@ -1,11 +1,13 @@
 //! Tests of the file formats. Their inputs are put together from each format's description.
 
 mod cloud;
+mod las;
 mod limits;
 mod matrix;
 mod meshes;
 mod pcd;
 mod ply;
+mod stl;
 mod table;
 
 use std::fs;
@@ -58,8 +60,7 @@ fn assert_survives_damage(name: &str, valid: &[u8], enough: usize) {
     for end in 0..valid.len() {
         assert!(read(name, &valid[..end]).is_err() || end >= enough, "{name} was read from {end} bytes");
     }
-    for [at, insert, other, noise] in
-        (0..400).map(|trial| RandomStream::new(2).block(trial).map(|bits| bits as usize))
+    for [at, insert, other, noise] in (0..400).map(|trial| RandomStream::new(2).block(trial).map(|bits| bits as usize))
     {
         let mut bytes = valid.to_vec();
         bytes[other % valid.len()] ^= if noise & 256 == 0 { 0 } else { noise as u8 };

@@ -51,22 +51,15 @@ fn the_three_kinds_of_data_agree() -> Result<()> {
     ] {
         let mut cloud = read("a.pcd", bytes)?;
         assert_eq!((rows::<f64>(&cloud.points)[1][0], cloud.drop_non_finite()?), (10.0, 1));
-        assert_eq!(
-            (rows(&cloud.points), rows(&cloud.colours)),
-            (vec![[-3.0, 2.5, 0.1]], vec![[0x70u8, 0x80, 0xe0]])
-        );
+        assert_eq!((rows(&cloud.points), rows(&cloud.colours)), (vec![[-3.0, 2.5, 0.1]], vec![[0x70u8, 0x80, 0xe0]]));
     }
     Ok(())
 }
 
 #[test]
 fn old_headers_normals_and_integer_colours_are_read() -> Result<()> {
-    let old =
-        read("a.pcd", "COLUMNS x y z normal_x normal_y normal_z\nPOINTS 1\nDATA ascii\n0.1 2 3 0 0 1\n")?;
-    assert_eq!(
-        (rows(&old.points), rows(&old.normals)),
-        (vec![[f64::from(0.1f32), 2.0, 3.0]], vec![[0.0, 0.0, 1.0]])
-    );
+    let old = read("a.pcd", "COLUMNS x y z normal_x normal_y normal_z\nPOINTS 1\nDATA ascii\n0.1 2 3 0 0 1\n")?;
+    assert_eq!((rows(&old.points), rows(&old.normals)), (vec![[f64::from(0.1f32), 2.0, 3.0]], vec![[0.0, 0.0, 1.0]]));
     let dark = read("a.pcd", "FIELDS x y z rgba\nTYPE F F F U\nWIDTH 1\nDATA ascii\n1 2 3 4278190081\n")?;
     assert_eq!(rows::<u8>(&dark.colours), [[0, 0, 1]]);
     Ok(())
@@ -94,16 +87,8 @@ fn lzf_copies_may_be_long_far_and_overlapping() -> Result<()> {
 fn a_damaged_file_names_its_place() {
     for (old, new, cause) in [
         ("POINTS 2", "POINTS 3", "POINTS is 3, but WIDTH times HEIGHT is 2"),
-        (
-            "HEIGHT 2\nVIEWPOINT 9 9 9 0 1 0 0\nPOINTS 2",
-            "HEIGHT 4000000000",
-            "4000000000 points need at least",
-        ),
-        (
-            "HEIGHT 2\nVIEWPOINT 9 9 9 0 1 0 0\nPOINTS 2",
-            "HEIGHT 1",
-            "line 11: the header's counts are used up",
-        ),
+        ("HEIGHT 2\nVIEWPOINT 9 9 9 0 1 0 0\nPOINTS 2", "HEIGHT 4000000000", "4000000000 points need at least"),
+        ("HEIGHT 2\nVIEWPOINT 9 9 9 0 1 0 0\nPOINTS 2", "HEIGHT 1", "line 11: the header's counts are used up"),
         ("COUNT 1 1 2", "COUNT 1 1 18446744073709551615", "pass the limit"),
         ("SIZE 4 8", "SIZE 8", "SIZE must have a value for each of the 5 fields"),
         ("SIZE 4 8", "SIZE 4 3", "no TYPE"),

@@ -12,9 +12,7 @@ const ELEMENTS: &str = "comment end_header is only a word here\nobj_info scanner
     element range_grid 1\nproperty list uchar int vertex_indices\nend_header\n";
 
 fn ascii() -> String {
-    format!(
-        "ply\nformat ascii 1.0\n{ELEMENTS}10 1 0.5 4 0 1 1 0\n0.1 0.1 0 -2 0 0 1\n5648349.895 3 1 7 4 1 0 0\n0"
-    )
+    format!("ply\nformat ascii 1.0\n{ELEMENTS}10 1 0.5 4 0 1 1 0\n0.1 0.1 0 -2 0 0 1\n5648349.895 3 1 7 4 1 0 0\n0")
 }
 
 /// The data opens with the byte of a line feed.
@@ -40,10 +38,7 @@ fn every_encoding_and_line_ending_gives_the_same_mesh() -> Result<()> {
         let with_ending = [binary("big", ending), ending.into()].concat();
         for bytes in [text.into(), spaced.into(), binary("little", ending), with_ending] {
             let cloud = read("a.ply", bytes)?;
-            assert_eq!(
-                rows::<f64>(&cloud.points),
-                [[f64::from(0.1f32), -2.0, 0.1], [3.0, 4.0, 5_648_349.895]]
-            );
+            assert_eq!(rows::<f64>(&cloud.points), [[f64::from(0.1f32), -2.0, 0.1], [3.0, 4.0, 5_648_349.895]]);
             assert_eq!(rows::<i64>(&cloud.faces), [[0, 1, 1], [0, 1, 0]]);
             assert_eq!(rows::<u8>(&cloud.colours), [[1, 0, 0], [0, 0, 1]]);
         }
@@ -92,10 +87,6 @@ fn a_damaged_file_names_its_place() {
 
 #[test]
 fn endless_headers_and_lines_are_refused() {
-    assert_refused(
-        "a.ply",
-        format!("ply\n{}", "comment\n".repeat(MAX_HEADER_BYTES / 8 + 1)),
-        "passes the limit",
-    );
+    assert_refused("a.ply", format!("ply\n{}", "comment\n".repeat(MAX_HEADER_BYTES / 8 + 1)), "passes the limit");
     assert_refused("a.ply", vec![0; MAX_LINE_BYTES + 1], "line 1: the line passes the limit");
 }

@@ -36,10 +36,8 @@ fn tables_as_people_save_them_read_like_the_clean_one() -> Result<()> {
     ] {
         assert_eq!(rows::<f64>(&read("a.CSV", text)?.points), POINTS, "{text}");
     }
-    let utf16: Vec<_> = "\u{feff}x\ty\tz\r\n1.5\t-2\t4320978.61\r\n.25\t1000\t3"
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let utf16: Vec<_> =
+        "\u{feff}x\ty\tz\r\n1.5\t-2\t4320978.61\r\n.25\t1000\t3".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [&utf16[..], b"H\xf6he\nx y z\n1.5 -2 4320978.61\n.25 1000 3"] {
         assert_eq!(rows::<f64>(&read("a.txt", bytes)?.points), POINTS);
     }
@@ -50,12 +48,7 @@ fn tables_as_people_save_them_read_like_the_clean_one() -> Result<()> {
 fn what_is_ambiguous_is_refused_until_an_option_settles_it() -> Result<()> {
     let options = ReadOptions::default;
     for (text, cause, options, point) in [
-        (
-            "1,234\t5\t6",
-            "line 1: every number with a comma",
-            options().decimal_comma(true),
-            [1.234, 5.0, 6.0],
-        ),
+        ("1,234\t5\t6", "line 1: every number with a comma", options().decimal_comma(true), [1.234, 5.0, 6.0]),
         ("1,234\t5\t6", "`decimal_comma`", options().decimal_comma(false), [1234.0, 5.0, 6.0]),
         ("0,5;1.234;6", "another decimal mark", options().decimal_comma(true), [0.5, 1234.0, 6.0]),
         (
@@ -64,12 +57,7 @@ fn what_is_ambiguous_is_refused_until_an_option_settles_it() -> Result<()> {
             options().position_columns([3, 1, 2]),
             [4.0, 2.0, 3.0],
         ),
-        (
-            "x,y,intensity\n1,2,3",
-            "does not name each",
-            options().position_columns([0, 1, 2]),
-            [1.0, 2.0, 3.0],
-        ),
+        ("x,y,intensity\n1,2,3", "does not name each", options().position_columns([0, 1, 2]), [1.0, 2.0, 3.0]),
         ("P1 2 3 4", "`position_columns`", options().position_columns([1, 2, 3]), [2.0, 3.0, 4.0]),
         ("0,1,2\n0.5,1.0,2.0", "pandas", options().position_columns([0, 1, 2]), [0.0, 1.0, 2.0]),
     ] {
@@ -93,10 +81,7 @@ fn only_named_columns_are_normals_and_colours() -> Result<()> {
 fn pts_blocks_hold_what_their_counts_say() -> Result<()> {
     let text = "1\n1.5 -2 4320978.61 -1613 52 70 64\n0\n1\n0.25 1000 3 -1998 58 76 67\n";
     let cloud = read("a.pts", text)?;
-    assert_eq!(
-        (rows(&cloud.points), rows(&cloud.colours)),
-        (POINTS.to_vec(), vec![[52u8, 70, 64], [58, 76, 67]])
-    );
+    assert_eq!((rows(&cloud.points), rows(&cloud.colours)), (POINTS.to_vec(), vec![[52u8, 70, 64], [58, 76, 67]]));
     assert_eq!(read("a.pts", "1 2 3\n4 5 6\n")?.points.len(), 6);
     assert_refused("a.pts", text.replacen('1', "2", 1), "line 3: the block ends after 1 of its 2 points");
     assert_refused("a.pts", "4000000000\n1 2 3\n", "line 1: 4000000000 points need at least");
@@ -128,11 +113,19 @@ fn a_damaged_row_is_never_skipped_or_filled_in() {
     ] {
         assert_refused("a.csv", text, cause);
     }
-    assert_refused(
-        "a.csv",
-        format!("{}\n", "w".repeat(1000)).repeat(1100),
-        "no point comes within the limit",
-    );
+    assert_refused("a.csv", format!("{}\n", "w".repeat(1000)).repeat(1100), "no point comes within the limit");
     assert_refused("a.csv", "w\n".repeat(10_001), "line 10001: no point comes");
     assert_survives_damage("a.csv", b"Yard\n\"z (m)\";x;y;note\n1,5;2;3;\"a;b\"\n4;5,25;6;c\n", 20);
+}
+
+#[test]
+fn further_columns_are_normals_or_colours_only_if_every_point_has_them() -> Result<()> {
+    for gap in [",,", "NA,NA,NA", "1,,3"] {
+        let cloud = read("a.csv", format!("x,y,z,red,green,blue\n1,2,3,{gap}\n4,5,6,10,20,30\n"))?;
+        assert!(cloud.points.shape() == [2, 3] && cloud.colours.is_none());
+    }
+    assert_eq!(rows::<f64>(&read("a.xyzn", "1 2 3 0 0.6 0.8\n")?.normals), [[0.0, 0.6, 0.8]]);
+    assert_eq!(rows::<u8>(&read("a.XYZRGB", "1 2 3 0 0.6 0.8\n")?.colours), [[0, 153, 204]]);
+    assert_refused("a.xyzn", "1 2 3 4\n", "6 columns, got 4");
+    Ok(())
 }

@@ -11,13 +11,16 @@ pub(crate) enum Gpu {}
 pub(super) enum Allocation {}
 pub(super) enum Module {}
 pub(super) enum Function {}
+pub(super) enum Compiler {}
 
-pub(super) fn ensure_compiler() -> Result<()> {
-    bail!(Device, "{ADVICE}")
-}
+impl Compiler {
+    pub(super) fn any() -> Result<&'static Self> {
+        bail!(Device, "{ADVICE}")
+    }
 
-pub(super) fn compile(_: &str, _: u32, _: &[&str]) -> Result<Vec<u8>> {
-    bail!(Device, "{ADVICE}")
+    pub(super) fn compile(&self, _: &str, _: u32, _: &[&str]) -> Result<Vec<u8>> {
+        match *self {}
+    }
 }
 
 impl Gpu {
@@ -45,6 +48,10 @@ impl Gpu {
         match self {}
     }
 
+    pub(super) fn allow_tf32(self, _: bool) {
+        match self {}
+    }
+
     pub(super) fn multiply(self, _: &Product) -> Result<()> {
         match self {}
     }
@@ -65,7 +72,7 @@ impl Allocation {
 }
 
 impl Module {
-    pub(super) fn load(gpu: Gpu, _: &[u8]) -> Result<Self> {
+    pub(super) fn new(gpu: Gpu, _: &str) -> Result<Self> {
         match gpu {}
     }
 

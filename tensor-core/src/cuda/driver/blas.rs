@@ -1,19 +1,22 @@
 //! cuBLAS.
 
 use std::ptr::{from_ref, null_mut, without_provenance_mut};
-use std::sync::{LazyLock, PoisonError};
+use std::sync::LazyLock;
 
 use cudarc::cublas::sys::{self, cublasOperation_t as Operation, cublasStatus_t as Status};
 
-use super::Gpu;
+use super::{Gpu, lock};
 use crate::cuda::kernels::{Matrices, Product};
 use crate::{DType, Result, bail, ensure};
 
-/// It lives until the process ends. It keeps its defaults: the default stream, factors on the host, and no TF32.
-pub(super) struct Handle(sys::cublasHandle_t);
+/// It lives until the process ends. It keeps its defaults: the default stream, and factors on the host.
+pub(super) struct Handle {
+    raw: sys::cublasHandle_t,
+    allows_tf32: bool,
+}
 
 impl Handle {
-    fn new() -> Result<Self> {
+    pub(super) fn new() -> Result<Self> {
         // SAFETY: this loads NVIDIA's library, whose initialisers ask nothing of us.
         static IS_PRESENT: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
         ensure!(
@@ -29,18 +32,18 @@ impl Handle {
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle has just been made.
         check(unsafe { sys::cublasSetMathMode(handle, mode) })?;
-        Ok(Self(handle))
+        Ok(Self { raw: handle, allows_tf32: false })
     }
 }
 
 impl Gpu {
+    pub(in crate::cuda) fn allow_tf32(self, is_allowed: bool) {
+        lock(&self.0.blas).allows_tf32 = is_allowed;
+    }
+
     pub(in crate::cuda) fn multiply(self, product: &Product) -> Result<()> {
         self.bind()?;
-        let mut slot = self.0.blas.lock().unwrap_or_else(PoisonError::into_inner);
-        let handle = match &*slot {
-            Some(handle) => handle.0,
-            None => slot.insert(Handle::new()?).0,
-        };
+        let handle = lock(&self.0.blas);
         let Product { dtypes, sides: [rows, columns, depth], count, left, right, out, adds } = *product;
         let operation = |x: Matrices| if x.is_transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
         let [factors, result] = dtypes.map(|dtype| match dtype {
@@ -53,7 +56,7 @@ impl Gpu {
                 // SAFETY: the two factors are read on the host before the call returns. All else is device memory.
                 unsafe {
                     $gemm(
-                        handle,
+                        handle.raw,
                         operation(left),
                         operation(right),
                         rows,
@@ -79,15 +82,19 @@ impl Gpu {
                 }
             };
         }
+        let arithmetic = match dtypes[0] {
+            DType::F32 => sys::cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32,
+            _ => sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+        };
         check(match dtypes[0] {
-            DType::F32 => call!(sys::cublasSgemmStridedBatched, f32),
+            DType::F32 if !handle.allows_tf32 => call!(sys::cublasSgemmStridedBatched, f32),
             DType::F64 => call!(sys::cublasDgemmStridedBatched, f64),
             _ => call!(
                 sys::cublasGemmStridedBatchedEx,
                 f32,
                 factors,
                 result,
-                sys::cublasComputeType_t::CUBLAS_COMPUTE_32F,
+                arithmetic,
                 sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT
             ),
         })

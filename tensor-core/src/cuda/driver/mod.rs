@@ -5,19 +5,21 @@
 //! looked for first.
 
 mod blas;
+mod cache;
 mod compiler;
 mod module;
+mod staging;
 
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub(super) use compiler::{compile, ensure_compiler};
+pub(super) use compiler::Compiler;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUmemPool_attribute as PoolAttribute, CUresult};
 pub(super) use module::{Function, Module};
 
 use super::{MOST_DEVICES, Pool, Properties};
-use crate::{Context, Error, Result, bail, ensure};
+use crate::{Error, Result, bail, ensure};
 
 /// The first version that tells a kernel's parameters.
 const OLDEST_DRIVER: c_int = 12040;
@@ -33,12 +35,14 @@ struct State {
     context: sys::CUcontext,
     pool: sys::CUmemoryPool,
     properties: Properties,
-    blas: Mutex<Option<blas::Handle>>,
+    compiler: &'static Compiler,
+    blas: Mutex<blas::Handle>,
+    staging: Mutex<staging::Staging>,
 }
 
 // SAFETY: the driver's handles may be used on any thread.
 unsafe impl Send for State {}
-// SAFETY: the driver locks for itself, and the cuBLAS handle is behind a mutex.
+// SAFETY: the driver locks for itself, and the cuBLAS handle and the staging slots are behind mutexes.
 unsafe impl Sync for State {}
 
 /// Memory of the device's pool, freed on drop.
@@ -55,9 +59,12 @@ impl Gpu {
         if let Some(state) = slot.get() {
             return Ok(Self(state));
         }
-        // Threads that race here get the same context and pool from the driver.
-        let state = State::new(ordinal as c_int)?;
-        Ok(Self(slot.get_or_init(|| state)))
+        static OPENING: Mutex<()> = Mutex::new(());
+        let _alone = lock(&OPENING);
+        if slot.get().is_none() {
+            _ = slot.set(State::new(ordinal as c_int)?);
+        }
+        Ok(Self(slot.wait()))
     }
 
     pub(super) fn properties(self) -> &'static Properties {
@@ -100,7 +107,6 @@ impl Gpu {
     pub(super) fn allocate(self, bytes: usize) -> Result<Allocation> {
         self.bind()?;
         let mut address = 0;
-        // The pool is named, because another library may make its own the device's current one.
         // SAFETY: `address` is valid for the write, and the pool lives as long as the context.
         let mut attempt = || check(unsafe { sys::cuMemAllocFromPoolAsync(&mut address, bytes, self.0.pool, STREAM) });
         // Queued frees may make room.
@@ -110,12 +116,12 @@ impl Gpu {
 }
 
 impl State {
+    /// It checks all that an op will need, so that a device that opens also works.
     fn new(ordinal: c_int) -> Result<Self> {
         // SAFETY: this loads NVIDIA's library, whose initialisers ask nothing of us.
         static HAS_DRIVER: LazyLock<bool> = LazyLock::new(|| unsafe { sys::is_culib_present() });
         ensure!(*HAS_DRIVER, Device, "NVIDIA's driver (libcuda) was not found; install it, or use the device `cpu`");
         let (mut version, mut count, mut device, mut name) = (0, 0, 0, [0u8; 256]);
-        let (mut context, mut pool, mut keep_all) = (null_mut(), null_mut(), u64::MAX);
         // SAFETY: the library is there, and each pointer is to a local of the type and size that the call writes.
         unsafe {
             check(sys::cuInit(0))?;
@@ -131,12 +137,6 @@ impl State {
             ensure!(ordinal < count, Device, "there is no such device: the driver shows {count}");
             check(sys::cuDeviceGet(&mut device, ordinal))?;
             check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int - 1, device))?;
-            check(sys::cuDevicePrimaryCtxRetain(&mut context, device))?;
-            check(sys::cuCtxSetCurrent(context))?;
-            check(sys::cuDeviceGetDefaultMemPool(&mut pool, device)).context("the device must have a memory pool")?;
-            // By default the pool gives its memory back whenever the host waits, and must then map it again.
-            let threshold = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-            check(sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast()))?;
         }
         let attribute = |attribute| {
             let mut value = 0;
@@ -148,9 +148,39 @@ impl State {
             architecture: 10 * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                 + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            kilohertz: attribute(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? as usize,
             driver_version: version as u32,
         };
-        Ok(Self { context, pool, properties, blas: Mutex::new(None) })
+        let compiler = Compiler::for_device(version / 1000, properties.architecture)?;
+        // NVRTC finds that a part of itself is missing only when it compiles.
+        compiler.compile(r#"extern "C" __global__ void nothing() {}"#, properties.architecture, &[])?;
+        ensure!(
+            attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? == 1,
+            Device,
+            "the device must have memory pools"
+        );
+
+        let (mut context, mut pool, mut keep_all) = (null_mut(), null_mut(), u64::MAX);
+        // SAFETY: each pointer is to a local of the type that the call takes. Zeros are the defaults of a pool's settings, whose
+        // fields differ between versions.
+        let blas = unsafe {
+            check(sys::cuDevicePrimaryCtxRetain(&mut context, device))?;
+            check(sys::cuCtxSetCurrent(context))?;
+            let blas = blas::Handle::new().inspect_err(|_| _ = sys::cuDevicePrimaryCtxRelease_v2(device))?;
+            let mut settings: sys::CUmemPoolProps = std::mem::zeroed();
+            settings.allocType = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
+            // The location is its kind and then the device, which later versions put in a union.
+            (&raw mut settings.location)
+                .cast::<[c_int; 2]>()
+                .write([sys::CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE as c_int, device]);
+            check(sys::cuMemPoolCreate(&mut pool, &settings))?;
+            // By default a pool gives its memory back whenever the host waits, and must then map it again. Other libraries
+            // share the device's own pool, so this one is ours.
+            let threshold = PoolAttribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            check(sys::cuMemPoolSetAttribute(pool, threshold, (&raw mut keep_all).cast()))?;
+            blas
+        };
+        Ok(Self { context, pool, properties, compiler, blas: blas.into(), staging: Mutex::default() })
     }
 }
 
@@ -159,13 +189,11 @@ impl Allocation {
         self.address
     }
 
-    /// Fills the allocation from `source`, which has its size.
+    /// Queues the filling of the allocation from `source`, which has its size.
     pub(super) fn write(&mut self, source: &[u8]) -> Result<()> {
         assert_eq!(source.len(), self.bytes);
         self.gpu.bind()?;
-        // SAFETY: both sides have that many bytes. This form of the call is ordered on the default stream, and is the
-        // only one that promises to have read `source` when it returns.
-        check(unsafe { sys::cuMemcpyHtoD_v2(self.address, source.as_ptr().cast(), source.len()) })
+        lock(&self.gpu.0.staging).upload(self.address, source)
     }
 
     /// Waits for the bytes from `start` on.
@@ -186,6 +214,10 @@ impl Drop for Allocation {
         // SAFETY: the pool gave this address, and all work that uses it is ahead on the same stream.
         unsafe { sys::cuMemFreeAsync(self.address, STREAM) };
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn check(status: CUresult) -> Result<()> {

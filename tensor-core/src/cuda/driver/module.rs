@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 use cudarc::driver::sys::{self, CUresult};
 use smallvec::SmallVec;
 
-use super::{Gpu, STREAM, check, compiler};
+use super::{Gpu, STREAM, cache, check, compiler};
+use crate::cuda::Properties;
 use crate::{Error, ErrorKind, Result, ensure};
 
 /// A cubin on a device. It is never unloaded.
@@ -30,15 +31,20 @@ unsafe impl Send for Function {}
 unsafe impl Sync for Function {}
 
 impl Module {
-    /// `cubin` must come from [`compile`](super::compile).
-    pub(in crate::cuda) fn load(gpu: Gpu, cubin: &[u8]) -> Result<Self> {
-        let (compiler, driver) = (compiler::version()?.0, gpu.properties().driver_version as i32 / 1000);
-        ensure!(
-            compiler <= driver,
-            Device,
-            "a driver for CUDA {driver} cannot load the code of NVRTC {compiler}; update the driver, or leave only \
-             the libraries of CUDA {driver} on the library path"
-        );
+    /// Compiles `source` for the device, unless its code is on disk.
+    pub(in crate::cuda) fn new(gpu: Gpu, source: &str) -> Result<Self> {
+        let (compiler, Properties { name, architecture, .. }) = (gpu.0.compiler, gpu.properties());
+        let key =
+            format!("{name}\n{:?}\n{:?}\n{source}\0", compiler.version, compiler::all_options(*architecture, &[]));
+        if let Some(module) = cache::read(&key).and_then(|cubin| Self::load(gpu, &cubin).ok()) {
+            return Ok(module);
+        }
+        let cubin = compiler.compile(source, *architecture, &[])?;
+        cache::write(&key, &cubin);
+        Self::load(gpu, &cubin)
+    }
+
+    fn load(gpu: Gpu, cubin: &[u8]) -> Result<Self> {
         gpu.bind()?;
         let mut handle = null_mut();
         // SAFETY: the image is the compiler's whole output, and the driver copies it.

@@ -57,6 +57,8 @@ pub(super) const VOX_OFFSET: Field = Field([(108, F32), (168, I64)]);
 pub(super) const SCALING: Field = Field([(112, F32), (176, F64)]);
 pub(super) const XYZT_UNITS: Field = Field([(123, U8), (500, I32)]);
 pub(super) const TOFFSET: Field = Field([(136, F32), (216, F64)]);
+/// `glmin`, which only NIfTI-1 has.
+pub(super) const LONG_LENGTH: Field = Field([(144, I32), (0, I32)]);
 /// `qform_code` and `sform_code`.
 pub(super) const FORM_CODES: Field = Field([(252, I16), (344, I32)]);
 /// `quatern_b` to `quatern_d`, and `qoffset_x` to `qoffset_z`.

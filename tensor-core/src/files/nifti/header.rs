@@ -1,14 +1,18 @@
 //! What a header says about its voxels.
 
-use super::fields::{BITPIX, DATATYPE, DIM, Fields, SCALING, VOX_OFFSET};
+use super::fields::{BITPIX, DATATYPE, DIM, Fields, LONG_LENGTH, SCALING, VOX_OFFSET};
 use super::{Geometry, Intent, Version, Volume};
-use crate::files::{ByteOrder, Encoding};
+use crate::files::Encoding;
+use crate::files::volume::Voxels;
 use crate::{Context, DType, Result, Shape, bail, ensure};
 
 /// The most bytes that may come before the voxels. Header extensions are among them.
 pub const MAX_HEADER_BYTES: usize = 1 << 30;
 
 const MAX_AXES: usize = 7;
+
+/// Some writers pad a file.
+const MAX_PADDING: u64 = 1 << 20;
 
 const DATATYPES: [(i16, Encoding); 10] = [
     (2, Encoding::U8),
@@ -23,16 +27,13 @@ const DATATYPES: [(i16, Encoding); 10] = [
     (1280, Encoding::U64),
 ];
 
+/// Complex numbers and colours, with the components of each.
+const COMPOUND_DATATYPES: [(i16, Encoding, usize); 4] =
+    [(32, Encoding::F32, 2), (1792, Encoding::F64, 2), (128, Encoding::U8, 3), (2304, Encoding::U8, 4)];
+
 pub(super) struct Header {
-    pub shape: Shape,
-    pub encoding: Encoding,
-    pub order: ByteOrder,
-    /// The slope and the intercept, if they change anything.
-    pub scaling: Option<[f64; 2]>,
-    /// The byte at which the voxels start.
-    pub start: u64,
-    /// The byte at which they end.
-    pub end: u64,
+    pub voxels: Voxels,
+    pub spatial_axes: usize,
     pub geometry: Geometry,
     pub intent: Intent,
 }
@@ -48,8 +49,8 @@ impl Header {
             fields.magic_start()
         );
         let at = |field| format!("byte {}", fields.start(field));
-        let shape = shape(fields.get(DIM)).context(at(DIM))?;
-        let encoding = encoding(fields.get(DATATYPE)).context(at(DATATYPE))?;
+        let shape = shape(fields).context(at(DIM))?;
+        let (encoding, components) = encoding(fields.get(DATATYPE)).context(at(DATATYPE))?;
         let [offset] = fields.get(VOX_OFFSET);
         ensure!(
             offset >= 0.0 && offset.is_finite(),
@@ -65,32 +66,15 @@ impl Header {
         );
         // The standard reads an offset within the header as the first byte after it.
         let start = (offset as u64).max(if is_pair { 0 } else { fields.version.least_offset() as u64 });
-        let end = start + shape.element_count().context(at(DIM))? as u64 * encoding.size() as u64;
+        let voxels = Voxels::new(&shape, components, encoding, fields.order).context(at(DIM))?;
         // SPM keeps the scaling of an Analyze file in the same place.
         let [slope, intercept] = fields.get(SCALING).map(|value| if value.is_finite() { value } else { 0.0 });
-        let scaling = Some([slope, intercept]).filter(|&scaling| slope != 0.0 && scaling != [1.0, 0.0]);
+        let is_colour = components > 2;
+        let scaling = Some([slope, intercept]).filter(|&scaling| slope != 0.0 && scaling != [1.0, 0.0] && !is_colour);
         let geometry = Geometry::from_fields(fields, is_analyze);
         let intent = if is_analyze { Intent::default() } else { Intent::from_fields(fields) };
-        Ok(Self { shape, encoding, order: fields.order, scaling, start, end, geometry, intent })
-    }
-
-    /// How far from a whole number its stored form may lie. nibabel spreads labels over the range of an integer type, which
-    /// moves each by up to half a step, and by the rounding of the slope and the intercept.
-    pub(super) fn quantisation_error(&self, value: f64) -> f64 {
-        match self.scaling {
-            Some([slope, intercept])
-                if slope.abs() < 1.0 && !matches!(self.encoding, Encoding::F32 | Encoding::F64) =>
-            {
-                slope.abs() / 2.0 + (2.0 * f64::from(f32::EPSILON) * (value.abs() + intercept.abs())).min(1e-2)
-            }
-            _ => 0.0,
-        }
-    }
-
-    /// The narrowest float that holds the values as they are.
-    pub(super) fn float_dtype(&self) -> DType {
-        let is_narrow = self.encoding.size() <= 2 || self.encoding == Encoding::F32;
-        if is_narrow && self.scaling.is_none() { DType::F32 } else { DType::F64 }
+        let spatial_axes = if components > 1 { shape.len().min(3) } else { 3 };
+        Ok(Self { voxels: Voxels { scaling, start, padding: MAX_PADDING, ..voxels }, spatial_axes, geometry, intent })
     }
 }
 
@@ -129,8 +113,15 @@ pub(super) fn fits_nifti1(shape: &Shape) -> bool {
     shape.iter().all(|&length| i16::try_from(length).is_ok())
 }
 
-fn shape([rank, lengths @ ..]: [f64; 1 + MAX_AXES]) -> Result<Shape> {
+fn shape(fields: &Fields) -> Result<Shape> {
+    let [rank, mut lengths @ ..] = fields.get::<{ 1 + MAX_AXES }>(DIM);
     ensure!((1.0..=MAX_AXES as f64).contains(&rank), Format, "a volume has 1 to {MAX_AXES} axes, got {rank}");
+    // FreeSurfer has two ways to fit a value for each vertex of a surface into NIfTI-1.
+    match (fields.version, &mut lengths[..rank as usize]) {
+        (Version::Nifti1, [length @ -1.0, 1.0, 1.0, ..]) => [*length] = fields.get(LONG_LENGTH),
+        (Version::Nifti1, [length @ 27307.0, 1.0, folds @ 6.0, ..]) => (*length, *folds) = (*length * *folds, 1.0),
+        _ => {}
+    }
     let lengths = &lengths[..rank as usize];
     if let Some(axis) = lengths.iter().position(|&length| length < 1.0) {
         bail!(Format, "each axis needs at least one voxel, but axis {axis} has {}", lengths[axis]);
@@ -138,15 +129,14 @@ fn shape([rank, lengths @ ..]: [f64; 1 + MAX_AXES]) -> Result<Shape> {
     Ok(lengths.iter().map(|&length| length as usize).collect())
 }
 
-fn encoding([code]: [f64; 1]) -> Result<Encoding> {
-    if let Some(&(_, encoding)) = DATATYPES.iter().find(|&&(known, _)| f64::from(known) == code) {
-        return Ok(encoding);
+fn encoding([code]: [f64; 1]) -> Result<(Encoding, usize)> {
+    let mut all = DATATYPES.map(|(code, encoding)| (code, encoding, 1)).into_iter().chain(COMPOUND_DATATYPES);
+    if let Some((_, encoding, components)) = all.find(|&(known, ..)| f64::from(known) == code) {
+        return Ok((encoding, components));
     }
     let kind = match code as i16 {
         1 => "single bits",
-        32 | 1792 | 2048 => "complex numbers",
-        128 | 2304 => "RGB colours",
-        1536 => "128-bit floats",
+        1536 | 2048 => "128-bit floats",
         _ => "of no known type",
     };
     bail!(Format, "voxels must be integers or floats of 8 to 64 bits, but these are {kind} (datatype {code})")

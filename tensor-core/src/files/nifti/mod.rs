@@ -27,27 +27,9 @@ mod write;
 pub use fields::Version;
 pub use header::MAX_HEADER_BYTES;
 pub use intent::Intent;
+pub(super) use read::{is_pair, read_volume};
 pub use read::{read, read_as};
 pub use write::{write, write_as};
 
-use crate::Tensor;
+pub use super::volume::Volume;
 pub use crate::geometry::{Affine, Geometry, Qform, Sform};
-
-/// Voxels, and where they lie.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Volume {
-    /// The values, with 1 to 7 axes in the file's order: three of space, then time, then components.
-    pub data: Tensor,
-    /// The place of the voxels in the scanner or in a template.
-    pub geometry: Geometry,
-    /// What the values mean. A new volume has none.
-    pub intent: Intent,
-}
-
-impl Volume {
-    /// A volume of these voxels. For a result, give the geometry of the scan that it came from.
-    pub fn new(data: Tensor, geometry: Geometry) -> Self {
-        Self { data, geometry, intent: Intent::default() }
-    }
-}

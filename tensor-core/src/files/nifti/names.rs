@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::files::has_extension;
 use crate::{Result, bail};
 
 /// A path taken apart as `stem.extension` or `stem.extension.gz`.
@@ -14,13 +15,13 @@ pub(super) struct Name<'a> {
 
 impl<'a> Name<'a> {
     pub(super) fn new(path: &'a Path) -> Self {
-        let is_gzip = has_extension(path, "gz");
+        let is_gzip = has_extension(path, &["gz"]);
         Self { path, plain: if is_gzip { path.with_extension("") } else { path.to_owned() }, is_gzip }
     }
 
     /// Whether the extension before any `.gz` is this one, in any letter case.
     pub(super) fn is(&self, extension: &str) -> bool {
-        has_extension(&self.plain, extension)
+        has_extension(&self.plain, &[extension])
     }
 
     pub(super) fn is_pair(&self) -> bool {
@@ -50,8 +51,4 @@ impl<'a> Name<'a> {
             None => bail!(Io, "the other half of this pair, {}, is missing", expected.display()),
         }
     }
-}
-
-fn has_extension(path: &Path, extension: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
 }

@@ -34,7 +34,7 @@ fn write_volume(path: &Path, volume: &Volume, version: Version) -> Result<()> {
         Argument,
         "the name of a volume must end in .nii, .hdr or .img, with or without .gz"
     );
-    let volume = &Volume { data: volume.data.widened()?, ..volume.clone() };
+    let volume = &Volume { data: volume.data_with_space_first()?.widened()?, ..volume.clone() };
     let header = header::describe(volume, version, name.is_pair())?.bytes;
     // The first axis varies fastest in the file.
     let voxels = volume.data.permute((0..volume.data.rank()).rev())?;

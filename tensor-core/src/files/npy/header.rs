@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use super::literal::Literal::{self, List, Text, Word};
 use crate::files::input::Input;
 use crate::files::{ByteOrder, Encoding, Quoted};
 use crate::{Result, Shape, Tensor, bail, ensure};
@@ -27,10 +28,73 @@ const TYPES: [(&str, Encoding); 12] = [
 ];
 
 pub(in crate::files) struct Header {
-    pub encoding: Encoding,
-    pub order: ByteOrder,
+    pub item: Item,
     pub is_fortran: bool,
     pub shape: Shape,
+}
+
+/// What each element of an array is.
+pub(in crate::files) enum Item {
+    Number(Encoding, ByteOrder),
+    /// Characters or plain bytes, of this size.
+    Text(u64),
+    Record(Vec<Field>),
+}
+
+/// A part of a record, which may be an array itself.
+pub(in crate::files) struct Field {
+    pub name: String,
+    pub item: Item,
+    pub shape: Shape,
+}
+
+impl Field {
+    pub(super) fn size(&self) -> u64 {
+        self.shape.iter().fold(self.item.size(), |size, &length| size.saturating_mul(length as u64))
+    }
+
+    /// `(name, type)` or `(name, type, shape)`. A name may come after a title.
+    fn parse(literal: &Literal) -> Result<Self> {
+        if let List(parts) = literal
+            && let [name, item, shape @ ..] = &parts[..]
+            && let Some(Text(name)) = if let List(names) = name { names.last() } else { Some(name) }
+            && let Some(shape) = shape.first().map_or(Some(Shape::default()), lengths)
+        {
+            shape.element_count()?;
+            return Ok(Self { name: name.to_string(), item: Item::parse(item)?, shape });
+        }
+        bail!(Format, "each field of a record must have a name and a type")
+    }
+}
+
+impl Item {
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::Number(encoding, _) => encoding.size() as u64,
+            Self::Text(size) => *size,
+            Self::Record(fields) => fields.iter().map(Field::size).fold(0, u64::saturating_add),
+        }
+    }
+
+    fn parse(literal: &Literal) -> Result<Self> {
+        let descr = match literal {
+            List(fields) => return fields.iter().map(Field::parse).collect::<Result<_>>().map(Self::Record),
+            Text(descr) | Word(descr) => *descr,
+        };
+        let (order, code) = match descr.split_at_checked(1) {
+            Some((">", code)) => (ByteOrder::Big, code),
+            Some(("<" | "|" | "=", code)) => (ByteOrder::Little, code),
+            _ => (ByteOrder::Little, descr),
+        };
+        ensure!(!code.starts_with('O'), Format, "the array holds pickled Python objects, which are never loaded");
+        if let Some(length) = code.strip_prefix(['U', 'S', 'V']).and_then(|length| length.parse::<u32>().ok()) {
+            return Ok(Self::Text(u64::from(length) * if code.starts_with('U') { 4 } else { 1 }));
+        }
+        let Some(&(_, encoding)) = TYPES.iter().find(|(known, _)| *known == code) else {
+            bail!(Format, "the type must be a bool, an integer or a float of up to 64 bits, got {}", Quoted(descr))
+        };
+        Ok(Self::Number(encoding, order))
+    }
 }
 
 impl Header {
@@ -51,7 +115,7 @@ impl Header {
         let mut text = vec![0; length];
         input.fill(&mut text, "the header")?;
         let header = Self::parse(&String::from_utf8_lossy(&text))?;
-        let claimed = header.shape.element_count()? as u64 * header.encoding.size() as u64;
+        let claimed = (header.shape.element_count()? as u64).saturating_mul(header.item.size());
         let present = size.saturating_sub(input.position);
         ensure!(
             claimed == present,
@@ -62,52 +126,33 @@ impl Header {
         Ok(header)
     }
 
+    /// `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3)}`, whose keys may come in any order.
     fn parse(text: &str) -> Result<Self> {
-        // No key or value that is supported holds a space, and either quote may enclose a string.
-        let compact = text.replace(char::is_whitespace, "").replace('"', "'");
-        ensure!(
-            !compact.contains("'descr':["),
-            Format,
-            "the array holds records with named fields, which are not supported; save each field on its own"
-        );
-        let Some((descr, is_fortran, shape)) = dictionary(&compact) else {
-            bail!(Format, "the header must give descr, fortran_order and shape, got {}", Quoted(text.trim()))
+        let entries = if let Some(List(entries)) = Literal::parse(text) { entries } else { Vec::new() };
+        let value = |key| {
+            entries
+                .as_chunks()
+                .0
+                .iter()
+                .find(|[own, _]| matches!(own, Text(own) if *own == key))
+                .map(|[_, value]| value)
         };
-        let (order, code) = match descr.split_at_checked(1) {
-            Some((">", code)) => (ByteOrder::Big, code),
-            Some(("<" | "|" | "=", code)) => (ByteOrder::Little, code),
-            _ => (ByteOrder::Little, descr),
-        };
-        ensure!(!code.starts_with('O'), Format, "the array holds pickled Python objects, which are never loaded");
-        let Some(&(_, encoding)) = TYPES.iter().find(|(known, _)| *known == code) else {
-            bail!(Format, "the type must be a bool, an integer or a float of up to 64 bits, got {}", Quoted(descr))
-        };
-        Ok(Self { encoding, order, is_fortran, shape })
+        match (entries.len(), value("descr"), value("fortran_order"), value("shape").and_then(lengths)) {
+            (6, Some(descr), Some(Word(order @ ("True" | "False"))), Some(shape)) => {
+                Ok(Self { item: Item::parse(descr)?, is_fortran: *order == "True", shape })
+            }
+            _ => bail!(Format, "the header must give descr, fortran_order and shape, got {}", Quoted(text.trim())),
+        }
     }
 }
 
-/// The values of `{'descr':'<f4','fortran_order':False,'shape':(2,3)}`, whose keys may come in any order.
-fn dictionary(text: &str) -> Option<(&str, bool, Shape)> {
-    let (mut descr, mut is_fortran, mut shape) = (None, None, None);
-    let mut rest = text.strip_prefix('{')?.strip_suffix('}')?;
-    while !rest.is_empty() {
-        let (key, after_key) = rest.split_once(':')?;
-        let end = if after_key.starts_with('(') { after_key.find(')')? + 1 } else { 0 };
-        let (value, after_value) =
-            after_key.split_at(after_key[end..].find(',').map_or(after_key.len(), |at| end + at));
-        match (key, value) {
-            ("'descr'", _) => descr = Some(value.strip_prefix('\'')?.strip_suffix('\'')?),
-            ("'fortran_order'", "True" | "False") => is_fortran = Some(value == "True"),
-            ("'shape'", _) => {
-                let lengths = value.strip_prefix('(')?.strip_suffix(')')?.split_terminator(',');
-                // Python 2 wrote long integers with an L.
-                shape = lengths.map(|length| length.trim_end_matches('L').parse().ok()).collect();
-            }
-            _ => return None,
-        }
-        rest = after_value.trim_start_matches(',');
-    }
-    Some((descr?, is_fortran?, shape?))
+fn lengths(literal: &Literal) -> Option<Shape> {
+    let List(lengths) = literal else { return None };
+    // Python 2 wrote long integers with an L.
+    lengths
+        .iter()
+        .map(|length| if let Word(word) = length { word.trim_end_matches('L').parse().ok() } else { None })
+        .collect()
 }
 
 /// Writes a header of version 1, padded so that the data starts at a multiple of 64 bytes.

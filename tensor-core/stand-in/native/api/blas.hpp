@@ -21,6 +21,13 @@ struct BFloat16 {
     }
 };
 
+// A float that is read with the ten bits of fraction that TF32 has.
+struct Tf32 {
+    uint32_t bits;
+
+    operator float() const { return __builtin_bit_cast(float, (bits + 0x1000) & ~0x1fffu); }
+};
+
 // A batch of matrices as they are stored.
 template <class T>
 struct Matrices {
@@ -106,13 +113,18 @@ GEMM(S, float)
 GEMM(D, double)
 #undef GEMM
 
-// Of the combinations that cuBLAS lists, those with factors of one half type and sums in float.
+// Of the combinations that cuBLAS lists, those with factors of one half type or of TF32, and sums in float.
 EXPORT BlasStatus cublasGemmStridedBatchedEx(void* handle, int operation_a, int operation_b, int m, int n, int k,
                                              const float* alpha, const void* a, int type_a, int leading_a,
                                              long stride_a, const void* b, int type_b, int leading_b, long stride_b,
                                              const float* beta, void* c, int type_c, int leading_c, long stride_c,
                                              int count, int compute_type, int) {
-    enum { R_32F = 0, R_16F = 2, R_16BF = 14, COMPUTE_32F = 68 };
+    enum { R_32F = 0, R_16F = 2, R_16BF = 14, COMPUTE_32F = 68, COMPUTE_32F_FAST_TF32 = 77 };
+    if (compute_type == COMPUTE_32F_FAST_TF32 && type_a == R_32F && type_b == R_32F && type_c == R_32F) {
+        return gemm(handle, operation_a, operation_b, m, n, k, *alpha, static_cast<const Tf32*>(a), leading_a, stride_a,
+                    static_cast<const Tf32*>(b), leading_b, stride_b, *beta, static_cast<float*>(c), leading_c, stride_c,
+                    count);
+    }
     if (compute_type != COMPUTE_32F || type_a != type_b || (type_c != type_a && type_c != R_32F))
         return BLAS_NOT_SUPPORTED;
     auto with = [&](auto half) {

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "../machine/block.hpp"
+#include "counts.hpp"
 
 namespace stand_in {
 
@@ -51,10 +52,7 @@ EXPORT Status cuInit(unsigned) {
     return SUCCESS;
 }
 
-EXPORT Status cuDriverGetVersion(int* version) {
-    const char* configured = getenv("TAPEWORKS_STAND_IN_DRIVER");
-    return *version = configured ? atoi(configured) : 13000, SUCCESS;
-}
+EXPORT Status cuDriverGetVersion(int* version) { return *version = setting("TAPEWORKS_STAND_IN_DRIVER", 13000), SUCCESS; }
 
 EXPORT Status cuGetErrorName(int status, const char** result) {
 #define STATUS(name, number, text) \
@@ -93,9 +91,11 @@ EXPORT Status cuDeviceTotalMem_v2(size_t* bytes, int device) {
     return *bytes = heap.capacity, SUCCESS;
 }
 
-// The limits are an H100's. There are only two multiprocessors, so that small inputs go round grid-stride loops.
+// The limits are an H100's. There are only two multiprocessors, so that small inputs go round grid-stride loops,
+// and their clock is slow, so that small inputs are cut into several launches.
 EXPORT Status cuDeviceGetAttribute(int* value, int attribute, int device) {
-    static constexpr int ATTRIBUTES[][2] = {
+    static const int architecture = setting("TAPEWORKS_STAND_IN_ARCHITECTURE", 90);
+    static const int ATTRIBUTES[][2] = {
         {1, MOST_THREADS},  // threads in a block
         {2, 1024},         {3, 1024},
         {4, 64},  // sides of a block
@@ -106,7 +106,8 @@ EXPORT Status cuDeviceGetAttribute(int* value, int attribute, int device) {
         {16, 2},                                       // multiprocessors
         {39, 2048},        {106, 32},
         {81, 228 << 10},             // threads, blocks and shared memory in each of them
-        {75, 9},           {76, 0},  // compute capability
+        {13, 1000},                  // kilohertz
+        {75, architecture / 10}, {76, architecture % 10},  // compute capability
         {115, 1},                    // memory pools
     };
     ENTER_DEVICE(device);
@@ -135,6 +136,7 @@ EXPORT Status cuCtxSetCurrent(void* context) {
 
 EXPORT Status cuCtxSynchronize() {
     ENTER_CONTEXT;
+    counts.waits++;
     release_unused_memory();
     return SUCCESS;
 }

@@ -68,7 +68,11 @@ EXPORT Status cuLaunchKernel(const Function* function, unsigned grid_x, unsigned
                                          to_text(grid) + " with blocks of " + to_text(block) + " and " +
                                          std::to_string(dynamic_shared) + " bytes of dynamic shared memory");
     }
+    stand_in_multiply_adds = 0;
     run_grid(*function, grid, block, dynamic_shared, arguments);
+    counts.launches++;
+    counts.multiply_adds += stand_in_multiply_adds;
+    counts.most_multiply_adds = std::max(counts.most_multiply_adds, stand_in_multiply_adds);
     return SUCCESS;
 }
 

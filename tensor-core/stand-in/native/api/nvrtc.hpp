@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../compiler/compile.hpp"
+#include "counts.hpp"
 
 namespace stand_in {
 
@@ -64,6 +65,10 @@ EXPORT CompilerStatus nvrtcGetLoweredName(Program* program, const char* expressi
 
 // Only macros, the language's version and the kind of target matter here. The real compiler judges the other options.
 EXPORT CompilerStatus nvrtcCompileProgram(Program* program, int option_count, const char** options) {
+    counts.compilations++;
+    // Like NVIDIA's compiler, g++ then fuses what it can.
+    bool fuses = setting("TAPEWORKS_STAND_IN_FUSES", 1) && __builtin_cpu_supports("fma");
+    program->source.options = fuses ? Strings{"-mfma", "-ffp-contract=fast", "-fexpensive-optimizations"} : Strings{"-ffp-contract=off"};
     for (int index = 0; index < option_count; index++) {
         std::string option = options[index], value = option.substr(option.find('=') + 1);
         auto is = [&](const char* start) { return option.rfind(start, 0) == 0; };

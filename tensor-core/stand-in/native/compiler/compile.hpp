@@ -88,7 +88,6 @@ inline bool build(const Source& source, const std::string& scratch, std::string&
                  "-fno-tree-loop-im",
                  "-fno-strict-aliasing",
                  "-fno-math-errno",
-                 "-ffp-contract=off",
                  "-fPIC",
                  "-fno-plt",
                  "-fvisibility=hidden",

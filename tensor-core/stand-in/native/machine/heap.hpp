@@ -16,7 +16,6 @@ class Heap {
 public:
     struct Allocation {
         size_t size;
-        bool is_pooled;
     };
 
     const size_t capacity = configured_capacity();
@@ -26,7 +25,7 @@ public:
     Region region{reserve(2 * capacity + SLACK), 2 * capacity + SLACK};
 
     // The first fit, so that a steady loop stays on the same pages. It is 0 if there is no room.
-    uintptr_t allocate(size_t size, bool is_pooled) {
+    uintptr_t allocate(size_t size) {
         if (size > capacity - live_bytes) return 0;
         uintptr_t address = region.start + GAP;
         for (const auto& [start, allocation] : allocations) {
@@ -34,7 +33,7 @@ public:
             address = round_up(start + allocation.size + GAP, ALIGNMENT);
         }
         if (!region.holds(address + size + GAP)) return 0;
-        allocations[address] = {size, is_pooled};
+        allocations[address] = {size};
         live_bytes += size;
         region.mark(address, size, ALLOCATED);
         memset(reinterpret_cast<void*>(address), 0xFF, size);

@@ -25,11 +25,28 @@ STAND_IN_BINARY(fmin) STAND_IN_BINARY(fmax) STAND_IN_BINARY(fdim)
 STAND_IN_BINARY(fmod) STAND_IN_BINARY(remainder) STAND_IN_BINARY(copysign) STAND_IN_BINARY(nextafter)
 
 extern "C" {
-double fma(double, double, double), ldexp(double, int), scalbn(double, int), frexp(double, int*), nan(const char*);
-float fmaf(float, float, float), ldexpf(float, int), scalbnf(float, int), frexpf(float, int*), nanf(const char*);
+double ldexp(double, int), scalbn(double, int), frexp(double, int*), nan(const char*);
+float ldexpf(float, int), scalbnf(float, int), frexpf(float, int*), nanf(const char*);
 long long llrint(double), llrintf(float), llround(double), llroundf(float);
 int ilogb(double), ilogbf(float);
+extern unsigned long long stand_in_multiply_adds;
 }
+
+namespace stand_in {
+
+STAND_IN_UNCHECKED inline void count_multiply_add() { stand_in_multiply_adds++; }
+
+// Hides where a value came from, so that it is not fused with what follows.
+template <class T>
+STAND_IN_INLINE T rounded(T x) {
+    asm("" : "+x"(x));
+    return x;
+}
+
+}  // namespace stand_in
+
+inline double fma(double x, double y, double z) { return stand_in::count_multiply_add(), __builtin_fma(x, y, z); }
+inline float fmaf(float x, float y, float z) { return stand_in::count_multiply_add(), __builtin_fmaf(x, y, z); }
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
 inline float ldexp(float x, int exponent) { return ldexpf(x, exponent); }
 inline float frexp(float x, int* exponent) { return frexpf(x, exponent); }
@@ -55,9 +72,9 @@ STAND_IN_DERIVED(cospi, (fmod(rint(x), 2.0) ? -1 : 1) * sin(3.141592653589793238
     inline bool signbit(T x) { return __builtin_signbit(x); }                                  \
     inline void sincos(T x, T* sine, T* cosine) { *sine = sin(x), *cosine = cos(x); }          \
     inline void sincospi(T x, T* sine, T* cosine) { *sine = sinpi(x), *cosine = cospi(x); }    \
-    inline T __##letter##add_rn(T x, T y) { return x + y; }                                    \
-    inline T __##letter##sub_rn(T x, T y) { return x - y; }                                    \
-    inline T __##letter##mul_rn(T x, T y) { return x * y; }                                    \
+    inline T __##letter##add_rn(T x, T y) { return stand_in::rounded(x) + stand_in::rounded(y); }\
+    inline T __##letter##sub_rn(T x, T y) { return stand_in::rounded(x) - stand_in::rounded(y); }\
+    inline T __##letter##mul_rn(T x, T y) { return stand_in::rounded(x * y); }                 \
     inline T __##letter##div_rn(T x, T y) { return x / y; }                                    \
     inline T __##letter##rcp_rn(T x) { return 1 / x; }                                         \
     inline T __##letter##sqrt_rn(T x) { return sqrt(x); }

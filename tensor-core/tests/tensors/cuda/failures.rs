@@ -10,7 +10,7 @@ use tensor_core::{DType, Device, ErrorKind, MAX_ELEMENTS, Result, Tensor, cuda};
 
 use crate::support::{counting, vector};
 
-const IN_CHILD: &str = "TAPEWORKS_TEST_CHILD";
+pub(super) const IN_CHILD: &str = "TAPEWORKS_TEST_CHILD";
 
 #[track_caller]
 fn assert_fails<T>(attempt: Result<T>, kind: ErrorKind, words: &str) {
@@ -19,7 +19,7 @@ fn assert_fails<T>(attempt: Result<T>, kind: ErrorKind, words: &str) {
 }
 
 /// Runs the calling test again in a process of its own, in which [`IN_CHILD`] is `value`.
-fn passes_in_child(value: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<()> {
+pub(super) fn passes_in_child(value: &str, prepare: impl FnOnce(&mut Command) -> &mut Command) -> Result<()> {
     let (mut command, test) = (Command::new(env::current_exe()?), std::thread::current());
     let output = prepare(command.args(["--ignored", "--exact", test.name().unwrap()]).env(IN_CHILD, value)).output()?;
     assert!(output.status.success() && String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
@@ -27,10 +27,8 @@ fn passes_in_child(value: &str, prepare: impl FnOnce(&mut Command) -> &mut Comma
 }
 
 fn assert_device_fails(words: &str) -> Result<()> {
-    let work =
-        || counting(&[2, 2]).to_device(Device::cuda(0)?)?.matmul(&counting(&[2]).to_device(Device::cuda(0)?)?)?.exp();
     // The second attempt meets whatever the first has left.
-    (0..2).for_each(|_| assert_fails(work(), ErrorKind::Device, words));
+    (0..2).for_each(|_| assert_fails(Device::cuda(0), ErrorKind::Device, words));
     Ok(())
 }
 
@@ -43,7 +41,7 @@ fn a_missing_library_is_an_error_on_the_stand_in() -> Result<()> {
     let stand_in = PathBuf::from(env::var_os("TAPEWORKS_STAND_IN").expect("`cargo xtask emulate` sets this"));
     let folder = tempfile::tempdir_in(&stand_in)?;
     let installed = Command::new("/sbin/ldconfig").arg("-p").output().map(|output| output.stdout).unwrap_or_default();
-    for library in ["libcuda", "libcublas", "libnvrtc"] {
+    for library in ["libcuda", "libnvrtc", "libcublas"] {
         let name = format!("{library}.so");
         // A library in the system's own folders cannot be hidden.
         if !String::from_utf8_lossy(&installed).contains(&name) {
@@ -66,6 +64,7 @@ fn an_unfit_driver_is_an_error_on_the_stand_in() -> Result<()> {
         ("CUDA_VISIBLE_DEVICES", "", "NO_DEVICE; there is no GPU"),
         ("TAPEWORKS_STAND_IN_DRIVER", "12020", "12.4 or later, got 12.2"),
         ("TAPEWORKS_STAND_IN_DRIVER", "12080", "a driver for CUDA 12 cannot load the code of NVRTC 13"),
+        ("TAPEWORKS_STAND_IN_ARCHITECTURE", "70", "NVRTC 13.0 does not know the GPU's architecture, 70"),
     ] {
         passes_in_child(words, |child| child.env(variable, value))?;
     }

@@ -1,5 +1,6 @@
 //! The CUDA back end. The oracle is the CPU's, which the other modules check.
 
+mod costs;
 mod failures;
 mod launch;
 mod ops;

@@ -4,6 +4,7 @@ mod atomic;
 mod nifti;
 mod numpy;
 mod safetensors;
+mod volumes;
 
 use std::fmt::Debug;
 use std::fs;

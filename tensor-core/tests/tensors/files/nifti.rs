@@ -286,8 +286,8 @@ fn unsupported_and_false_headers_are_refused() {
         (valid().i16(44, &[-2]), "axis 1 has -2"),
         (valid().i16(40, &[7; 1]).i16(42, &[i16::MAX; 7]), "too large"),
         (Image::nifti2(false).i64(24, &[i64::MAX, i64::MAX]), "too large"),
-        (valid().i16(70, &[32]), "byte 70: voxels must be integers or floats of 8 to 64 bits, but these are complex"),
-        (valid().i16(70, &[128]), "RGB"),
+        (valid().i16(70, &[1536]), "byte 70: voxels must be integers or floats of 8 to 64 bits, but these are 128-bit"),
+        (valid().i16(42, &[-1, 1, 1]), "axis 0 has 0"),
         (valid().f32(108, &[f32::NAN]), "byte 108"),
         (valid().f32(108, &[1e30]), "byte 108: the header claims 1.0000000150474662e30 bytes before the voxels"),
         (valid().f32(108, &[1e9]), "header claims 1000000012 bytes"),
@@ -315,4 +315,29 @@ fn damage_gives_an_error_or_a_small_result() {
     assert_survives_damage("a.nii", &Image::nifti1(true).bytes, nifti::read);
     assert_survives_damage("a.nii", &Image::nifti2(false).bytes, nifti::read);
     assert_survives_damage("a.nii.gz", &gzip(&Image::nifti1(false).bytes), nifti::read);
+}
+
+#[test]
+fn colours_and_complex_parts_are_a_last_axis() -> Result<()> {
+    let image = |datatype| Image::nifti1(true).i16(40, &[2, 2, 1]).i16(70, &[datatype]).f32(112, &[2.0, 0.0]);
+    let colours = image(128).u8(352, &[1, 2, 3, 4, 5, 6]).read()?;
+    assert_eq!(
+        (&colours.data.shape()[..], values(&colours.data)),
+        (&[2, 1, 3][..], vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0])
+    );
+    assert_eq!(values(&image(32).f32(352, &[1.0, -2.0, 3.0, 4.0]).read()?.data), [2.0, -4.0, 6.0, 8.0]);
+
+    // Written again, the colours of an image must not become planes.
+    let folder = Folder::new();
+    nifti::write(folder.path("a.nii"), &colours)?;
+    assert_eq!(nifti::read(folder.path("a.nii"))?.data.shape(), [2, 1, 1, 3]);
+    Ok(())
+}
+
+#[test]
+fn freesurfers_long_axis_is_read() -> Result<()> {
+    let long = Image::nifti1(false).i16(42, &[-1, 1, 1]).i32(144, &[40_000]).i16(352, &[7; 40_000]);
+    let folded = Image::nifti1(false).i16(42, &[27307, 1, 6]).i16(352, &[7; 163_842]);
+    assert_eq!([long.read()?.data.shape(), folded.read()?.data.shape()], [[40_000, 1, 1], [163_842, 1, 1]]);
+    Ok(())
 }

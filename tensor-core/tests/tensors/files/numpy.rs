@@ -115,7 +115,8 @@ fn unsupported_and_false_arrays_are_refused() {
     refused(&with_header(4, "", &[]), "version");
     refused(b"\x93NUMPY\x02\x00\xff\xff\xff\xff", "past the limit");
     refused(&array("'|O'", "(1,)", &[0; 8]), "Python objects");
-    refused(&array("[('x', '<f4')]", "(1,)", &[0; 4]), "records");
+    assert_refused("a.npy", &array("[('x', '<f4')]", "(1,)", &[0; 4]), npy::read, "`npy::read_fields`");
+    refused(&array(&"[".repeat(60_000), "(1,)", &[]), "must give descr");
     refused(&array("'<c8'", "(1,)", &[0; 8]), "\"<c8\"");
     refused(&array("'<f4'", "(-1,)", &[0; 4]), "must give descr");
     refused(&array("'<f4'", "(1000000000,)", &[0; 4]), "needs 4000000000 bytes of data, but 4 follow");
@@ -162,11 +163,12 @@ fn a_changed_value_fails_the_checksum() {
 }
 
 #[test]
-fn one_array_is_read_from_beside_text() -> Result<()> {
-    let members = [("id.npy", &array("'|S2'", "()", b"ab")[..]), ("x.npy", &array("'|u1'", "(1,)", &[7]))];
-    let folder = Folder::new();
-    let path = folder.save("a", &archive(Stored, &members));
-    assert!(npz::read(&path).unwrap_err().to_string().contains("the member \"id.npy\""));
+fn text_is_left_out_and_one_array_is_read_from_beside_objects() -> Result<()> {
+    let (folder, numbers) = (Folder::new(), array("'|u1'", "(1,)", &[7]));
+    let beside = |other: Vec<u8>| folder.save("a", &archive(Stored, &[("id.npy", &other), ("x.npy", &numbers)]));
+    assert_eq!(Vec::from_iter(npz::read(beside(array("'<U1'", "()", b"a\0\0\0")))?.into_keys()), ["x"]);
+    let path = beside(array("'|O'", "()", b"ab"));
+    assert!(npz::read(&path).unwrap_err().to_string().contains("`npz::read_one` would skip"));
     assert_eq!(values(&npz::read_one(&path, "x")?), [7.0]);
     assert!(npz::read_one(&path, "y").unwrap_err().to_string().contains("no array is named \"y\""));
     Ok(())
@@ -179,4 +181,20 @@ fn damage_gives_an_error_or_a_small_result() {
     for method in [Stored, Deflated] {
         assert_survives_damage("a.npz", &archive(method, &[("x.npy", &valid)]), npz::read);
     }
+}
+
+#[test]
+fn each_field_of_records_is_a_tensor() -> Result<()> {
+    let descr =
+        "[('name', '|S2'), (('a title', 'x'), '>i2'), ('', '|V1'), ('pair', '|u1', (2,)), ('in', [('y', '|i1')])]";
+    let valid = array(descr, "(2,)", b"ab\x01\x02?\x03\x04\xffcd\0\x05?\x06\x07\x08");
+    let fields = npy::read_fields(Folder::new().save("a.npy", &valid))?;
+    let found: Vec<_> = fields.iter().map(|(name, field)| (&**name, field.rank(), values(field))).collect();
+    assert_eq!(
+        found,
+        [("in.y", 1, vec![-1.0, 8.0]), ("pair", 2, vec![3.0, 4.0, 6.0, 7.0]), ("x", 1, vec![258.0, 5.0])]
+    );
+    assert!(npz::read(Folder::new().save("a", &archive(Deflated, &[("r.npy", &valid)])))?.contains_key("r.pair"));
+    assert_survives_damage("a.npy", &valid, npy::read_fields);
+    Ok(())
 }

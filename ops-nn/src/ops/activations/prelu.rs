@@ -1,7 +1,7 @@
-//! The activations whose slope is learnt, or comes from the other half of their input.
+//! The rectifier whose slope is learnt.
 
 use autograd::{AnyOrderOp, Backward, Fixed, Forward, Keeps, Layer, Module, One, Param, Saved, Tiling, Var, apply};
-use tensor_core::{Axis, Context, DType, Device, Result, Tensor, cuda, ensure, located, with_float};
+use tensor_core::{Context, DType, Device, Result, Tensor, cuda, ensure, located, with_float};
 
 cuda::formula! {
     static LEAK: cuda::FLOATS = |x, slope, sign; passes| "sign > 0 ? (passes == 0 ? T(0) : x) : slope * x";
@@ -20,14 +20,6 @@ pub fn prelu<'t>(x: Var<'t>, slopes: Var<'t>) -> Result<Var<'t>> {
     let shape: Vec<usize> = (1..x.rank()).map(|axis| if axis == 1 { count } else { 1 }).collect();
     let dtype = if x.dtype().is_half() { x.dtype() } else { slopes.dtype().widened() };
     apply(Leak { sign: None, passes: true }, [x, slopes.reshape(shape)?.to_dtype(dtype)?])
-}
-
-/// The gated linear unit a·σ(b), where a and b are the halves of `axis`.
-#[located]
-pub fn glu(x: Var<'_>, axis: impl Axis) -> Result<Var<'_>> {
-    let length = x.length(axis).context("glu")?;
-    ensure!(length.is_multiple_of(2), Shape, "glu: the axis must have an even length, got {length} in {}", x.shape());
-    (x.clone().narrow(axis, ..length / 2)? * x.narrow(axis, length / 2..)?.sigmoid()).context("glu")
 }
 
 /// [`prelu`] with its own slopes.

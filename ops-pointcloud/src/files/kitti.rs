@@ -1,37 +1,18 @@
-//! Files that are one matrix of numbers, whose first three columns are the points.
+//! Rows of `f32` without a header, as in KITTI and nuScenes.
 
 use std::io::BufReader;
 use std::path::Path;
 
-use tensor_core::files::{ByteOrder, Encoding, npy, open, read_raw};
-use tensor_core::{DType, Result, Tensor, ensure};
+use tensor_core::files::{ByteOrder, Encoding, open, read_raw};
+use tensor_core::{Result, ensure};
 
+use super::arrays::first_columns;
 use super::cloud::Cloud;
 
 const KITTI_COLUMNS: usize = 4;
 const NUSCENES_COLUMNS: usize = 5;
-/// A position with an intensity, with a normal or a colour, with a colour and an intensity, and with a normal and a colour.
-const USUAL_WIDTHS: [usize; 4] = [4, 6, 7, 9];
 
-pub(super) fn read_npy(path: &Path) -> Result<Cloud> {
-    let matrix = npy::read(path)?;
-    ensure!(
-        matches!(matrix.shape()[..], [_, width] if width >= 3) && matrix.dtype() != DType::Bool,
-        Format,
-        "byte 0: a cloud is numbers of the shape [N, 3] or wider, but the header has {} of the shape {}",
-        matrix.dtype(),
-        matrix.shape()
-    );
-    let [rows, width] = matrix.shape().to_array()?;
-    ensure!(
-        !(3..width).contains(&rows) || USUAL_WIDTHS.contains(&width),
-        Format,
-        "byte 0: the shape [{rows}, {width}] may be {width} points with their channels first; save the cloud as [N, 3], with a point in each row"
-    );
-    first_columns(&matrix)
-}
-
-pub(super) fn read_bin(path: &Path, stated_columns: Option<usize>) -> Result<Cloud> {
+pub(super) fn read(path: &Path, stated_columns: Option<usize>) -> Result<Cloud> {
     let columns = stated_columns.unwrap_or(KITTI_COLUMNS);
     ensure!(columns >= 3, Argument, "`bin_columns` must be at least 3, got {columns}");
     let (file, size) = open(path)?;
@@ -63,7 +44,7 @@ pub(super) fn read_bin(path: &Path, stated_columns: Option<usize>) -> Result<Clo
         "byte 12: every fourth value is like a coordinate and not like an intensity, so `bin_columns` must say how many \
          values a row has"
     );
-    first_columns(&matrix)
+    first_columns(&matrix).map(Cloud::new)
 }
 
 /// As an `f32`, the low half of an `f64` is most often absurdly large or small. That of a round number is 0.
@@ -90,8 +71,4 @@ fn has_ring_numbers(values: &[f32]) -> bool {
     rest.is_empty()
         && rows.iter().all(|&[.., ring]| f32::from(ring as u8) == ring)
         && values.iter().any(|value| value.fract().abs() > 0.0)
-}
-
-fn first_columns(matrix: &Tensor) -> Result<Cloud> {
-    Ok(Cloud::new(matrix.narrow(1, ..3)?.to_dtype(DType::F64)?.contiguous()?))
 }

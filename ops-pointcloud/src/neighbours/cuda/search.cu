@@ -11,13 +11,13 @@ __device__ inline void fill_slot(T* distances, i64* indices, i64 slot, Space spa
 }
 
 // `blocks` blocks for each pair, of which each takes OWN · WARP queries.
-extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP)
+extern "C" __global__ void __launch_bounds__(SCAN_WARPS* WARP, 2)
     nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances, i64* indices, const i64* flaws,
             int side, u32 blocks) {
     __shared__ T warp_keys[SCAN_WARPS][OWN * WARP];
     __shared__ int warp_indices[SCAN_WARPS][OWN * WARP];
-    i64 pair = blockIdx.x / blocks;
-    int first = blockIdx.x % blocks * (OWN * WARP), lane = threadIdx.x % WARP, query = first + threadIdx.x;
+    i64 pair = space.block() / blocks;
+    int first = space.block() % blocks * (OWN * WARP), lane = threadIdx.x % WARP, query = first + threadIdx.x;
     Cloud queries(x, y, lengths, space, pair, side), targets(x, y, lengths, space, pair, 1 - side);
     bool is_lost = is_spoiled(flaws, pair), searches = !is_lost && first < queries.length && targets.length > 0;
 
@@ -76,7 +76,7 @@ __device__ inline Ranked<T> next_nearest(Space space, Point<T> own, Cloud target
 // One warp for each row of x. It keeps a sorted list across its lanes, and fills a larger k in several passes.
 extern "C" __global__ void k_nearest(const T* x, const T* y, const i64* lengths, Space space, T* distances,
                                      i64* indices, const i64* flaws, i64 k, i64 rows) {
-    i64 row = thread_index() / WARP, pair = row / space.x_size;
+    i64 row = space.thread() / WARP, pair = row / space.x_size;
     if (row >= rows) return;
     int query = row % space.x_size, lane = threadIdx.x % WARP;
     Cloud queries(x, y, lengths, space, pair, 0), targets(x, y, lengths, space, pair, 1);
@@ -95,7 +95,7 @@ extern "C" __global__ void k_nearest(const T* x, const T* y, const i64* lengths,
 // One warp for each row of x. It stops as soon as its k slots are full.
 extern "C" __global__ void within_ball(const T* x, const T* y, const i64* lengths, Space space, T* distances,
                                        i64* indices, T radius, i64 k, i64 rows) {
-    i64 row = thread_index() / WARP, pair = row / space.x_size, filled = 0;
+    i64 row = space.thread() / WARP, pair = row / space.x_size, filled = 0;
     if (row >= rows) return;
     int query = row % space.x_size, lane = threadIdx.x % WARP;
     Cloud queries(x, y, lengths, space, pair, 0), targets(x, y, lengths, space, pair, 1);

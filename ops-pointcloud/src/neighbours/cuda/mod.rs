@@ -1,14 +1,17 @@
 //! The searches on a CUDA device. None waits for the device: spoiled pairs are found there, and stay there.
 
+mod tree;
+
 use autograd::{Backward, Fixed, Forward, One, Op, Saved, Var, apply};
 use tensor_core::cuda::{self, Grid};
 use tensor_core::{DType, Result, Shape, Tensor};
 
+use self::tree::Tree;
 use super::Neighbours;
 use super::pairs::PairDistances;
 use crate::Distance;
 use crate::batch::Clouds;
-use crate::device::{DevicePairs, POINTS, SCAN_THREADS, SPACES, WARP};
+use crate::device::{DevicePairs, POINTS, SCAN_THREADS, SCAN_WARPS, SPACES, WARP};
 use crate::search::best::Wanted;
 
 cuda::program! {
@@ -25,13 +28,19 @@ pub(super) fn nearest<'t>(
     is_two_way: bool,
 ) -> Result<Vec<Neighbours<'t>>> {
     let pairs = DevicePairs::new(clouds.each_ref(), distance)?;
-    let flaws = pairs.flaws(2)?;
+    let (flaws, trees) = (pairs.flaws(2)?, Tree::both(&pairs)?);
     let search = |side: usize| {
         let size = clouds[side].size;
         let mut found = Found::new(&pairs, &flaws, side, clouds[side].shape_of(&[size]), 1)?;
-        let blocks = size.div_ceil(BLOCK_QUERIES);
-        let arguments = (&mut found.distances, &mut found.chosen.indices, &flaws, side, blocks);
-        pairs.launch(pairs.kernel(&SEARCH, "nearest")?, Grid::new(pairs.count * blocks, SCAN_THREADS), arguments)?;
+        if let Some(trees) = &trees {
+            Tree::search(trees, &pairs, &flaws, side, &mut found)?;
+            return found.record(inputs.clone());
+        }
+        let (per_pair, work) = (size.div_ceil(BLOCK_QUERIES), BLOCK_QUERIES * clouds[1 - side].size);
+        for (part, blocks) in pairs.parts(pairs.count * per_pair, work, inputs[0].dtype())? {
+            let arguments = (&mut found.distances, &mut found.chosen.indices, &flaws, side, per_pair);
+            part.launch(pairs.kernel(&SEARCH, "nearest")?, Grid::new(blocks, SCAN_THREADS), arguments)?;
+        }
         found.record(inputs.clone())
     };
     (0..=usize::from(is_two_way)).map(search).collect()
@@ -46,15 +55,22 @@ pub(super) fn several<'t>(
     let pairs = DevicePairs::new(clouds.each_ref(), wanted.distance())?;
     let (flaws, rows) = (pairs.flaws(2)?, pairs.count * clouds[0].size);
     let mut found = Found::new(&pairs, &flaws, 0, clouds[0].shape_of(&[clouds[0].size, k]), k)?;
-    let (grid, distances, indices) = (Grid::cover(rows * WARP), &mut found.distances, &mut found.chosen.indices);
-    match wanted {
-        Wanted::Nearest(_) => {
-            pairs.launch(pairs.kernel(&SEARCH, "k_nearest")?, grid, (distances, indices, &flaws, k, rows))
-        }
-        Wanted::Within(radius) => {
-            pairs.launch(pairs.kernel(&SEARCH, "within_ball")?, grid, (distances, indices, radius, k, rows))
-        }
-    }?;
+    // A pass over the targets fills one slot for each lane.
+    let passes = if let Wanted::Nearest(_) = wanted { k.min(clouds[1].size).div_ceil(WARP) } else { 1 };
+    for (part, blocks) in
+        pairs.parts(rows.div_ceil(SCAN_WARPS), SCAN_WARPS * passes * clouds[1].size, inputs[0].dtype())?
+    {
+        let (grid, distances, indices) =
+            (Grid::new(blocks, SCAN_THREADS), &mut found.distances, &mut found.chosen.indices);
+        match wanted {
+            Wanted::Nearest(_) => {
+                part.launch(pairs.kernel(&SEARCH, "k_nearest")?, grid, (distances, indices, &flaws, k, rows))
+            }
+            Wanted::Within(radius) => {
+                part.launch(pairs.kernel(&SEARCH, "within_ball")?, grid, (distances, indices, radius, k, rows))
+            }
+        }?;
+    }
     found.record(inputs)
 }
 
