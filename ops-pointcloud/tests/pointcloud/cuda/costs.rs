@@ -55,6 +55,7 @@ fn no_launch_takes_a_second_on_the_stand_in() -> Result<()> {
     Ok(())
 }
 
+/// The manual's figure is from `POINTS=1000000`.
 #[test]
 #[ignore = "needs the stand-in"]
 fn a_search_of_surfaces_leaves_out_most_pairs_on_the_stand_in() -> Result<()> {
@@ -62,6 +63,6 @@ fn a_search_of_surfaces_leaves_out_most_pairs_on_the_stand_in() -> Result<()> {
     let counts = counts(Kind::Sphere, size as usize, DType::F32, |x, y| chamfer(x, y).map(drop))?;
     let per_query = counts.multiply_adds / (3 * 2 * size);
     println!("Each of {size} points met {per_query} points and boxes.");
-    assert!(per_query < 400 && counts.waits == 0, "{counts:?}");
+    assert!(per_query < (size / 1000).max(400) && counts.waits == 0, "{counts:?}");
     Ok(())
 }

@@ -148,12 +148,12 @@ class _Repeated(torch.autograd.Function):
 
 def on_host(inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Callable[[Tensor], Tensor]]:
     """The inputs on the CPU, and what takes a result back to their device."""
+    if all(x.is_cpu for x in inputs):
+        return inputs, lambda result: result
     device = inputs[0].device
     for x in inputs:
         if x.device != device or x.is_meta:
             raise ValueError(f"the inputs must hold values on one device, got {device} and {x.device}")
-    if inputs[0].is_cpu:
-        return inputs, lambda result: result
     return [x.cpu() for x in inputs], lambda result: result.to(device)
 
 
