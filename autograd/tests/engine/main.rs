@@ -2,13 +2,14 @@
 
 mod budget;
 mod checkers;
+#[path = "../misuse/corrected/mod.rs"]
+mod corrected;
 mod cuda;
 mod custom_ops;
 mod diagnostics;
 mod functional;
 mod graphs;
 mod lines;
-mod misuse;
 mod modules;
 mod recompute;
 mod rules;

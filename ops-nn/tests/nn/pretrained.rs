@@ -134,7 +134,7 @@ fn shards_load_like_one_file() -> Result<()> {
 
     assert_fails(open(r#""weight": "a", "bias": "a""#)?, &["index.json", "lacks", "bias"]);
     assert_fails(open(r#""weight": "../a""#)?, &["folder", "../a"]);
-    assert_fails(open(r#""weight": "c""#)?, &["index.json", "/c"]);
+    assert_fails(open(r#""weight": "absent""#)?, &["index.json", "absent"]);
     assert_fails(open(r#""weight": 1"#)?, &["not an index"]);
     Ok(())
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, PersistError};
 
 use crate::{Context, Result, bail, ensure, located};
 
@@ -53,10 +53,22 @@ pub fn write_atomically(path: impl AsRef<Path>, write: impl FnOnce(&mut BufWrite
         let mut writer = BufWriter::with_capacity(1 << 16, temporary.as_file());
         write(&mut writer)?;
         writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-        temporary.persist(&path).map_err(|error| error.error)?;
-        Ok(())
+        Ok(rename(temporary, &path)?)
     };
     replace().context(path.display())
+}
+
+/// Windows cannot replace a file that is open, as it is for a moment by another writer or a virus scanner. So it is given two seconds.
+fn rename(mut temporary: NamedTempFile, path: &Path) -> io::Result<()> {
+    let mut attempts = if cfg!(windows) { 0..200 } else { 0..0 };
+    while let Err(PersistError { error, file }) = temporary.persist(path) {
+        if error.kind() != io::ErrorKind::PermissionDenied || attempts.next().is_none() {
+            return Err(error);
+        }
+        temporary = file;
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
 }
 
 fn create_locked(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {

@@ -105,14 +105,23 @@ impl Block {
         self.layout.size()
     }
 
-    /// Frees the block, and gives its pages back to the system. Left to itself, glibc keeps up to 64 MiB for each thread.
+    /// Frees the block, and gives its pages back to the system. Left to itself, glibc keeps up to 64 MiB for each thread, and
+    /// Windows' heap keeps the pages of blocks below a megabyte.
     pub(super) fn release(self) {
         #[cfg(target_os = "linux")]
-        {
-            // SAFETY: the call takes no pointer.
-            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
-            // SAFETY: the contents are never read again.
-            unsafe { self.advise(page, libc::MADV_DONTNEED) };
+        // SAFETY: the pages lie within this block, whose contents are never read again.
+        unsafe {
+            let (start, length) = self.whole_pages(libc::sysconf(libc::_SC_PAGESIZE) as usize);
+            libc::madvise(start, length, libc::MADV_DONTNEED);
+        }
+        #[cfg(windows)]
+        if let (start, length @ 1..) = self.whole_pages(4096) {
+            use windows_sys::Win32::System::Memory::{MEM_RESET, PAGE_READWRITE, VirtualAlloc, VirtualUnlock};
+            // SAFETY: as above. Unlocking pages that are not locked takes them out of the working set.
+            unsafe {
+                VirtualAlloc(start, length, MEM_RESET, PAGE_READWRITE);
+                VirtualUnlock(start, length);
+            }
         }
     }
 
@@ -122,21 +131,17 @@ impl Block {
     fn ask_for_huge_pages(&self) {
         const HUGE_PAGE: usize = 2 << 20;
         if self.size() >= 2 * HUGE_PAGE {
+            let (start, length) = self.whole_pages(HUGE_PAGE);
             // SAFETY: this advice changes no contents.
-            unsafe { self.advise(HUGE_PAGE, libc::MADV_HUGEPAGE) };
+            unsafe { libc::madvise(start, length, libc::MADV_HUGEPAGE) };
         }
     }
 
-    /// Advises the kernel on the whole pages within this block.
-    ///
-    /// # Safety
-    /// If the advice changes the contents, nothing may rely on them.
-    #[cfg(target_os = "linux")]
-    unsafe fn advise(&self, page: usize, advice: libc::c_int) {
+    /// The start and the length of the whole pages within this block.
+    #[cfg(any(target_os = "linux", windows))]
+    fn whole_pages(&self, page: usize) -> (*mut std::ffi::c_void, usize) {
         let skipped = self.base.align_offset(page).min(self.size());
-        let length = (self.size() - skipped) / page * page;
-        // SAFETY: the range lies within this block.
-        unsafe { libc::madvise(self.base.add(skipped).as_ptr().cast(), length, advice) };
+        (self.base.as_ptr().wrapping_add(skipped).cast(), (self.size() - skipped) / page * page)
     }
 }
 

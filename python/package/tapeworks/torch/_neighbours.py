@@ -147,7 +147,7 @@ def sample_farthest_points(
     """
     [hosted], back = on_host([floats("sample_farthest_points: points", points)])
     ensure_batch("sample_farthest_points: points", hosted.shape)
-    sizes = counts("K", K) if isinstance(K, Sequence) or getattr(K, "ndim", 0) else [count("K", K)] * len(points)
+    sizes = counts("K", K) if isinstance(K, Sequence) or getattr(K, "ndim", None) else [count("K", K)] * len(points)
     seed = int(torch.randint(2**62, (), device="cpu")) if random_start_point else None
     [indices] = map(back, Call(_native.farthest_points(_arguments.lengths("lengths", lengths), sizes, seed)).run([hosted])[1])
     return _rows(points, indices), indices

@@ -1,26 +1,25 @@
-//! Programs that would leak must not compile.
+//! Programs that would leak must not compile. The test runs cargo, so it is here, and a library's tests can run on another platform.
 //!
 //! Each rejected program has a line `// Rejected with CODE: words.` The compiler's wording changes between versions, so
 //! only its error codes are compared, and the words only where they are our own.
-
-#[path = "../misuse/corrected/mod.rs"]
-mod corrected;
 
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use autograd::Result;
 use serde_json::Value;
+use tensor_core::Result;
+
+const AUTOGRAD: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../autograd");
 
 /// Checks the programs as the binaries of one package, and gives cargo's errors.
 fn errors_in(programs: &Path) -> Result<Vec<Value>> {
-    let (this_crate, package) = (env!("CARGO_MANIFEST_DIR"), Path::new(env!("CARGO_TARGET_TMPDIR")).join("misuse"));
+    let package = Path::new(env!("CARGO_TARGET_TMPDIR")).join("misuse");
     let quoted = |path: &Path| Value::from(path.to_string_lossy());
     let mut manifest = format!(
         "[workspace]\n[package]\nname = 'misuse'\nedition = '2024'\n[dependencies]\ntapeworks-autograd.path = {}\n",
-        quoted(this_crate.as_ref())
+        quoted(AUTOGRAD.as_ref())
     );
     for program in fs::read_dir(programs)? {
         let path = program?.path();
@@ -29,7 +28,7 @@ fn errors_in(programs: &Path) -> Result<Vec<Value>> {
     }
     fs::create_dir_all(&package)?;
     fs::write(package.join("Cargo.toml"), manifest)?;
-    fs::copy(Path::new(this_crate).join("../Cargo.lock"), package.join("Cargo.lock"))?;
+    fs::copy(Path::new(AUTOGRAD).join("../Cargo.lock"), package.join("Cargo.lock"))?;
     let arguments = ["check", "--offline", "--bins", "--keep-going", "--message-format=json", "--target-dir=target"];
     let output = Command::new(env!("CARGO")).args(arguments).current_dir(package).output()?;
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().map(Result::unwrap);
@@ -40,7 +39,7 @@ fn errors_in(programs: &Path) -> Result<Vec<Value>> {
 
 #[test]
 fn misuse_does_not_compile() -> Result<()> {
-    let programs = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/misuse/rejected");
+    let programs = Path::new(AUTOGRAD).join("tests/misuse/rejected");
     let errors = errors_in(&programs)?;
     for program in fs::read_dir(programs)? {
         let path = program?.path();
