@@ -12,6 +12,6 @@ mod workloads;
 #[doc(hidden)]
 pub use autograd::check::CountingAllocator as __CountingAllocator;
 pub use leaks::{Scenario, run_scenarios};
-pub use place::{device, is_emulated, sized};
+pub use place::{device, is_emulated, sized, this_program};
 pub use reference::{Case, Tolerance, Verdict, run_reference};
 pub use workloads::{Timer, Workload, run_workloads};

@@ -1,8 +1,9 @@
 //! Where a target runs: on the CPU, on a GPU, or on the CUDA stand-in.
 
-use std::fmt;
+use std::ffi::OsString;
 use std::str::FromStr;
 use std::sync::LazyLock;
+use std::{env, fmt};
 
 use serde::{Deserialize, Serialize};
 use tensor_core::{Device, Error, Result, cuda, ensure};
@@ -64,7 +65,7 @@ impl FromStr for Place {
 /// The place in this process's request. It is known before `main` builds its list of scenarios or workloads.
 pub(crate) fn requested() -> &'static Place {
     static PLACE: LazyLock<Place> = LazyLock::new(|| {
-        let request = std::env::var(REQUEST_VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok());
+        let request = env::var(REQUEST_VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok());
         match request {
             Some(Request::Run { device, .. } | Request::Compare { device, .. }) => device,
             Some(Request::List) | None => Place::default(),
@@ -90,4 +91,13 @@ pub fn is_emulated() -> bool {
 /// One of two sizes. A scenario or workload that uses this says so through its `when_emulated`.
 pub fn sized<T>(full: T, when_emulated: T) -> T {
     if is_emulated() { when_emulated } else { full }
+}
+
+/// The words that start the running program again. Under an emulator, they begin with the runner that cargo was given.
+pub fn this_program() -> Result<Vec<OsString>> {
+    let target = format!("CARGO_TARGET_{}_", env::consts::ARCH.to_uppercase());
+    let names_runner = |name: &str| name.starts_with(&target) && name.ends_with("_LINUX_GNU_RUNNER");
+    let runner = env::vars_os().find(|(name, _)| cfg!(target_os = "linux") && name.to_str().is_some_and(names_runner));
+    let runner = runner.map(|(_, words)| words).unwrap_or_default();
+    Ok(runner.to_string_lossy().split_whitespace().map(OsString::from).chain([env::current_exe()?.into()]).collect())
 }

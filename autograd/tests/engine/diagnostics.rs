@@ -112,7 +112,8 @@ fn without_a_subscriber_the_warning_goes_to_standard_error_once() -> Result<()> 
         let grow = |tape: Tape| (0..200).try_fold(tape.watch(vector(&[1.0])), |x, _| x.sin()).map(drop);
         return (0..3).try_for_each(|_| grow(growing_tape()));
     }
-    let child = Command::new(std::env::current_exe()?).arg("without_a_subscriber").env(IS_CHILD, "1").output()?;
+    let words = harness::this_program()?;
+    let child = Command::new(&words[0]).args(&words[1..]).arg("without_a_subscriber").env(IS_CHILD, "1").output()?;
     let printed = String::from_utf8_lossy(&child.stderr);
     assert_eq!(printed.matches(&format!("warning: {}:{line}:", file!())).count(), 1, "{printed}");
     assert!(printed.contains(&format!("× sin at {}:{}:", file!(), line + 2)), "{printed}");

@@ -82,10 +82,10 @@ fn a_failed_write_leaves_no_part_of_its_row() -> Result<()> {
     const VARIABLE: &str = "OPS_NN_FULL_DISK";
     if std::env::var_os(VARIABLE).is_none() {
         let script =
-            r#"trap "" XFSZ; ulimit -f 1; exec "$0" --exact metrics::a_failed_write_leaves_no_part_of_its_row"#;
+            r#"trap "" XFSZ; ulimit -f 1; exec "$0" "$@" --exact metrics::a_failed_write_leaves_no_part_of_its_row"#;
         let output = std::process::Command::new("sh")
             .args(["-c", script])
-            .arg(std::env::current_exe()?)
+            .args(harness::this_program()?)
             .env(VARIABLE, "")
             .output()?;
         assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");

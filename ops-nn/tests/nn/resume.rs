@@ -65,8 +65,9 @@ fn a_killed_run_ends_like_an_unbroken_one() -> Result<()> {
     let (unbroken, broken) = (tempfile::tempdir()?, tempfile::tempdir()?);
     train(&unbroken.path().join(FILE), STEPS)?;
 
-    let mut command = Command::new(env::current_exe()?);
-    command.args(["--exact", TEST_NAME]).env(FOLDER_VARIABLE, broken.path()).stdout(Stdio::null());
+    let words = harness::this_program()?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).args(["--exact", TEST_NAME]).env(FOLDER_VARIABLE, broken.path()).stdout(Stdio::null());
     let (mut seen, mut has_cut_a_save) = (HashSet::new(), false);
     let status = 'runs: loop {
         // Each run is killed in the third save that is seen, so it has got further than the last.
