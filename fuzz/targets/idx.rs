@@ -1,8 +1,9 @@
 #![no_main]
 
-#[path = "../../ops-nn/examples/classify/idx.rs"]
-mod idx;
+#[allow(dead_code, reason = "only the parser is used")]
+#[path = "../../ops-nn/examples/common/fashion.rs"]
+mod fashion;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    fuzz::read("input.gz", bytes, fuzz::DEFLATED, idx::read);
+    fuzz::read("input.gz", bytes, fuzz::DEFLATED, fashion::read_idx);
 });

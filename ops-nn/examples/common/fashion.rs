@@ -25,7 +25,7 @@ pub(crate) fn read(folder: &Path, split: &str) -> Result<[Tensor; 2]> {
 }
 
 /// Reads a gzipped file of unsigned bytes: two zeros, the type 8, the rank, each length as a big-endian `u32`, the data.
-fn read_idx(path: &Path) -> Result<Tensor> {
+pub(crate) fn read_idx(path: &Path) -> Result<Tensor> {
     let decode = || {
         let mut reader = GzDecoder::new(BufReader::new(File::open(path)?));
         let mut word = || {
